@@ -1,0 +1,1 @@
+"""What users write: options, `[tool.bisect]`, matrix files, lock files and tracker exports."""

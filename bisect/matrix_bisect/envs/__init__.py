@@ -1,0 +1,1 @@
+"""From a recipe to files on disk: indexes, the resolver, environments, checkouts and builds."""

@@ -1,0 +1,52 @@
+"""
+Shares bytecode between environments.
+
+A new environment would compile every module on first import, which costs seconds where installing costs
+milliseconds. A package that did not change has the very same files as in the last environment that ran,
+so that one's bytecode is valid here, and is hard-linked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+from matrix_bisect.support.files import cache_folder
+
+from .environment import Environment
+
+
+def is_cold(environment: Environment) -> bool:
+    return not Path(environment.folder, "warm").exists()
+
+
+def borrow(environment: Environment) -> None:
+    for member in environment.members.values():
+        donor = cache_folder() / "bytecode" / member.identity
+        for folder in member.code_folders if donor.exists() else ():
+            with contextlib.suppress(OSError):
+                _link(f"{donor}/{folder}", f"{environment.site_packages}/{folder}")
+
+
+def _link(source: str, target: str) -> None:
+    for name in os.listdir(f"{source}/__pycache__"):
+        module = name.partition(".")[0] + ".py"
+        # pytest's rewritten modules hold their own path, and unlike Python it does not mend that on loading.
+        if name.endswith(".pyc") and "pytest" not in name.partition(".")[2]:
+            with contextlib.suppress(OSError):
+                if os.path.samefile(f"{source}/{module}", f"{target}/{module}"):
+                    os.makedirs(f"{target}/__pycache__", exist_ok=True)
+                    os.link(f"{source}/__pycache__/{name}", f"{target}/__pycache__/{name}")
+
+
+def lend(environment: Environment) -> None:
+    folder = cache_folder() / "bytecode"
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        for member in environment.members.values():
+            aside = folder / uuid.uuid4().hex
+            aside.symlink_to(environment.site_packages)
+            aside.replace(folder / member.identity)
+        Path(environment.folder, "warm").touch()

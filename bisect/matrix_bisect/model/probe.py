@@ -1,0 +1,113 @@
+"""A probe, the point where it ran, and its outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .recipe import Command, Recipe
+
+Kind = Literal[
+    "pass", "fail", "crash", "hang", "empty", "conflict", "unbuildable", "unavailable", "infra", "cancelled"
+]
+TestOutcome = Literal["pass", "fail", "crash", "hang", "skipped", "unfinished", "not-run"]
+Judgement = Literal["good", "bad", "untestable"]
+
+FAILURES = ("fail", "crash", "hang")
+SAYS_NOTHING = ("infra", "cancelled", "unavailable")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A failure with the noise taken out."""
+
+    kind: str
+    text: str
+    test: str | None = None
+    cause: str = ""  # the exception, the signal or the exit status
+    message: str = ""
+    place: str = ""  # `file:function` of the innermost frame outside the standard library
+    statement: str = ""  # the source line there
+    entry: str = ""  # the innermost source line in the user's own files
+    context: tuple[str, ...] = ()  # the other lines of the error
+
+
+@dataclass(frozen=True)
+class TestResult:
+    id: str
+    outcome: TestOutcome
+    seconds: float = 0.0
+    worker: str = ""  # one name for each process; results are listed in the order in which they ran
+    signature: Signature | None = None
+    detail: str = ""  # the traceback, the stack or the reason for the skip
+
+
+@dataclass(frozen=True)
+class Point:
+    """A recipe as it was resolved on the machine that ran it."""
+
+    key: str = ""  # equal for two points that behave the same
+    python: str = ""
+    installed: dict[str, str] = field(default_factory=dict)
+    revisions: dict[str, str] = field(default_factory=dict)  # by package; "" is the user's project
+    env: dict[str, str] = field(default_factory=dict)
+    hardware: tuple[str, ...] = ()
+    host: str = ""
+    built: tuple[str, ...] = ()  # packages that were built from a checkout
+    urls: dict[str, str] = field(default_factory=dict)  # requirements for what came from no index
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int  # from 1
+    of: int
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One run of a command at a point, under a time cap."""
+
+    recipe: Recipe
+    commands: tuple[Command, ...]
+    folder: str  # absolute, or relative to the project's checkout; may hold placeholders
+    timeout: float
+    test_timeout: float | None = None
+    select: tuple[str, ...] | None = None  # only these tests, in this order, in one process
+    shard: Shard | None = None
+    stage: Literal["resolve", "install", "run"] = "run"  # how far to go
+    known_points: tuple[str, ...] = ()  # at these an outcome is stored already, so stop once resolved
+
+
+@dataclass(frozen=True)
+class Package:
+    """The metadata of an installed package."""
+
+    requires: tuple[str, ...] = ()  # those that apply to its Python, with any extra
+    optional: tuple[str, ...] = ()  # names that only an extra asks for
+    links: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    reason: str = ""
+    point: Point = Point()
+    signature: Signature | None = None  # of the command as a whole, or of its first failed test
+    tests: tuple[TestResult, ...] = ()
+    collected: int = 0  # by all shards together
+    returncode: int | None = None
+    seconds: float = 0.0
+    build_seconds: float = 0.0
+    cap: float = 0.0
+    cold: bool = False  # the first run in a new environment, which also compiles bytecode
+    ran: bool = False  # whether the command was started
+    log: str | None = None
+    notes: tuple[str, ...] = ()
+    packages: dict[str, Package] = field(default_factory=dict)  # only at the "install" stage
+
+    @property
+    def signatures(self) -> list[Signature]:
+        """Every failure in it, the main one first."""
+        found = [self.signature, *(test.signature for test in self.tests)]
+        return list(dict.fromkeys(signature for signature in found if signature))

@@ -1,0 +1,100 @@
+"""What to set up for a probe, before anything is resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Command = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NamedIndex:
+    """An index that is the only source of the packages tied to it."""
+
+    name: str
+    url: str | None = None
+    url_env: str | None = None
+    find_links: str | None = None
+
+
+@dataclass(frozen=True)
+class Indexes:
+    """Index options as in pip. They are added to pip's and uv's own configuration."""
+
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+
+
+@dataclass(frozen=True)
+class Packages:
+    """What to install. Package names in keys and name lists are canonical."""
+
+    python: str | None = None
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    preferred: dict[str, str] = field(default_factory=dict)  # versions to keep where constraints allow
+    locked: bool = False  # the preferred versions are binding
+    newest: dict[str, bool] = field(default_factory=dict)  # pinned to the newest release; True: pre too
+    floating: tuple[str, ...] = ()  # looked up afresh
+    subjects: tuple[str, ...] = ()  # under test: never shadowed, and from wheels where there are any
+    ties: dict[str, NamedIndex] = field(default_factory=dict)
+    indexes: Indexes = Indexes()
+    exact: bool = False  # the requirements are all there is: dependencies are not followed
+    pre: bool = False
+    allow_sdist: bool = False
+    as_of: str | None = None  # leave out what was released after this moment
+    base_env: str | None = None
+    kept_wheels: str | None = None  # a folder of wheels that their index may have pruned
+
+
+@dataclass(frozen=True)
+class Build:
+    """How a source tree is compiled."""
+
+    command: Command = ()
+    folder: str | None = None  # where the command runs, inside the checkout; by default, the project's
+    extras: tuple[str, ...] = ()
+    isolation: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    timeout: float = 4 * 3600.0
+    inputs: dict[str, Any] | None = None  # the axis values that change the binary; None: every pin
+    input_packages: tuple[str, ...] = ()  # the packages on those axes, whose versions may float
+
+
+@dataclass(frozen=True)
+class Source:
+    """A source tree: one commit of a repository, or a folder as it stands."""
+
+    path: str
+    commit: str | None = None
+    folder: str = "."  # the project is here, or in the nearest folder above
+    install: bool = True
+    build: Build | None = None
+    carry: tuple[str, ...] = ()  # copied from the user's working tree into the checkout
+    package: str | None = None  # the dependency that it stands in for; None for the user's own project
+    version: str | None = None  # told to a build that cannot find its own
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that makes a point."""
+
+    packages: Packages | None = Packages()  # None: the environment on PATH, untouched
+    project: Source | None = None
+    dependency: Source | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    setup: tuple[Command, ...] = ()
+    setup_folder: str | None = None  # where setup runs if the probe's own folder does not exist yet
+    requires: tuple[str, ...] = ()
+    devices: int | None = None
+
+    @property
+    def wanted(self) -> Packages:
+        return self.packages or Packages()
+
+    def with_packages(self, **changes: Any) -> Recipe:
+        return replace(self, packages=replace(self.wanted, **changes))

@@ -1,0 +1,323 @@
+"""What each command answers. The JSON documents are these classes, field for field."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .probe import Point, Signature, TestResult
+
+RunStatus = Literal["found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive"]
+Verdict = Literal["hang", "crash", "fail", "flaky", "collateral", "pass", "skipped", "missing"]
+State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky", "infra"]
+
+CELL_FAILURES = ("fail", "crash", "hang", "empty", "conflict", "unbuildable")
+ALARMS = ("new", "new-lane", "lost")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What every document has."""
+
+    schema: int = 1
+    id: str = ""
+    started: str = ""
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    interrupted: bool = False
+    error: str = ""  # the fault of the machine or an index that cut the work short
+
+    @property
+    def exit_status(self) -> int:
+        return 130 if self.interrupted else 3 if self.error else self._status()
+
+    def _status(self) -> int:
+        return 0
+
+    @property
+    def summary(self) -> str:
+        return ""
+
+
+def tally(words: Iterable[str | None]) -> str:
+    return ", ".join(f"{number} {word}" for word, number in Counter(filter(None, words)).items())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Culprit:
+    kind: Literal["axis", "pin", "version", "commit"]
+    name: str
+    value: str | None  # None for a pin that was removed
+    previous: str | None  # None for a pin that was added
+    moved_with: tuple[str, ...] = ()  # package names
+    moves: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # theirs: from, to
+    detail: str = ""  # a commit's subject, author and date; a release's date
+    yanked: bool = False
+
+    def __str__(self) -> str:
+        if self.kind == "commit":
+            return f"{self.name} commit {(self.value or '')[:10]}"
+        if self.kind == "axis":
+            return f"{self.name}={self.value}"
+        if self.value is None or self.previous is None:
+            return f"{self.name} {self.value or self.previous} ({'added' if self.value else 'removed'})"
+        return f"{self.name} {self.value}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """One outcome, as evidence in a search."""
+
+    candidate: str
+    position: int  # among the candidates, oldest first
+    judgement: str
+    outcome: str
+    reason: str = ""
+    seconds: float = 0.0
+    measure: float | None = None
+    reused: bool = False
+    log: str | None = None
+    left: tuple[int, int] = (0, 0)  # the first and last position that could still be the culprit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transition:
+    value: str
+    previous: str
+    to: str  # "good" or "bad"
+    untestable: tuple[str, ...] = ()  # between the two
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """One search of a descent."""
+
+    kind: str
+    name: str
+    status: RunStatus
+    size: int = 0
+    reason: str = ""
+    candidates: tuple[str, ...] = ()
+    samples: tuple[Sample, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeCount:
+    run: int = 0
+    reused: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Result):
+    kind: Literal["run"] = "run"
+    status: RunStatus
+    direction: Literal["introduced", "fixed"] = "introduced"
+    reason: str = ""
+    culprits: tuple[Culprit, ...] = ()
+    candidates: tuple[str, ...] = ()
+    confidence: float = 0.0
+    failure_rate: float | None = None
+    signature: Signature | None = None
+    probes: ProbeCount = ProbeCount()
+    reproduce: str = ""
+    constraint: str | None = None
+    latest: str = ""  # what --check-latest saw
+    transitions: tuple[Transition, ...] = ()
+    other_failures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # reason: candidates
+    levels: tuple[Level, ...] = ()
+
+    def _status(self) -> int:
+        return 0 if self.status == "found" else 1
+
+    @property
+    def summary(self) -> str:
+        return f"{self.status}: {', '.join(dict.fromkeys(map(str, self.culprits)))}".removesuffix(": ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult:
+    id: str
+    status: str
+    reason: str = ""
+    values: dict[str, str] = field(default_factory=dict)
+    installed: dict[str, str] = field(default_factory=dict)
+    point: Point = Point()
+    signature: Signature | None = None
+    tests: tuple[TestResult, ...] = ()
+    known: dict[str, str] = field(default_factory=dict)  # test id ("" for the command): reason
+    seconds: float = 0.0
+    log: str | None = None
+    notes: tuple[str, ...] = ()
+    job_urls: tuple[str, ...] = ()
+    commit: str | None = None  # of the repository around the matrix's root
+    dirty: bool = False
+    sources: dict[str, str] = field(default_factory=dict)  # a digest of each test file
+    collected: int = 0  # in a shard: by all shards together
+    complete: bool = True  # False where a shard is missing, so that absent tests prove nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """The simplest description of the cells that show a failure."""
+
+    text: str
+    cells: tuple[str, ...]
+    signature: str = ""  # empty for the rule about all failing cells
+    deeper: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixResult(Result):
+    kind: Literal["matrix"] = "matrix"
+    file: str = ""
+    cells: tuple[CellResult, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    left_out: tuple[str, ...] = ()
+    shard: str | None = None
+    listed: bool = False
+
+    def _status(self) -> int:
+        statuses = {cell.status for cell in self.cells}
+        if self.listed:
+            return 0
+        if statuses.intersection(CELL_FAILURES):
+            return 1
+        return 3 if "infra" in statuses else 0 if statuses & {"pass", "known"} else 1
+
+    @property
+    def summary(self) -> str:
+        return tally(cell.status for cell in self.cells)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestVerdict:
+    id: str
+    verdict: Verdict | None = None  # None under --list
+    reason: str = ""
+    caused_by: tuple[str, ...] = ()
+    signature: Signature | None = None
+    runs: int = 0
+    failures: int = 0
+    rate: float | None = None
+    seconds: float = 0.0
+    detail: str = ""  # the traceback, or the stack of a hang
+    log: str | None = None
+    sibling: bool = False
+    reproduce: str = ""
+    hunt: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pattern:
+    verdict: str
+    token: str
+    text: str
+    matching: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    verdict: str
+    signature: str
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriageResult(Result):
+    kind: Literal["triage"] = "triage"
+    tests: tuple[TestVerdict, ...] = ()
+    unmatched: tuple[str, ...] = ()
+    unmatched_reasons: dict[str, str] = field(default_factory=dict)
+    unnamed: int = 0  # failures that the inputs count but do not name
+    never_ran: int = 0
+    patterns: tuple[Pattern, ...] = ()
+    groups: tuple[Group, ...] = ()
+    point: Point = Point()
+    cap: float = 0.0
+    listed: bool = False
+
+    @property
+    def summary(self) -> str:
+        return tally(test.verdict for test in self.tests)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackerMatch:
+    source: str  # "#123", or "[[known]]"
+    title: str
+    url: str = ""
+    same: bool
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    """A cell on one night."""
+
+    cell: str
+    run: str
+    time: str
+    commit: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    state: State
+    fingerprint: str
+    title: str
+    cells: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    culprits: tuple[Culprit, ...] = ()
+    draft: str | None = None
+    signature: Signature | None = None
+    detail: str = ""
+    since: str = ""
+    last_good: Sighting | None = None  # for a new lane: the nearest passing cell
+    first_bad: Sighting | None = None
+    changes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    hardware_change: str = ""
+    tracker: tuple[TrackerMatch, ...] = ()
+    verdicts: tuple[TestVerdict, ...] = ()
+    search: RunResult | None = None
+    pending: bool = False  # its search is unfinished, and the next sweep goes on with it
+    notes: tuple[str, ...] = ()
+    reproduce: str = ""
+    first_state: str = ""  # what an ongoing finding began as
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult(Result):
+    kind: Literal["sweep"] = "sweep"
+    file: str = ""
+    matrix: str = ""  # the name under which its history is kept
+    findings: tuple[Finding, ...] = ()
+    cells: tuple[CellResult, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    now_passing: tuple[str, ...] = ()  # known entries and open issues whose tests passed
+    trackers: tuple[str, ...] = ()
+
+    def _status(self) -> int:
+        if any(finding.state in ALARMS for finding in self.findings):
+            return 1
+        ran = any(cell.status not in ("infra", "unavailable") for cell in self.cells)
+        return 3 if not ran or any(finding.state == "infra" for finding in self.findings) else 0
+
+    @property
+    def summary(self) -> str:
+        return tally(finding.state for finding in self.findings) or "no findings"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableResult(Result):
+    """The answer of a command that only lists things, such as `history` or `doctor`."""
+
+    kind: str
+    title: str = ""
+    rows: tuple[dict[str, str], ...] = ()
+    status: int = 0
+
+    def _status(self) -> int:
+        return self.status

@@ -1,0 +1,1 @@
+"""Observations in; the next probes, or the answer, out. Nothing here does I/O."""

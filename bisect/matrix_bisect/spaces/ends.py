@@ -1,0 +1,79 @@
+"""What kind of thing each end of a search is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.envs.git import Repository
+from matrix_bisect.support.errors import UsageError
+from matrix_bisect.support.units import parse_moment
+
+_PREFIXES = ("commit", "lock", "cell", "date", "version")
+
+
+@dataclass(frozen=True)
+class End:
+    kind: str
+    text: str
+
+
+def read_ends(request: Request) -> tuple[str, End | None, End]:
+    """What to search, the good end if there is one, and the bad end."""
+    options = request.options
+    if not request.good and not request.bad:
+        raise UsageError("say where it fails with --bad, and where it worked with --good")
+    good = _read(request.good, request) if request.good else None
+    bad = _read(request.bad or ("latest" if options.package else "HEAD"), request)
+    kinds = {end.kind for end in (good, bad) if end} - {"date"}
+    if len(kinds) > 1 or (good and "date" in (good.kind, bad.kind) and kinds & {"lock", "cell"}):
+        assert good
+        raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
+    kind = (
+        kinds.pop()
+        if kinds
+        else "version"
+        if options.package
+        else "date"
+        if options.requirement
+        else "commit"
+    )
+    if options.package and kind != "version":
+        raise UsageError(f"with --package the ends are versions or dates, and these are {kind}s")
+    if kind == "version" and not options.package:
+        raise UsageError("name the package that these versions belong to, with --package")
+    if kind in ("lock", "cell") and not good:
+        raise UsageError(f"a search between {kind}s needs --good as well")
+    return kind, good, bad
+
+
+def _read(text: str, request: Request) -> End:
+    prefix, _, rest = text.partition(":")
+    if prefix in _PREFIXES and rest:
+        return End(prefix, parse_moment(rest) if prefix == "date" else rest)
+    if request.options.package:
+        return End("version", text)
+    repository = Repository.around(request.cwd)
+    readings = {
+        "commit": bool(repository and repository.find(text)),
+        "lock": len(text) < 1000 and _is_file(request.cwd / text),
+        "cell": "=" in text and bool(request.options.matrix or default_matrix(request.cwd)),
+    }
+    kinds = [kind for kind, fits in readings.items() if fits]
+    if len(kinds) > 1:
+        raise UsageError(
+            f"{text!r} could be a {' or a '.join(kinds)}; write {' or '.join(f'{k}:{text}' for k in kinds)}"
+        )
+    if kinds:
+        return End(kinds[0], text)
+    if "=" in text:
+        return End("cell", text)
+    return End("lock" if text.endswith((".txt", ".lock", ".toml", ".in")) else "commit", text)
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False

@@ -1,0 +1,1 @@
+"""Matrix, run, triage and sweep. They report progress as events, and never print."""

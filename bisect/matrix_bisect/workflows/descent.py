@@ -1,0 +1,470 @@
+"""From the widest difference down to a commit: axes, then pins, then releases, then commits."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from packaging.version import Version
+
+from matrix_bisect.config.matrix import Cell, Matrix, Value
+from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.index import Release
+from matrix_bisect.model.events import Event
+from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.results import Culprit
+from matrix_bisect.search.boundary import Answer
+from matrix_bisect.spaces.commits import Commits
+from matrix_bisect.spaces.ends import End
+from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at, same_pin
+from matrix_bisect.spaces.releases import Releases, asking_for, release_space
+from matrix_bisect.spaces.space import Changes, Space
+from matrix_bisect.support.errors import BisectError, InfraError, UsageError
+from matrix_bisect.support.units import count
+
+from .hunt import Hunt
+from .mixes import MixSearch, already_fails
+from .source import source_commits
+from .trail import Trail
+
+T = TypeVar("T")
+Line = list[tuple[Releases, Release]]
+
+
+@dataclass(frozen=True)
+class Blamed:
+    """A release at fault, with what is needed to test a way around it."""
+
+    releases: Releases
+    release: Release  # the first bad one, or the first fixed one
+    bad: Release  # as at the bad end
+    at_bad_end: Probe
+    fix: bool
+
+
+@dataclass
+class Descent:
+    trail: Trail
+    sources: Mapping[str, str]
+    blamed: Blamed | None = None
+
+    def __post_init__(self) -> None:
+        self.session = self.trail.session
+
+    @contextlib.contextmanager
+    def deeper(self, what: str) -> Iterator[None]:
+        """If a later level fails, the earlier answer stands, with the reason."""
+        try:
+            yield
+        except (BisectError, SetupFailed) as error:
+            self.trail.candidates, self.trail.mixes = (), None
+            self.trail.reasons.append(f"The search could not go on into {what}: {str(error).rstrip('.')}.")
+
+    def _hunt(self, space: Space, title: str, stop: Callable[[Hunt], Answer | None] | None = None) -> Hunt:
+        hunt = self.trail.start(
+            space, title, scan=self.session.options.scan and not self.trail.culprits and not stop
+        )
+        hunt.run(stop)
+        return hunt
+
+    def first_good(self, earlier: Iterable[T], space: Callable[[T], Space], what: str) -> T | None:
+        """Step back until a candidate passes. None if none does, or if the bad end does not fail."""
+
+        def ends_are_known(hunt: Hunt) -> Answer | None:
+            if hunt.problem.good in hunt.search.untestable and hunt.search.fails[hunt.problem.bad]:
+                return Answer("good-end-fails")
+            passed = hunt.search.passes[hunt.problem.good] and hunt.search.fails[hunt.problem.bad]
+            return already_fails(hunt) or (Answer("no-culprit") if passed else None)
+
+        hunt = None
+        self.session.emit(Event("step", f"Stepping back to find a good {what}"))
+        for candidate in earlier:
+            hunt = self._hunt(space(candidate), "", ends_are_known)
+            if hunt.answer.status == "no-culprit":
+                return candidate
+            if hunt.answer.status != "good-end-fails" and not (
+                self.trail.quarry.gauge and hunt.answer.status == "not-reproduced"
+            ):
+                break
+        if hunt is None:
+            raise UsageError(f"there is no {what} before the bad end; give --good")
+        self.trail.close(hunt)
+        self.trail.reasons.append(f"No good {what} was found by stepping back.")
+        return None
+
+    # Commits
+
+    def commits(self, space: Commits, good: str, bad: str, *, fix: bool | None = None) -> None:
+        """`fix` says which end is the older, where the history cannot."""
+        base = space.fork(good, bad)
+        if base == bad or (base != good and fix):
+            old, new, fix = bad, good, True
+        else:
+            old, new, fix = good, bad, False
+        hunt = self._commit_hunt(space, base, new, fix, old if base != old else None)
+        fork_differs = hunt.answer.status == ("not-reproduced" if fix else "good-end-fails")
+        if base != old:
+            # The ends have diverged, so the search began at their fork. Both must still be what they claim.
+            other = (
+                self._commit_hunt(space, base, old, not fix, None)
+                if fork_differs
+                else self._check_end(space, old, new, fix)
+            )
+            if fork_differs and other.answer.status in ("found", "range"):
+                self.session.note(
+                    f"the ends fork at {base[:10]}, which is like {new[:10]}: the change is on the branch of {old[:10]}"
+                )
+            hunt = (
+                other if fork_differs or other.answer.status in ("good-end-fails", "not-reproduced") else hunt
+            )
+        answer, before = hunt.answer, hunt.space.before
+        if (
+            answer.status == "range"
+            and any(n in before and hunt.search.as_new[n] for n in answer.nodes)
+            and not space.first_parent
+        ):
+            self.session.note(
+                "a merged branch began where the failure was already present, so only merges were searched"
+            )
+            hunt = self._commit_hunt(replace(space, first_parent=True), base, new, fix, None)
+        if self.trail.close(hunt):
+            node, previous = hunt.answer.nodes[0], hunt.answer.previous
+            assert previous is not None
+            commit = hunt.space.names[node]
+            moved = self._moved(hunt, previous, node, skip=space.name)
+            parent = space.parent(commit, hunt.space.names[previous])
+            detail = space.repository.describe(commit)
+            self.trail.blame(
+                Culprit(kind="commit", name=space.name, value=commit, previous=parent, detail=detail, **moved)
+            )
+
+    def _commit_hunt(self, commits: Commits, old: str, new: str, fix: bool, also_before: str | None) -> Hunt:
+        space = commits.space(old, new, fix=fix, also_before=also_before)
+        size = count(space.graph.size - len(space.before) - 1, "commit")
+        return self._hunt(space, f"Searching {size} of {commits.name} for the {'fix' if fix else 'culprit'}")
+
+    def _check_end(self, commits: Commits, old: str, new: str, fix: bool) -> Hunt:
+        def seen(hunt: Hunt) -> Answer | None:
+            agrees = hunt.search.as_old[0] or 0 in hunt.search.untestable
+            return Answer("no-culprit") if agrees else None
+
+        return self._hunt(commits.pair(old, new, fix=fix), "", seen)
+
+    @staticmethod
+    def _moved(hunt: Hunt, before: int, after: int, skip: str) -> dict[str, object]:
+        outcomes = [hunt.outcome_at(node) for node in (before, after)]
+        changed = moves(*(pins_at(outcome.point) if outcome else {} for outcome in outcomes))
+        changed.pop(skip, None)
+        return {"moved_with": tuple(changed), "moves": changed}
+
+    # Releases
+
+    def listing(self, package: str, template: Probe) -> Releases:
+        try:
+            listed = self.session.memo(
+                f"releases of {package}",
+                list[Release],
+                lambda: self.session.executor.releases(package, template.recipe),
+            )
+        except SetupFailed as failure:
+            raise InfraError(failure.reason) from None
+        return Releases(package, listed, template)
+
+    def versions(
+        self,
+        releases: Releases,
+        good: Release,
+        bad: Release,
+        at_bad_end: Probe | None = None,
+        *,
+        check_moved: bool = True,
+    ) -> None:
+        if good.version == bad.version:
+            raise UsageError(f"both ends are {releases.package} {good.version}")
+        fix = Version(bad.version) < Version(good.version)
+        old, new = (bad, good) if fix else (good, bad)
+        line = [(releases, release) for release in releases.between(old.version, new.version)]
+        self.along(line, fix, at_bad_end, check_moved=check_moved)
+
+    def held_still(self, line: Line) -> dict[str, str]:
+        """What the ends resolve to; the newer one wins."""
+        ends = self.session.prepare(
+            [(release.version, releases.probe(release, {})) for releases, release in (line[0], line[-1])]
+        )
+        return {
+            name: version
+            for outcome in ends
+            for name, version in outcome.point.installed.items()
+            if name not in outcome.point.built
+        }
+
+    def along(self, line: Line, fix: bool, at_bad_end: Probe | None, *, check_moved: bool) -> None:
+        space = release_space(line, self.held_still(line), fix=fix)
+        title = f"Searching {count(len(line) - 1, 'release')} of {space.name} for the {'fix' if fix else 'culprit'}"
+        hunt = self._hunt(space, title)
+        if hunt.evidence.dependencies_at_fault:
+            self._dependencies_of(hunt, space.probe(hunt.problem.bad))
+            return
+        if not self.trail.close(hunt):
+            return
+        node, previous = hunt.answer.nodes[0], hunt.answer.previous
+        assert previous is not None
+        (releases, release), (earlier, before) = line[node], line[previous]
+        moved = self._moved(hunt, previous, node, skip=releases.package)
+        culprit = Culprit(
+            kind="version", name=releases.package, value=release.version, previous=before.version, yanked=release.yanked,
+            detail=f"released {release.uploaded[:10]}" if release.uploaded else "", **moved,
+        )  # fmt: skip
+        self.trail.blame(culprit)
+        if unfit := releases.unfit_between(before, release):
+            self.session.note(
+                f"{releases.package} {', '.join(unfit)} lies in between, but has no file for this Python and platform"
+            )
+        if earlier is not releases:
+            return
+        bad_end = hunt.problem.bad
+        self.blamed = Blamed(releases, release, line[bad_end][1], at_bad_end or space.probe(bad_end), fix)
+        ends = [hunt.outcome_at(previous), hunt.outcome_at(node)]
+        assert ends[0] and ends[1]
+        good, bad = (ends[1], ends[0]) if fix else (ends[0], ends[1])
+        with self.deeper(f"what moved with {releases.package}"):
+            if (
+                culprit.moved_with
+                and check_moved
+                and self._other_cause(space.probe(node), good, bad, releases.package)
+            ):
+                return
+        if place := self.sources.get(releases.package) or self.sources.get(""):
+            with self.deeper(f"the commits of {releases.package}"):
+                sides = [(before.version, ends[0]), (release.version, ends[1])]
+                commits, (old, new) = source_commits(
+                    self.session, place, releases.package, space.probe(node), sides
+                )
+                self.commits(commits, *((new, old) if fix else (old, new)), fix=fix)
+
+    def _dependencies_of(self, hunt: Hunt, template: Probe) -> None:
+        trials = {
+            trial.dated: trial.outcome for trial in hunt.evidence.trials if trial.node == hunt.problem.bad
+        }
+        self.session.note(
+            f"both ends of {hunt.space.name} fail with today's dependencies and pass with those of their own "
+            "day, so the dependencies were searched"
+        )
+        self.pins(template, pins_at(trials[True].point), pins_at(trials[False].point))
+
+    def _other_cause(self, template: Probe, good: Outcome, bad: Outcome, package: str) -> bool:
+        """Whether something that only moved with the package is the real cause. If so, that is followed."""
+        changes = self._pin_changes(template, pins_at(good.point), pins_at(bad.point))
+        search = self._mixes(changes.changes())
+        if len(search.lockstep.groups) < 2:
+            return False
+        self.session.emit(Event("step", f"Testing whether what moved with {package} is the real cause"))
+        self.trail.mixes = search
+        status = search.run()
+        self.trail.candidates, self.trail.mixes = (), None
+        if status != "found":
+            self.trail.reasons.append(
+                f"Whether {package} or what moved with it is the cause could not be told ({status})."
+            )
+        elif len(search.kept) == 1 and package in search.kept[0]:
+            self.session.note(f"what moved with {package} was tested apart, and is not the cause")
+        else:
+            names = " and ".join(name for group in search.kept for name in changes.leaders(group))
+            self.trail.reasons.append(
+                f"The real cause is {names}; this release of {package} is where that came in."
+            )
+            self._close_mixes(search, "found")
+            self._blame_pins(changes, search, settled=package)
+            return True
+        return False
+
+    # Pins
+
+    def _mixes(self, changes: Changes) -> MixSearch:
+        return MixSearch(changes, self.trail.start)
+
+    def _search_mixes(self, changes: Changes, title: str) -> MixSearch | None:
+        self.session.emit(Event("step", title))
+        search = self.trail.mixes = self._mixes(changes)
+        return search if self._close_mixes(search, search.run()) else None
+
+    def _close_mixes(self, search: MixSearch, status: str) -> bool:
+        first = search.hunts[0]
+        level = replace(first.level(), samples=tuple(s for hunt in search.hunts for s in hunt.samples()))
+        found = self.trail.close(
+            first if status == "found" else search.hunts[-1], status, search.left(), level
+        )
+        if found:
+            self.trail.confidence = min(self.trail.confidence or 1.0, search.confidence)
+        return found
+
+    def _pin_changes(self, template: Probe, good: Pins, bad: Pins) -> PinChanges:
+        probes = [(f"the {end} end", pinned(template, pins)) for end, pins in (("good", good), ("bad", bad))]
+        installed = self.session.prepare(probes, "install")
+        return PinChanges(template, good, bad, installed[0].packages, installed[1].packages)
+
+    def pins(self, template: Probe, good: Pins, bad: Pins) -> None:
+        if not moves(good, bad):
+            raise UsageError("both ends install the same versions, so there is no pin to blame")
+        changes = self._pin_changes(template, good, bad)
+        if search := self._search_mixes(
+            changes.changes(), f"Searching {count(len(changes.moved), 'changed pin')}"
+        ):
+            self._blame_pins(changes, search)
+
+    def _blame_pins(self, changes: PinChanges, search: MixSearch, settled: str = "") -> None:
+        culprits = []
+        for group in search.kept:
+            leaders = changes.leaders(group)
+            moved = {
+                name: changes.moved[name]
+                for name in sorted(search.lockstep.mix([group]))
+                if name not in leaders
+            }
+            for name in leaders:
+                before, after = changes.moved[name]
+                culprits.append(
+                    Culprit(
+                        kind="pin",
+                        name=name,
+                        value=after,
+                        previous=before,
+                        moved_with=tuple(moved),
+                        moves=moved,
+                    )
+                )
+        self.trail.blame(*culprits)
+        names = [culprit.name for culprit in culprits]
+        for culprit in culprits:
+            if culprit.name != settled and all(
+                pin and pin[0] != "@" for pin in (culprit.previous, culprit.value)
+            ):
+                with self.deeper(f"the releases of {culprit.name}"):
+                    template = changes.loosened(changes.mix(search.failing), culprit.name, fixed=names)
+                    releases = self.listing(culprit.name, template)
+                    good, bad = (
+                        releases.find(End("version", pin or "")) for pin in (culprit.previous, culprit.value)
+                    )
+                    self.versions(
+                        releases, good, bad, changes.loosened(changes.bad, culprit.name), check_moved=False
+                    )
+
+    # Cells
+
+    def cells(self, matrix: Matrix, good: Cell, bad: Cell, probe: Callable[[Cell], Probe]) -> None:
+        axes = [axis for axis in good.values if good.values[axis] != bad.values[axis]]
+        if not axes:
+            raise UsageError(f"both ends are the cell {good.id}")
+
+        def mixed(changed: Iterable[str]) -> Cell:
+            return Cell({**good.values, **{axis: bad.values[axis] for axis in changed}})
+
+        def lack(changed: frozenset[str]) -> str | None:
+            cell = mixed(changed)
+            return (
+                "the matrix excludes this cell"
+                if matrix.excluded(cell)
+                else self.session.executor.lack(probe(cell).recipe)
+            )
+
+        changes = Changes(
+            "axis", axes, lambda changed: probe(mixed(changed)), label=lambda c: mixed(c).id, unusable=lack
+        )
+        if not (search := self._search_mixes(changes, f"Searching the axes that differ: {', '.join(axes)}")):
+            return
+        guilty = [axis for axis in axes if axis in search.failing]
+        self.trail.blame(
+            *(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty)
+        )
+        for axis in guilty:
+            if good.values[axis].packages or bad.values[axis].packages:
+                with self.deeper(f"the packages of {axis}"):
+                    passing = probe(mixed(other for other in guilty if other != axis))
+                    self._axis(good.values[axis], bad.values[axis], passing, probe(mixed(guilty)))
+
+    def _axis(self, good: Value, bad: Value, passing: Probe, failing: Probe) -> None:
+        ends = self.session.prepare([(good.name, passing), (bad.name, failing)])
+        before, after = (pins_at(outcome.point) for outcome in ends)
+        if not moves(before, after):
+            return
+        old, new = (
+            [n for n in mine.packages if n in own and not same_pin(own[n], other.get(n))]
+            for mine, own, other in ((good, before, after), (bad, after, before))
+        )
+        if len(old) != 1 or len(new) != 1 or "@" in before[old[0]] + after[new[0]]:
+            self.pins(failing, before, after)
+            return
+        held = {**before, **after}
+        lanes = [
+            self.listing(
+                name, asking_for(replace(probe, recipe=probe.recipe.with_packages(preferred=held)), name, "")
+            )
+            for name, probe in ((old[0], passing), (new[0], failing))
+        ]
+        low, high = (
+            lanes[0].find(End("version", before[old[0]])),
+            lanes[1].find(End("version", after[new[0]])),
+        )
+        levels = len(self.trail.levels)
+        if old == new and passing.recipe.wanted.ties.get(old[0]) == failing.recipe.wanted.ties.get(old[0]):
+            self.versions(lanes[1], low, high)
+        else:
+            self.along(*_across(lanes, low, high), None, check_moved=True)
+        if (
+            self.trail.levels[levels].status == "good-end-fails" and old == new
+        ):  # so something else in the lock moved
+            self.trail.reasons.pop()
+            self.pins(failing, before, after)
+
+    # Both at once
+
+    def sides(self, commits: Commits, good: str, bad: str, before: Pins, after: Pins) -> None:
+        """The project and its dependencies both moved: first which side matters, or that both do."""
+
+        def probe(changed: frozenset[str]) -> Probe:
+            return pinned(
+                commits.probe(bad if "project" in changed else good),
+                after if "dependencies" in changed else before,
+            )
+
+        title = "Finding whether the project or its dependencies matter"
+        if not (search := self._search_mixes(Changes("side", ["project", "dependencies"], probe), title)):
+            return
+        self.trail.status, failing = "inconclusive", search.failing
+        both = len(failing) == 2
+        self.session.note(
+            "the project and its dependencies fail only together"
+            if both
+            else f"only the change to the {min(failing)} matters"
+        )
+        if "dependencies" in failing:
+            self.pins(commits.probe(bad if both else good), before, after)
+        if "project" in failing:
+            self.commits(
+                replace(commits, probe=lambda c: pinned(commits.probe(c), after if both else before)),
+                good,
+                bad,
+            )
+
+
+def _across(lanes: list[Releases], good: Release, bad: Release) -> tuple[Line, bool]:
+    """From one name or index to another: the older end's releases, and then the newer end's own."""
+    fix = Version(bad.version) < Version(good.version)
+    (first, old), (second, new) = (
+        ((lanes[1], bad), (lanes[0], good)) if fix else ((lanes[0], good), (lanes[1], bad))
+    )
+    # A public release of the same number goes first, so that the step across shows only what is different.
+    line = [
+        (first, r)
+        for r in first.between(old.version, None)
+        if r is old or Version(r.version).release <= Version(new.version).release
+    ]
+    top = Version(line[-1][1].version).release
+    later = [
+        r
+        for r in second.between(None, new.version)
+        if r is new or (Version(r.version).release >= top and Version(r.version) > Version(old.version))
+    ]
+    return [*line, *((second, release) for release in later)], fix

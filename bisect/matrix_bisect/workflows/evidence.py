@@ -1,0 +1,239 @@
+"""
+Turns a search's outcomes into observations, and says which must be run again in another way.
+
+Everything here is derived from the list of trials, so a resumed search is in just the state that it was.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome
+from matrix_bisect.search.boundary import Problem
+from matrix_bisect.spaces.space import Space
+
+from .judge import Judge, Judged
+from .measure import Gauge
+
+_PASSES_BEFORE_RESCUE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    node: int
+    outcome: Outcome
+    dated: bool = False  # with the dependencies of the candidate's own day
+    origin: str = "run"
+
+    @property
+    def skipped(self) -> bool:
+        """Its dated point was the same as its plain one, so there was nothing new to try."""
+        return self.outcome.kind == "pass" and not self.outcome.ran
+
+
+@dataclass(frozen=True)
+class Chore:
+    node: int
+    dated: bool = False
+    full_cap: bool = False
+
+
+@dataclass
+class Evidence:
+    space: Space
+    problem: Problem
+    judge: Judge
+    gauge: Gauge | None
+    cap: float
+    trials: list[Trial] = field(default_factory=list)
+    # What `weigh` derives:
+    counted: dict[Trial, Judged] = field(default_factory=dict)
+    observations: list[tuple[int, Judgement]] = field(default_factory=list)
+    chores: list[Chore] = field(default_factory=list)
+    short_cap: float | None = None
+    all_dated: bool = False
+    dependencies_at_fault: bool = False
+    _judged: dict[Trial, Judged] = field(default_factory=dict)
+    _state: object = None
+
+    def weigh(self) -> None:
+        self._set_short_cap()
+        self._by_node: dict[tuple[int, bool], list[Trial]] = defaultdict(list)
+        for trial in self.trials:
+            if not self.is_cut_short(trial) or self._hang_stands(trial):
+                self._by_node[trial.node, trial.dated].append(trial)
+        self.chores, self.counted = [], {}
+        self._settle_ends()
+        good, bad = (self.outcomes(end) for end in (self.problem.good, self.problem.bad))
+        if self.gauge:
+            self._measure(self.gauge, good, bad)
+            return
+        self.judge.learn(good, bad)
+        if self.judge.ready and not self._hunting_a_hang():
+            self.short_cap = None
+        for node in dict.fromkeys(trial.node for trial in self.trials):
+            self._count(node)
+        self.observations = [(node, "untestable") for node in self.space.unusable]
+        self.observations += [
+            (trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted
+        ]
+
+    def _set_short_cap(self) -> None:
+        """Room for four times the slowest run that ended by itself."""
+        ended = [t for t in self.trials if t.outcome.ran and t.outcome.returncode is not None]
+        self._room = 4 * max((trial.outcome.seconds for trial in ended), default=0.0) + 1.0
+        passed = any(trial.node == self.problem.good and trial.outcome.kind == "pass" for trial in ended)
+        self.short_cap = self._room if passed and self._room < self.cap / 1.5 and not self.gauge else None
+
+    def is_cut_short(self, trial: Trial) -> bool:
+        return trial.outcome.ran and trial.outcome.returncode is None and trial.outcome.cap < self.cap
+
+    def _hang_stands(self, trial: Trial) -> bool:
+        """Not once a run has needed nearly as long and ended, nor for a first run, which is slow anyway."""
+        return trial.outcome.cap >= self._room / 2 and not (
+            trial.outcome.cold and trial.node == self.problem.bad
+        )
+
+    def _hunting_a_hang(self) -> bool:
+        bad_end = self.outcomes(self.problem.bad)
+        if self.judge.targets and (self.judge.settled or not self.judge.match):
+            return self.judge.targets[0].kind == "hang"
+        return not bad_end or any(o.kind == "hang" and self.judge.judge(o)[0] == "bad" for o in bad_end)
+
+    def _trials(self, node: int, dated: bool) -> list[Trial]:
+        return [trial for trial in self._by_node.get((node, dated), ()) if not trial.skipped]
+
+    def _can_rescue(self, node: int) -> bool:
+        return not any(t.node == node and t.dated and not self.is_cut_short(t) for t in self.trials) and bool(
+            self.space.dated(node)
+        )
+
+    def uses_dated(self, node: int) -> bool:
+        dated = self._by_node.get((node, True), ())
+        if any(trial.skipped for trial in dated) or (
+            not self.space.dated(node) if self.all_dated else not dated
+        ):
+            return False
+        # A rescue that fails as well is no better than what it was meant to replace.
+        return (
+            self.all_dated
+            or (node != self.problem.bad and any(t.outcome.ran for t in dated))
+            or self._rescued_bad(node)
+        )
+
+    def _rescued_bad(self, node: int) -> bool:
+        return node == self.problem.bad and not any(trial.outcome.ran for trial in self._trials(node, False))
+
+    def outcomes(self, node: int) -> list[Outcome]:
+        return [trial.outcome for trial in self._trials(node, self.uses_dated(node))]
+
+    def _settle_ends(self) -> None:
+        """
+        An end that does not behave as claimed is tried with the dependencies of its day. If that mends it,
+        today's dependencies cannot be trusted anywhere, and every candidate is tried in that way.
+        """
+        good, bad = self.problem.good, self.problem.bad
+        self.all_dated = self.dependencies_at_fault = False
+
+        def kinds(node: int, dated: bool) -> list[str]:
+            return [trial.outcome.kind for trial in self._trials(node, dated)]
+
+        today, then = kinds(good, False), kinds(good, True)
+        if today and "pass" not in today and not self._good_enough(good):
+            if self._can_rescue(good):
+                self.chores.append(Chore(good, dated=True))
+            elif "pass" in then:
+                passes_then = set(kinds(bad, True)) == {"pass"} and len(kinds(bad, True)) >= self._patience
+                self.dependencies_at_fault = passes_then and bool(set(kinds(bad, False)) & set(FAILURES))
+                self.all_dated = not self.dependencies_at_fault
+        elif (
+            not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience
+        ):
+            if self._can_rescue(bad):
+                self.chores.append(Chore(bad, dated=True))
+            self.all_dated = bool(set(kinds(bad, True)) & set(FAILURES))
+
+    @property
+    def _patience(self) -> int:
+        return 1 if self.problem.deterministic else _PASSES_BEFORE_RESCUE
+
+    def _good_enough(self, node: int) -> bool:
+        """The command failed at the good end, but not in the way that matters."""
+        outcomes = [trial.outcome for trial in self._trials(node, False)]
+        if self.gauge:
+            return any(self.gauge.value(outcome) is not None for outcome in outcomes)
+        if not self.judge.settled:
+            self.judge.learn(outcomes, [trial.outcome for trial in self._trials(self.problem.bad, False)])
+        return any(self.judge.judge(outcome)[0] == "good" for outcome in outcomes)
+
+    def _judgement(self, trial: Trial) -> Judged:
+        if self._state != self.judge.state:
+            self._state, self._judged = self.judge.state, {}
+        if trial not in self._judged:
+            self._judged[trial] = self.judge.judge(trial.outcome)
+        return self._judged[trial]
+
+    def judgement_of(self, trial: Trial) -> Judged:
+        """Also for a trial that a rescue has replaced, which the report still lists."""
+        if trial in self.counted:
+            return self.counted[trial]
+        replaced = not (self.gauge or trial.skipped or self.is_cut_short(trial)) and self.judge.ready
+        return self._judgement(trial) if replaced else ("untestable", "")
+
+    def _count(self, node: int) -> None:
+        dated = self.uses_dated(node)
+        trials = self._trials(node, dated)
+        if not self.judge.ready:  # failures wait until it is known which one is hunted
+            trials = [
+                trial for trial in trials if trial.outcome.kind not in FAILURES or node == self.problem.bad
+            ]
+        judged = {trial: self._judgement(trial) for trial in trials}
+        # Only the hunted hang may be taken on trust from a short cap.
+        doubtful = [
+            t
+            for t in trials
+            if self.is_cut_short(t) and (judged[t][0] != "bad" or not self._hunting_a_hang())
+        ]
+        judged = {trial: verdict for trial, verdict in judged.items() if trial not in doubtful}
+        if doubtful and not judged:
+            self.chores.append(Chore(node, dated, full_cap=True))
+        elif (
+            judged
+            and not dated
+            and all(seen == "untestable" for seen, _ in judged.values())
+            and self._can_rescue(node)
+        ):
+            self.chores.append(Chore(node, dated=True))
+        else:
+            self.counted.update(judged)
+
+    def _measure(self, gauge: Gauge, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+        ends = {self.problem.good: good, self.problem.bad: bad}
+        wanting = [end for end, outcomes in ends.items() if gauge.needs_more(outcomes)]
+        self.observations = [(node, "untestable") for node in self.space.unusable]
+        if wanting or self.chores:  # in turns, so that a drift in the machine's speed hits both
+            self.chores += [
+                Chore(end, self.uses_dated(end))
+                for end in sorted(wanting, key=lambda end: len(ends[end]))[:1]
+            ]
+            return
+        gauge.calibrate(good, bad)
+        for node in dict.fromkeys(trial.node for trial in self.trials):
+            dated = self.uses_dated(node)
+            trials = self._trials(node, dated)
+            judged, unsure = gauge.observations([trial.outcome for trial in trials])
+            if (
+                judged
+                and not dated
+                and all(seen == "untestable" for seen, _ in judged)
+                and self._can_rescue(node)
+            ):
+                self.chores.append(Chore(node, dated=True))
+                continue
+            self.chores += [Chore(node, dated)] if unsure else []
+            # At an end, all the runs that set the threshold are one observation where one is proof.
+            judged = judged[-1:] if self.problem.deterministic else judged
+            self.observations += [(node, seen) for seen, _ in judged]
+            self.counted.update(dict.fromkeys(trials, judged[-1]) if judged else {})

@@ -1,0 +1,148 @@
+"""Holds an outcome against the failure that is being hunted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matrix_bisect.config.matrix import matches_test
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.results.signature import noise_in, same_failure, without_echoed_source, without_noise
+from matrix_bisect.support.text import read_tail
+
+WHOLE_LOG = 64 << 20
+Judged = tuple[Judgement, str]
+
+
+@dataclass
+class Judge:
+    """With no other criterion, it learns the failure at the bad end of the first search."""
+
+    match: re.Pattern[str] | None = None
+    any_failure: bool = False
+    test: str | None = None
+    lost: bool = False  # the trouble is that the test no longer runs
+    broken: bool = False  # the trouble is that the point cannot be installed or built
+    targets: list[Signature] = field(default_factory=list)  # one failure, in each wording seen
+    settled: bool = False
+    noise: frozenset[str] = frozenset()
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.targets or self.match or self.any_failure or self.lost or self.broken)
+
+    @property
+    def state(self) -> object:
+        """Judgements stand for as long as this is equal."""
+        return tuple(self.targets), self.noise
+
+    def _is_named(self, test: str | None) -> bool:
+        assert self.test
+        return bool(test and (matches_test(self.test, test) or matches_test(test, self.test)))
+
+    def failures(self, outcome: Outcome) -> list[Signature]:
+        found = [without_noise(signature, self.noise) for signature in outcome.signatures]
+        if outcome.kind not in FAILURES:
+            return []
+        if self.test:  # a process that dies or hangs before any test starts may still be this failure
+            return [s for s in found if self._is_named(s.test) or (not outcome.tests and s.kind != "fail")]
+        return found
+
+    def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+        """The failure that the bad end shows most often, of those that the good end does not."""
+        passing = next((outcome for outcome in good if outcome.kind == "pass" and outcome.log), None)
+        if passing and not self.noise and any(outcome.kind == "fail" for outcome in bad):
+            self.noise = frozenset(noise_in(read_tail(Path(passing.log or ""), 64 << 10)))
+        if self.settled:
+            return
+        seen = [
+            self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)
+        ]
+        at_good = [found for outcome in good[:3] for found in self.failures(outcome)]
+
+        def rank(signature: Signature) -> tuple[bool, bool, int]:
+            new = not any(same_failure(signature, other) for other in at_good)
+            matched = bool(self.match and self.match.search(signature.text))
+            return matched, new, sum(any(same_failure(signature, other) for other in some) for some in seen)
+
+        self.targets = (
+            [max(found, key=rank)] if (found := list(dict.fromkeys(s for some in seen for s in some))) else []
+        )
+
+    def settle(self, outcome: Outcome) -> None:
+        """Deeper searches hunt the same failure, and also know it as it is worded at this culprit."""
+        self.settled = bool(self.targets)
+        self.targets += [found for found in self.hunted(outcome)[:1] if found not in self.targets]
+
+    def hunted(self, outcome: Outcome) -> list[Signature]:
+        return [
+            found for found in self.failures(outcome) if any(same_failure(t, found) for t in self.targets)
+        ]
+
+    def _matches(self, outcome: Outcome) -> bool:
+        assert self.match
+        if outcome.kind not in FAILURES or (self.test and not self.failures(outcome)):
+            return False
+        texts = [f"{found.test or ''} {found.text}" for found in self.failures(outcome)]
+        texts += [found.text for found in self.failures(outcome)]
+        if self.test:
+            texts += [test.detail for test in outcome.tests if self._is_named(test.id)]
+        elif outcome.log:
+            texts.append(read_tail(Path(outcome.log), WHOLE_LOG))
+        return any(self.match.search(without_echoed_source(text)) for text in texts)
+
+    def _target_tests(self, outcome: Outcome) -> list[TestResult] | None:
+        """None if the failure belongs to no test."""
+        learnt = self.targets[0].test if self.targets and not (self.match or self.any_failure) else None
+        if learnt:
+            # A file that did not import is mended once any test in it passes.
+            return [
+                t
+                for t in outcome.tests
+                if t.id == learnt or t.id.startswith(f"{learnt}::") or learnt.startswith(f"{t.id}::")
+            ]
+        return [test for test in outcome.tests if self._is_named(test.id)] if self.test else None
+
+    def judge(self, outcome: Outcome) -> Judged:
+        if self.broken and outcome.kind in ("conflict", "unbuildable"):
+            return "bad", outcome.reason
+        if not outcome.ran:
+            return "untestable", f"{outcome.kind}: {outcome.reason}"
+        if self.broken:
+            return "good", ""
+        tests = self._target_tests(outcome)
+        if (
+            self.lost
+            and outcome.kind in ("pass", "empty", "fail")
+            and all(t.outcome == "skipped" for t in tests or ())
+        ):
+            return "bad", tests[0].detail if tests else "it was not collected"
+        if self._is_hunted(outcome):
+            return "bad", (self.hunted(outcome) or self.failures(outcome))[0].text
+        if tests is not None and (outcome.tests or outcome.kind == "empty" or self.test):
+            results = {test.outcome for test in tests}
+            if "pass" in results and (
+                results <= {"pass", "skipped"} or "::" not in (self.test or self._name())
+            ):
+                return "good", ""
+            if not results.intersection(FAILURES) and (tests or outcome.kind not in FAILURES):
+                why = f"was skipped: {tests[0].detail}" if "skipped" in results else "did not run"
+                return "untestable", f"{self._name()} {why}"
+        if outcome.kind == "pass":
+            return "good", ""
+        return (
+            "untestable",
+            f"another failure: {outcome.reason}" if outcome.kind in FAILURES else outcome.reason,
+        )
+
+    def _name(self) -> str:
+        return (self.targets[0].test if self.targets else None) or self.test or ""
+
+    def _is_hunted(self, outcome: Outcome) -> bool:
+        if self.lost:
+            return False
+        if self.match:
+            return self._matches(outcome)
+        return bool(self.failures(outcome) if self.any_failure else self.hunted(outcome))

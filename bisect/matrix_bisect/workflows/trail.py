@@ -1,0 +1,201 @@
+"""What a descent has established so far. It can be read as a result at any moment."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from matrix_bisect.model.events import Event
+from matrix_bisect.model.probe import Signature
+from matrix_bisect.model.results import Culprit, Level, ProbeCount, RunResult, RunStatus, Transition
+from matrix_bisect.results.signature import common_text
+from matrix_bisect.search.scan import transitions
+from matrix_bisect.spaces.space import Space
+from matrix_bisect.support.units import count
+
+from .hunt import Hunt, Quarry
+from .mixes import MixSearch
+from .session import Session
+
+_PLURALS = {"axis": "axes", "version": "releases"}
+
+
+@dataclass
+class Trail:
+    session: Session
+    quarry: Quarry
+    on_level: Callable[[Trail], None] = lambda trail: None
+    culprits: list[Culprit] = field(default_factory=list)
+    levels: list[Level] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    hunts: list[Hunt] = field(default_factory=list)
+    status: RunStatus = "inconclusive"
+    candidates: Sequence[str] | None = None  # None while a search is under way
+    fix: bool = False
+    confidence: float = 1.0
+    failure_rate: float | None = None
+    reproducer: str | None = None  # the label of a probe that failed
+    transitions: tuple[Transition, ...] = ()
+    constraint: str | None = None
+    latest: str = ""
+    fault: str = ""
+    mixes: MixSearch | None = None
+
+    def start(self, space: Space, title: str = "", *, scan: bool = False) -> Hunt:
+        self.candidates = None
+        self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan))
+        return self.hunts[-1]
+
+    def close(
+        self,
+        hunt: Hunt,
+        status: str | None = None,
+        candidates: Sequence[str] | None = None,
+        level: Level | None = None,
+    ) -> bool:
+        """End a level, and say whether it found its culprit. One that did not leaves the earlier answer."""
+        level = level or hunt.level()
+        level = replace(level, status=cast(RunStatus, status or level.status))
+        found, answer = level.status == "found", hunt.answer
+        level = replace(
+            level, candidates=() if found else tuple(level.candidates if candidates is None else candidates)
+        )
+        level = replace(level, reason="" if found else _why(hunt, level, deeper=bool(self.culprits)))
+        self.levels.append(level)
+        self.candidates, self.mixes = level.candidates, None
+        self.reasons += [level.reason] if level.reason else []
+        if found or not self.culprits:
+            self.status, self.fix = level.status, hunt.space.fix
+            self.confidence = min(self.confidence, answer.confidence)
+            if not self.quarry.deterministic and self.failure_rate is None:
+                self.failure_rate = answer.failure_rate
+        if (found or not self.reproducer) and (node := hunt.failing_node()) is not None:
+            self.reproducer = hunt.space.names[node]
+        if hunt.scan:
+            names, fails = hunt.space.names, hunt.search.fails
+            self.transitions = tuple(
+                Transition(
+                    value=names[node], previous=names[before], to="bad" if node in fails else "good",
+                    untestable=tuple(names[other] for other in between),
+                )
+                for node, before, between in transitions(hunt.search)
+            )  # fmt: skip
+        damaged = [
+            t.outcome.reason
+            for t in hunt.evidence.counted
+            if t.outcome.kind == "infra" and t.node in answer.nodes
+        ]
+        if damaged and not found and not self.culprits:
+            self.fault = damaged[0]
+        if hunt.evidence.all_dated:
+            self.session.note(
+                "an end did not behave as claimed with today's dependencies, so every release was tried with "
+                "dependencies as of its release date"
+            )
+        elif rescued := sorted({t.node for t in hunt.evidence.counted if t.dated}):
+            names_ = ", ".join(hunt.space.names[node] for node in rescued)
+            self.session.note(
+                f"tried again with dependencies as of the release date, as today's failed: {names_}"
+            )
+        return found
+
+    def blame(self, *culprits: Culprit) -> None:
+        self.culprits += culprits
+        for culprit in culprits:
+            self.session.emit(Event("found", str(culprit), status=culprit.kind))
+        self.on_level(self)
+
+    def _signature(self) -> Signature | None:
+        judge, gauge = self.quarry.judge, self.quarry.gauge
+        if gauge:
+            return gauge.signature() if gauge.threshold is not None else None
+        seen = [
+            found
+            for hunt in self.hunts
+            for trial, (judgement, _) in hunt.evidence.counted.items()
+            if judgement == "bad"
+            for found in judge.hunted(trial.outcome)[:1]
+        ]
+        return (
+            replace(judge.targets[0], text=common_text([judge.targets[0], *seen])) if judge.targets else None
+        )
+
+    def result(self) -> RunResult:
+        others: dict[str, dict[str, None]] = defaultdict(dict)
+        for hunt in self.hunts:
+            for trial in hunt.evidence.trials:
+                judgement, reason = hunt.evidence.judgement_of(trial)
+                if judgement == "untestable" and reason:
+                    others[reason][hunt.space.names[trial.node]] = None
+            for node, reason in hunt.space.unusable.items():
+                others[reason][hunt.space.names[node]] = None
+        levels, candidates = self.levels, self.candidates
+        if candidates is None and self.hunts:  # cut short in mid-search
+            levels = [*levels, self.hunts[-1].level()]
+            candidates = self.mixes.left() if self.mixes else levels[-1].candidates
+        return RunResult(
+            status=self.status,
+            direction="fixed" if self.fix else "introduced",
+            reason=" ".join(dict.fromkeys(self.reasons)),
+            culprits=tuple(self.culprits),
+            candidates=tuple(candidates or ()),
+            confidence=round(self.confidence, 6) if self.levels else 0.0,
+            failure_rate=self.failure_rate and round(self.failure_rate, 2),
+            signature=self._signature(),
+            probes=ProbeCount(run=self.quarry.spent["run"], reused=self.quarry.spent["reused"]),
+            constraint=self.constraint,
+            latest=self.latest,
+            transitions=self.transitions,
+            other_failures={reason: tuple(names) for reason, names in others.items()},
+            levels=tuple(levels),
+            error=self.fault,
+        )
+
+
+def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
+    problem, search = hunt.problem, hunt.search
+    good, bad = (hunt.space.names[node][:40] for node in (problem.good, problem.bad))
+    reasons = {**hunt.space.unusable, **{sample.position: sample.reason for sample in hunt.samples()}}
+    lead = (
+        f"The search of {level.name}{level.name and ' '}{_PLURALS.get(level.kind, level.kind + 's')} went no further. "
+        if deeper
+        else ""
+    )
+    if (
+        deeper
+        and level.kind == "commit"
+        and level.name
+        and level.status in ("good-end-fails", "not-reproduced")
+    ):
+        lead += "Built from source, it does not behave as it did before. "
+    if level.status == "not-reproduced":
+        if problem.bad in search.untestable:
+            return f"{lead}The bad end, {bad}, could not be tested: {reasons.get(problem.bad, '')}."
+        swapped = any(
+            outcome.kind != "pass" and outcome.ran for outcome in hunt.evidence.outcomes(problem.good)
+        )
+        hint = " The good end failed: are the two swapped?" if swapped else ""
+        gauge = hunt.quarry.gauge
+        if gauge and gauge.threshold is not None:
+            return f"{lead}The bad end, {bad}, is not worse by enough: {gauge.signature().text}."
+        return f"{lead}The bad end, {bad}, did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
+    if level.status == "good-end-fails":
+        return f"{lead}The good end, {good}, shows the same failure{': it is not fixed yet' if problem.fix else ''}."
+    if level.status == "no-culprit":
+        runs = search.fails.total() + search.passes.total()
+        return (
+            f"{lead}The failure comes and goes on both sides: {search.fails.total()} of {runs} runs failed."
+        )
+    if level.status == "range":
+        end = (
+            f" The good end could not be tested: {reasons.get(problem.good, '')}."
+            if problem.good in search.untestable
+            else ""
+        )
+        return f"{lead}Untestable candidates hide the boundary; {len(level.candidates)} could be the culprit.{end}"
+    spent = "The time budget ran out" if hunt.session.out_of_time else "--max-probes was reached"
+    if not hunt.session.out_of_time and hunt.quarry.probes_left > 0:
+        spent = "No further probe could tell more"
+    return f"{lead}{spent}, with {count(len(level.candidates), 'candidate')} left."
