@@ -1,0 +1,252 @@
+"""The HTML views, read as text. test_browser.py has what only a browser can show."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from matrix_bisect.model.results import (
+    CellResult,
+    Level,
+    MatrixResult,
+    RunResult,
+    Sample,
+    SweepResult,
+    TableResult,
+    TriageResult,
+)
+from matrix_bisect.report.html import chart, grid, logs, page, strip, words, write_site
+from report import sample_results as samples
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        if self.tags and self.tags[-1][0] not in ("style", "script"):
+            self.text += data
+
+    def values(self, name):
+        return [attributes[name] for _, attributes in self.tags if name in attributes]
+
+
+def site(out, result, nights=None):
+    write_site(out, result, nights or {})
+    return Parsed((out / "index.html").read_text())
+
+
+def failing(*paths):
+    cells = (CellResult(id=f"n={at}", status="fail", log=str(path)) for at, path in enumerate(paths))
+    return MatrixResult(cells=tuple(cells))
+
+
+def in_order(text, *parts):
+    places = [text.index(part) for part in parts]
+    return places == sorted(places)
+
+
+@pytest.mark.parametrize("build", samples.EVERY_KIND)
+def test_every_link_leads_somewhere(build, tmp_path):
+    result, out = build(tmp_path), tmp_path / "out"
+    for parsed in (Parsed(page(result)), site(out, result)):
+        ids = parsed.values("id")
+        assert len(ids) == len(set(ids))
+        assert not parsed.values("src")
+        for href in parsed.values("href"):
+            assert href.startswith(("https://", "data:")) or href[1:] in ids or (out / href).is_file()
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        RunResult(status="not-reproduced"),
+        MatrixResult(),
+        TriageResult(),
+        SweepResult(),
+        TableResult(kind="gc"),
+    ],
+)
+def test_an_empty_result_still_says_why_it_is_empty(result):
+    text = Parsed(page(replace(result, error="the disk is full", interrupted=True, notes=("a note",)))).text
+    assert in_order(text, "the disk is full", "Interrupted", "a note")
+    assert "None" not in text
+
+
+@pytest.mark.parametrize("build", samples.EVERY_KIND)
+def test_values_stay_text(build, tmp_path):
+    html = page(samples.poisoned(build(tmp_path), tmp_path))
+    parsed = Parsed(html)
+    tags = [tag for tag, _ in parsed.tags]
+    assert (tags.count("script"), tags.count("img"), parsed.values("onerror")) == (1, 0, [])
+    assert samples.MARKUP in parsed.text
+    assert not re.search("[\x00\x1b\u202e]", html)
+    assert all(href.startswith(("#", "data:,")) for href in parsed.values("href"))
+
+
+def test_a_name_that_is_not_unicode_can_be_written():
+    assert "t\ufffd" in page(TableResult(kind="show", title="t\udcff")).encode().decode()
+
+
+@pytest.mark.parametrize(
+    "url", ["javascript:f()", " https://a.example", "//a.example", "file:///x", "ftp://a"]
+)
+def test_only_web_addresses_become_links(url):
+    cell = CellResult(id="", status="fail", job_urls=(url, "https://ci.example/1?a=b&c"))
+    hrefs = Parsed(page(MatrixResult(cells=(cell,)))).values("href")
+    assert hrefs == ["data:,", "https://ci.example/1?a=b&c"]
+
+
+def test_a_sweep_tells_its_story_in_order(tmp_path):
+    text = Parsed(page(samples.sweep_result(tmp_path))).text
+    assert in_order(
+        text, "is gone", "last good", "first bad", "Similar, not the same", "hangs with", "Same as"
+    )
+    assert in_order(text, "Same as", "grid", "if and only if")
+
+
+def test_hardware_comes_before_culprits_and_alarms_before_the_rest(tmp_path):
+    text = Parsed(page(samples.troubled_sweep(tmp_path))).text
+    assert in_order(
+        text, "driver 575 to 580", "1 of 3 changed pins", "unfinished", "47 candidates left, from"
+    )
+    assert in_order(text, "nearest passing", "300 tests now skip", "The index did not answer")
+
+
+def test_a_draft_is_linked_only_inside_the_site(tmp_path):
+    out = tmp_path / "out"
+    sweep = samples.sweep_result(tmp_path)
+    drafts = (out / "drafts" / "a #1.md", tmp_path / "elsewhere.md")
+    findings = tuple(replace(sweep.findings[-1], draft=str(draft)) for draft in drafts)
+    parsed = site(out, replace(sweep, findings=findings))
+    assert [href for href in parsed.values("href") if href.endswith(".md")] == ["drafts/a%20%231.md"]
+    assert "elsewhere.md" in parsed.text
+
+
+def test_a_missing_log_is_not_linked(tmp_path):
+    result = failing(tmp_path / "gone.log", tmp_path)
+    assert Parsed(page(result)).values("href") == site(tmp_path / "out", result).values("href") == ["data:,"]
+
+
+def test_a_page_embeds_the_evidence_on_both_sides_and_no_other_probe(tmp_path):
+    embedded = re.findall(r"the log of version (\S+)", page(samples.run_result(tmp_path)))
+    assert embedded == ["4.7.2", "4.8.0"]
+
+
+def test_embedded_logs_are_bounded(tmp_path):
+    text = "beginning\n" + ("x" * 99 + "\n") * 400 + "the error\n"
+    html = page(failing(*(samples.log(tmp_path, str(number), text) for number in range(150))))
+    assert "beginning" not in html
+    assert "the error" in html
+    assert "Left out to keep this page small" in html
+    assert len(html) < logs.EMBEDDED_IN_ALL + 200_000
+
+
+def test_a_copied_log_is_its_end_without_credentials(tmp_path):
+    source = tmp_path / "a <b>.html"
+    source.write_text("beginning\n" + "line\n" * 500_000 + "\x1b[31mGET https://me:hunter22@index.example/\n")
+    site(tmp_path / "out", failing(source))
+    (copy,) = (tmp_path / "out" / "logs").iterdir()
+    assert re.fullmatch(r"log-\w+\.txt", copy.name)
+    assert copy.stat().st_size < logs.COPIED_EACH + 100
+    assert copy.read_text().startswith("[the last 2.0 MiB of 2.4 MiB]\nline\n")
+    assert copy.read_text().endswith("line\nGET https://****@index.example/\n")
+
+
+def test_a_new_site_removes_only_its_own_old_logs(tmp_path):
+    out = tmp_path / "out"
+    site(out, failing(samples.log(tmp_path, "monday")))
+    (out / "logs" / "log-mine.txt").write_text("mine")
+    site(out, failing(samples.log(tmp_path, "tuesday", "tuesday")))
+    assert sorted(path.read_text() for path in (out / "logs").iterdir()) == ["mine", "tuesday"]
+
+
+def test_500_cells_of_5000_tests_make_a_small_page(tmp_path):
+    sweep = samples.large_sweep(tmp_path)
+    write_site(tmp_path / "out", sweep, samples.history(sweep.cells))
+    html = (tmp_path / "out" / "index.html").read_text()
+    assert len(html) < 3 << 20
+    assert html.count('<a class="tile') == 500
+    assert "more not listed here" in html
+
+
+@pytest.mark.parametrize("sizes", [(1,), (4,), (30,), (2, 3), (2, 20), (4, 2, 3), (3, 2, 2, 2, 5)])
+def test_the_grid_places_each_cell_once_under_its_own_headings(sizes):
+    axes = {f"a{number}": [str(9 - value) for value in range(size)] for number, size in enumerate(sizes)}
+    cells = samples.cells(axes, lambda *_: {"status": "pass"})
+    cells = cells[:1] + cells[2:]  # one is excluded
+    table = grid.pivot(cells)
+    across = [[value for value, span in heads for _ in range(span)] for heads in table.heads]
+    down, placed = [], []
+    for row in table.rows:
+        down = down[: len(table.row_axes) - len(row.heads)] + [value for value, _ in row.heads]
+        for at, cell in enumerate(row.cells):
+            if cell:
+                assert list(cell.values.values()) == down + [values[at] for values in across]
+                placed.append(cell.id)
+    assert sorted(placed) == sorted(cell.id for cell in cells)
+    assert page(MatrixResult(cells=cells)).count('<a class="tile') == len(cells)
+
+
+def test_a_matrix_without_axes_has_a_list_and_no_grid():
+    parsed = Parsed(page(MatrixResult(cells=(CellResult(id="", status="pass"),))))
+    assert "grid" not in parsed.values("id")
+    assert "the only cell" in parsed.text
+
+
+def test_each_status_of_a_cell_has_its_own_glyph():
+    assert len({words.LOOKS[status].glyph for status in samples.STATUSES}) == len(samples.STATUSES)
+
+
+def test_a_strip_ends_with_tonight():
+    (nights,) = samples.history([CellResult(id="c", status="hang")], 8).values()
+    drawn = strip.draw(nights, 10)
+    assert [(part.start // strip.PITCH, part.end // strip.PITCH) for part in drawn.stretches] == [
+        (5, 10),
+        (2, 5),
+    ]
+    assert drawn.stretches[0].title == "hang: 5 nights, 2026-07-10 to 2026-07-14"
+    assert drawn.label == "Last 8 nights: 5 hang, 3 pass"
+
+
+def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
+    rows = chart.rows(samples.long_run(tmp_path).levels[0])
+    assert [row.number for row in rows] == list(range(1, 501))
+    assert all(0 <= row.x <= 100 and row.band[0] <= row.culprit <= sum(row.band) <= 100.01 for row in rows)
+    assert rows[-1].band[1] > 1
+
+
+def test_each_round_of_a_pin_search_has_its_own_scale():
+    probes = [
+        ("all", 4, (1, 4)),
+        ("none", 0, (1, 4)),
+        ("a-c", 3, (4, 4)),
+        ("d", 0, (1, 3)),
+        ("a,d", 1, (1, 1)),
+    ]
+    found = tuple(
+        Sample(candidate=name, position=at, judgement="good", outcome="pass", left=left)
+        for name, at, left in probes
+    )
+    rows = chart.rows(Level(kind="pin", name="", status="found", size=5, samples=found))
+    assert [row.heading for row in rows] == ["round 1", "", "", "round 2", ""]
+    assert [row.culprit for row in rows] == [90, 90, 90, 37.5, 37.5]
+
+
+def test_a_level_without_probes_or_a_range_draws_no_band():
+    sample = Sample(candidate="a", position=0, judgement="bad", outcome="fail")
+    level = Level(kind="side", name="", status="good-end-fails")
+    assert chart.rows(level) == []
+    assert [row.band for row in chart.rows(replace(level, samples=(sample,)))] == [None]
+
+
+def test_confidence_is_never_rounded_up_to_certainty():
+    assert [words.percent(share) for share in (0.25, 0.996, 0.99999, 1)] == ["25%", "99.6%", ">99.9%", "100%"]
