@@ -1,0 +1,27 @@
+"""Test a matrix of dependency versions, and name the axis, release and commit that broke it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import matrix, run, sweep, triage
+    from .config.options import Options
+    from .model.events import Event
+    from .model.results import MatrixResult, RunResult, SweepResult, TriageResult
+    from .support.errors import BisectError, InfraError, UsageError
+
+__all__ = [
+    "BisectError", "Event", "InfraError", "MatrixResult", "Options", "RunResult", "SweepResult",
+    "TriageResult", "UsageError", "matrix", "run", "sweep", "triage",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that `bisect --help` need not wait for them."""
+    if name in __all__:
+        for module in (".support.errors", ".config.options", ".model.events", ".model.results", ".api"):
+            if found := getattr(import_module(module, __name__), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,8 @@ _CELLS = ("Cells", "matrix sweep lock export")
 _LOCKS = ("Locks", "lock")
 _TRIAGE = ("Triage", "triage")
 _SWEEP = ("The sweep", "sweep")
-_OUTPUT = ("Output", "matrix lock run triage sweep show history resume merge doctor gc")
+_EXPORT = ("Jobs", "export")
+_OUTPUT = ("Output", "matrix lock run triage sweep show history resume report merge doctor gc")
 
 
 def _option(group: tuple[str, str], value: str, help: str, default: Any = None, **more: Any) -> Any:
@@ -42,12 +43,16 @@ class Options:
     good_lock: str | None = _option(_SPACE, "FILE", "the pins that the good commit ran with", path=True)
     bad_lock: str | None = _option(_SPACE, "FILE", "the pins that the bad commit ran with", path=True)
     check_latest: bool = _option(_SPACE, "", "also test whether the newest release fixes it")
-    matrix: str | None = _option(_SPACE, "FILE", "the matrix file", path=True, commands="run triage history")
-    cell: str | None = _option(_SPACE, "ID", "work inside this cell", commands="run triage history")
+    matrix: str | None = _option(
+        _SPACE, "FILE", "the matrix file", path=True, commands="run triage history show"
+    )
+    cell: str | None = _option(_SPACE, "ID", "work inside this cell", commands="run triage history show")
 
     with_: Sequence[str] = _option(_ENVIRONMENT, "REQ", "install this requirement", ())
     requirement: Sequence[str] = _option(_ENVIRONMENT, "FILE", "install this file", (), short="-r", path=True)
-    override: Sequence[str] = _option(_ENVIRONMENT, "REQ", "win over another package's pin", ())
+    override: Sequence[str] = _option(
+        _ENVIRONMENT, "REQ", "win over another package's pin", (), commands="matrix run triage"
+    )
     python: str | None = _option(
         _ENVIRONMENT,
         "X.Y",
@@ -79,7 +84,7 @@ class Options:
 
     match: str | None = _option(_BAD, "REGEX", "a failure whose output matches")
     any_failure: bool = _option(_BAD, "", "any failure at all")
-    test: str | None = _option(_BAD, "NODEID", "a failure of this test", commands="run history")
+    test: str | None = _option(_BAD, "NODEID", "a failure of this test", commands="run history show shell")
     slower_than: float | None = _option(_BAD, "FACTOR", "this much worse than the good end", kind="number")
     metric: str | None = _option(_BAD, "REGEX", "judge by this number in the output")
 
@@ -111,6 +116,19 @@ class Options:
     budget: str | None = _option(_SWEEP, "T", "stop searching this long after the start", kind="duration")
     issues: Sequence[str] = _option(_SWEEP, "FILE", "a tracker's export, as JSON", (), path=True)
     finding: str | None = _option(_SWEEP, "TICKET", "work on one finding, as `export --pending` names it")
+
+    format: str = _option(
+        _EXPORT, "github|gitlab", "a job matrix, or a child pipeline", "github", choices=("github", "gitlab")
+    )
+    shards: int = _option(_EXPORT, "N", "jobs for each cell", 1, kind="count")
+    pending: bool = _option(_EXPORT, "", "the jobs that triage and bisect what `sweep --no-run` found")
+    ci: Sequence[str] = _option(
+        ("Schedules", "init"), "github|gitlab|systemd", "also write this nightly schedule", ()
+    )
+    max_size: str = _option(
+        ("The cache", "gc"), "SIZE", "remove the least recently used beyond this (20G)", "20G"
+    )
+    rerun: bool = _option(("The shell", "shell"), "", "run the probe's own command, and not a shell")
 
     timeout: str | float | None = _option(_RUNNING, "T", "the cap on a probe: 660, 11m, 1h", kind="duration")
     test_timeout: str | float | None = _option(_RUNNING, "T", "the cap on one test", kind="duration")

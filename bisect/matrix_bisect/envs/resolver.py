@@ -89,13 +89,12 @@ class Resolver:
     _bases: dict[str, Base] = field(default_factory=dict)
 
     def releases(self, package: str, wanted: Packages) -> list[Release]:
-        """A tied package is looked for on its own index alone."""
+        """A tied package is looked for on its own index alone; any other, wherever the resolver would."""
         python, settings = find_python(wanted.python, wanted.base_env), load_settings(wanted.indexes)
-        places = [locate_index(wanted.ties[package])] if package in wanted.ties else settings.locations
-        if package not in wanted.ties:
-            places = (
-                [*map(locate_index, dict.fromkeys(wanted.ties.values())), *places] if wanted.as_of else places
-            )
+        named = [locate_index(index) for index in dict.fromkeys(wanted.ties.values())]
+        places = (
+            [locate_index(wanted.ties[package])] if package in wanted.ties else [*named, *settings.locations]
+        )
         places += _kept(wanted, package)
         key = digest(package, places, python.base)
         if key not in self._releases:
@@ -210,12 +209,16 @@ def exact_pins(wanted: Packages) -> dict[str, str | None]:
     return pins
 
 
-def _kept(wanted: Packages, package: str | None) -> list[Location]:
+def kept_folder(wanted: Packages, package: str | None) -> Path | None:
     """Wheels are kept by index, so that a public one never stands in for a tied one here either."""
     index = wanted.ties.get(package or "")
-    folder = (
+    return (
         Path(wanted.kept_wheels, digest(index.name) if index else "default") if wanted.kept_wheels else None
     )
+
+
+def _kept(wanted: Packages, package: str | None) -> list[Location]:
+    folder = kept_folder(wanted, package)
     return [Location(str(folder), flat=True)] if folder and folder.is_dir() else []
 
 

@@ -318,10 +318,8 @@ def check_interpreter(program: str, stage: Stage) -> None:
         and found
         and re.fullmatch(r"python[\d.]*|py\.?test", Path(found).name)
     ):
-        inside = (
-            Path(found).is_relative_to(stage.environment.prefix)
-            or (not os.path.isabs(found)
-            and "bin" not in found)
+        inside = Path(found).is_relative_to(stage.environment.prefix) or (
+            not os.path.isabs(found) and "bin" not in found
         )
         if not inside:
             raise SetupFailed("unbuildable", foreign_python(found))

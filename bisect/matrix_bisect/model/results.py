@@ -285,6 +285,7 @@ class Finding:
     pending: bool = False  # its search is unfinished, and the next sweep goes on with it
     notes: tuple[str, ...] = ()
     reproduce: str = ""
+    elsewhere: str = ""  # a reproducer that needs no history
     first_state: str = ""  # what an ongoing finding began as
 
 

@@ -127,8 +127,7 @@ class PinChanges:
                     pin_requirement(name, pin) if name in fixed or pin.startswith("@") else name
                     for name, pin in sorted(pins.items())
                     if name not in followers
-                    or (leader in self.good_packages
-                    and name in self.good_packages[leader].optional)
+                    or (leader in self.good_packages and name in self.good_packages[leader].optional)
                 ),
                 *extras,
             ),

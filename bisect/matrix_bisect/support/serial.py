@@ -17,7 +17,10 @@ def to_data(value: object) -> Any:
 
 def from_data(data: object, kind: type[T]) -> T:
     """Unknown keys are ignored, so that a field can be added without a new format."""
-    return msgspec.convert(data, kind)
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def digest(*values: object) -> str:

@@ -134,11 +134,20 @@ def distance(one: Mapping[str, str], other: Mapping[str, str], matrix: Matrix) -
     return len(apart), sum(not any(value.packages for value in axis.values) for axis in apart), steps
 
 
-def deeper_command(matrix: Matrix, good: str, bad: str, test: str | None = None) -> str:
-    file = os.path.relpath(matrix.file) if matrix.file.is_relative_to(Path.cwd()) else str(matrix.file)
-    which = ["--test", test] if test else []
+def matrix_argument(matrix: Matrix) -> str:
+    here = Path.cwd()
+    return os.path.relpath(matrix.file) if matrix.file.is_relative_to(here) else str(matrix.file)
+
+
+def command_line(command: str, matrix: Matrix, *more: str) -> str:
     return shlex.join(
-        ["bisect", "run", "--matrix", file, "--good", f"cell:{good}", "--bad", f"cell:{bad}", *which]
+        ["bisect", command, *(["--matrix"] if command == "run" else []), matrix_argument(matrix), *more]
+    )
+
+
+def deeper_command(matrix: Matrix, good: str, bad: str, test: str | None = None) -> str:
+    return command_line(
+        "run", matrix, "--good", f"cell:{good}", "--bad", f"cell:{bad}", *(["--test", test] if test else [])
     )
 
 

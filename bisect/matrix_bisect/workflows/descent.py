@@ -22,6 +22,7 @@ from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at, 
 from matrix_bisect.spaces.releases import Releases, asking_for, release_space
 from matrix_bisect.spaces.space import Changes, Space
 from matrix_bisect.support.errors import BisectError, InfraError, UsageError
+from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
 from .hunt import Hunt
@@ -162,9 +163,10 @@ class Descent:
     # Releases
 
     def listing(self, package: str, template: Probe) -> Releases:
+        wanted = template.recipe.wanted
         try:
             listed = self.session.memo(
-                f"releases of {package}",
+                f"releases of {package} {digest(wanted.ties.get(package), wanted.python)}",
                 list[Release],
                 lambda: self.session.executor.releases(package, template.recipe),
             )

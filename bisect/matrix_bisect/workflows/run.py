@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -40,6 +38,7 @@ from .project import project_commits, repository_of
 from .recipes import DEFAULT_CAP, cell_probe, merge_indexes, open_matrix, with_options, with_pytest
 from .reuse import scripts_digest
 from .session import Session
+from .shell import shell_command
 from .trail import Trail
 
 
@@ -95,13 +94,7 @@ def result_of(trail: Trail) -> RunResult:
     result, session = trail.result(), trail.session
     if trail.reproducer is None:
         return result
-    moved = [
-        f"{name}={shlex.quote(os.environ[name])}"
-        for name in ("BISECT_HOME", "BISECT_CACHE")
-        if os.environ.get(name)
-    ]
-    command = shlex.join(["bisect", "shell", session.id, trail.reproducer, "--rerun"])
-    return replace(result, reproduce=" ".join([*moved, command]))
+    return replace(result, reproduce=shell_command(session.id, trail.reproducer, "--rerun"))
 
 
 def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:

@@ -64,7 +64,7 @@ class Session:
         self.notes: dict[str, None] = {}
         self.deadline = math.inf
         self.so_far: Callable[[], Any] | None = None  # the result if it had to stop now
-        self._listener, self._clock = listener, time.monotonic()
+        self._listener, self.clock = listener, time.monotonic()
         self._steps, self._jobs = itertools.count(1), itertools.count(1)
         self._pending: set[Pending] = set()
         self._replay: dict[str, dict[str, deque[Record]]] = defaultdict(lambda: defaultdict(deque))
@@ -111,6 +111,9 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.cancel(self._pending.copy())
         self._stack.close()
 
@@ -269,17 +272,16 @@ class Session:
                 raise
             stopped = isinstance(error, KeyboardInterrupt)
             result = replace(self.so_far(), interrupted=stopped, error="" if stopped else str(error))
-        return self.finish(result)
+        return self.stamp(result)
 
     def stamp(self, result: R) -> R:
         notes = tuple(dict.fromkeys([*self.notes, *result.notes]))
         result = replace(
-            result, id=self.id, started=self.started, seconds=time.monotonic() - self._clock, notes=notes
+            result, id=self.id, started=self.started, seconds=time.monotonic() - self.clock, notes=notes
         )
         return from_data(redact_data(to_data(result)), type(result))
 
     def finish(self, result: R) -> R:
-        result = self.stamp(result)
         try:
             self.history.save_result(
                 self.id, result, result.summary, finished=not result.interrupted and not result.error

@@ -1,0 +1,184 @@
+"""The answer of a search."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from matrix_bisect.model.results import Culprit, Level, RunResult
+from matrix_bisect.support.text import shorten
+from matrix_bisect.support.units import count, format_duration
+
+from .document import (
+    Block,
+    Bullets,
+    Code,
+    Facts,
+    Heading,
+    InFull,
+    Line,
+    Paragraph,
+    Status,
+    Strong,
+    Table,
+    Verbatim,
+    joined,
+)
+from .live import short_name
+
+_HEADLINES = {
+    "range": "No single culprit: it lies in a range",
+    "good-end-fails": "No culprit: the good end fails too",
+    "no-culprit": "No culprit: it fails as often on both sides",
+    "not-reproduced": "Not reproduced",
+    "inconclusive": "Inconclusive",
+}
+
+
+def change(name: str, pair: tuple[str | None, str | None]) -> str:
+    return short_name(f"{name} {pair[0] or 'absent'} → {pair[1] or 'absent'}")
+
+
+def culprit_line(culprit: Culprit) -> list[str]:
+    if culprit.kind == "commit":
+        line = [
+            Code(culprit.value or ""),
+            " ",
+            Code(culprit.detail),
+            ", after ",
+            Code(short_name(culprit.previous or "")),
+        ]
+    else:
+        remarks = [*(["yanked"] if culprit.yanked else []), *filter(None, [culprit.detail])]
+        line = [
+            Code(change(culprit.name, (culprit.previous, culprit.value))),
+            f" ({', '.join(remarks)})" if remarks else "",
+        ]
+    moved = [Code(change(name, pair)) for name, pair in culprit.moves.items()]
+    return [*line, *(["; moved with it: ", *joined(moved, most=6)] if moved else [])]
+
+
+def _side(level: Level, name: str | None, judgement: str) -> Line:
+    samples = [s for s in level.samples if s.candidate == name or s.candidate.endswith(f" {name}")]
+    if not samples:  # a commit that changed nothing is stood for by an earlier one
+        judged = [s for s in level.samples if s.judgement == judgement]
+        nearest = max(judged, key=lambda s: s.position).candidate if judged else None
+        samples = [s for s in judged if s.candidate == nearest]
+    if not samples:
+        return ""
+    seen = Counter(sample.judgement for sample in samples)
+    log = next((s.log for s in reversed(samples) if s.judgement == judgement and s.log), None)
+    runs = f" was {judgement} in {seen[judgement]} of {count(len(samples), 'run')}"
+    return [
+        Code(short_name(samples[0].candidate)),
+        runs,
+        *([f"; log: {log}"] if log and os.path.exists(log) else []),
+    ]
+
+
+def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
+    """What was seen on each side of the last boundary that was found."""
+    level = next((level for level in reversed(result.levels) if level.status == "found"), None)
+    if level is None or not result.culprits:
+        return []
+    culprit = result.culprits[-1]
+    if level.kind in ("version", "commit"):
+        order = ("bad", "good") if result.direction == "fixed" else ("good", "bad")
+        sides = [_side(level, culprit.previous, order[0]), _side(level, culprit.value, order[1])]
+        return [
+            (label, side if logs else side[:2])
+            for label, side in zip(("Before", "After"), sides, strict=True)
+        ]
+    seen = {
+        judgement: list(dict.fromkeys(Code(s.candidate) for s in level.samples if s.judgement == judgement))
+        for judgement in ("good", "bad")
+    }
+    return [(judgement.capitalize(), joined(names[::-1], "; ", 3)) for judgement, names in seen.items()]
+
+
+def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
+    rate = (
+        f", failing in about {result.failure_rate:.0%} of runs"
+        if result.failure_rate and result.failure_rate < 0.9
+        else ""
+    )
+    probes = f"{count(result.probes.run, 'probe')} run" + (
+        f" and {result.probes.reused} reused" if result.probes.reused else ""
+    )
+    sure = (
+        f"{min(result.confidence, 0.999):.1%} sure{rate}; "
+        if result.status == "found" and result.failure_rate
+        else ""
+    )
+    return [
+        *((culprit.kind.capitalize(), culprit_line(culprit)) for culprit in result.culprits),
+        ("Could be", joined([Code(short_name(name)) for name in result.candidates], most=20)),
+        *evidence(result, logs=logs),
+        ("Search", sure + probes + (f" in {format_duration(result.seconds)}" if result.seconds else "")),
+    ]
+
+
+def advice(result: RunResult) -> Iterator[Block]:
+    if result.constraint or result.latest:
+        yield Heading("What to do")
+    if result.constraint:
+        yield Paragraph(["Require ", Code(result.constraint), ". With that, the bad end was seen to pass."])
+    if result.latest:
+        yield Paragraph(result.latest)
+
+
+def run_blocks(result: RunResult) -> Iterator[Block]:
+    if result.status == "found":
+        last = [str(culprit) for culprit in result.culprits if culprit.kind == result.culprits[-1].kind]
+        yield Heading(
+            [
+                "Fixed by " if result.direction == "fixed" else "Introduced by ",
+                *joined([Code(name) for name in last], " with "),
+            ],
+            1,
+        )
+    else:
+        yield Heading(
+            "Not fixed yet"
+            if (result.status, result.direction) == ("good-end-fails", "fixed")
+            else _HEADLINES[result.status],
+            1,
+        )
+    if result.reason:
+        yield Paragraph(short_name(result.reason))
+    found = result.signature
+    failure = [*([Code(found.test), ": "] if found.test else []), Code(found.text)] if found else []
+    yield Facts([("Failure", failure), *search_facts(result)])
+    if result.transitions:
+        yield Heading(count(len(result.transitions), "transition"))
+        yield Bullets([
+            [Code(short_name(t.value)), " turns ", Status(t.to), " after ", Code(short_name(t.previous)), f" ({len(t.untestable)} untestable in between)" if t.untestable else ""]
+            for t in result.transitions
+        ])  # fmt: skip
+    if result.other_failures:
+        yield Heading("Untestable, and so not blamed")
+        yield Bullets([
+            [*joined([Strong(short_name(name)) for name in names], most=6), ": ", Code(shorten(reason, 300))]
+            for reason, names in list(result.other_failures.items())[:10]
+        ])  # fmt: skip
+    rows = [
+        [
+            level.kind,
+            Code(short_name(s.candidate)),
+            Status(s.judgement),
+            format_duration(s.seconds),
+            Code(shorten(s.reason, 120)),
+        ]
+        for level in result.levels
+        for s in level.samples
+    ]
+    yield InFull(
+        [Heading("Probes"), Table(["Level", "Candidate", "Judgement", "Time", "Reason"], rows)]
+        if rows
+        else []
+    )
+    if result.reproduce:
+        yield Heading("To reproduce it")
+        yield Verbatim(result.reproduce)
+    yield from advice(result)

@@ -1,0 +1,157 @@
+"""`bisect show`, `history` and `resume`: reading the history."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from matrix_bisect.config.matrix import matches_test
+from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.model.results import (
+    CellResult,
+    MatrixResult,
+    Result,
+    RunResult,
+    SweepResult,
+    TableResult,
+    TriageResult,
+)
+from matrix_bisect.store.history import History, Night, StoredRun
+from matrix_bisect.support.errors import UsageError, did_you_mean
+from matrix_bisect.support.files import try_lock
+from matrix_bisect.support.secrets import MASK
+from matrix_bisect.support.serial import from_data
+from matrix_bisect.support.units import count
+
+from .cells import matrix_name
+from .lanes import changes_between, hardware_change
+from .recipes import open_matrix
+from .session import run_lock
+
+_KINDS: dict[str, Any] = {
+    "run": RunResult,
+    "matrix": MatrixResult,
+    "triage": TriageResult,
+    "sweep": SweepResult,
+}
+_RESUMABLE = ("run", "matrix", "triage", "sweep")
+_LISTED = 30
+
+
+def stored_result(history: History, run: StoredRun) -> Result:
+    data = history.result(run.id)
+    if data is None:
+        rows = [
+            {"probe": r.label, "outcome": r.outcome.kind, "reason": r.outcome.reason}
+            for r in history.probes(run.id).values()
+        ]
+        state = run.summary or f"it has not finished; `bisect resume {run.id}` goes on with it"
+        return TableResult(
+            id=run.id,
+            started=run.started,
+            kind="probes",
+            title=f"{run.kind} {run.id}: {state}",
+            rows=tuple(rows),
+        )
+    result: Result = from_data(data, _KINDS.get(data["kind"], TableResult))
+    return result
+
+
+def _state(history: History, run: StoredRun) -> str:
+    if run.finished:
+        return run.summary
+    with try_lock(run_lock(history, run.id)) as free:
+        return "unfinished" if free else "running"
+
+
+def to_resume(history: History, id: str | None) -> StoredRun:
+    if id:
+        return history.run(id)
+    for run in history.runs():
+        if run.kind in _RESUMABLE and not run.finished and _state(history, run) == "unfinished":
+            return run
+    raise UsageError("there is no unfinished run to resume; `bisect history` lists the runs")
+
+
+def request_of(run: StoredRun) -> Request:
+    """Secrets are never stored, so a variable that held one must be set again."""
+    env = []
+    for pair in run.request["options"]["env"]:
+        name = pair.partition("=")[0]
+        if MASK in pair and name not in os.environ:
+            raise UsageError(f"--env {name} held a secret, which was not stored; set {name} and resume again")
+        env.append(f"{name}={os.environ[name]}" if MASK in pair else pair)
+    return from_data({**run.request, "options": {**run.request["options"], "env": env}}, Request)
+
+
+def history_of(request: Request, history: History) -> TableResult:
+    options = request.options
+    if not options.cell and not options.test:
+        rows = [
+            {"id": r.id, "command": r.kind, "started": r.started, "result": _state(history, r)}
+            for r in history.runs(limit=_LISTED)
+        ]
+        return TableResult(kind="history", title="Runs", rows=tuple(rows))
+    matrix = open_matrix(request) if options.matrix or default_matrix(request.cwd) else None
+    name = matrix_name(matrix) if matrix else next(iter(history.matrices()), "")
+    cells = list(dict.fromkeys(night.cell for night in history.nights(name)))
+    asked = set((options.cell or "").split(",")) - {""}
+    if not (chosen := [cell for cell in cells if asked <= set(cell.split(","))]):
+        raise UsageError(
+            f"no night of {options.cell or 'any cell'} is stored{did_you_mean(options.cell or '', cells)}"
+        )
+    rows, notes = [], []
+    for cell in chosen:
+        some, note = _nights(history, history.nights(name, cell), options.test)
+        rows += some
+        notes.append(note)
+    return TableResult(kind="history", title=options.test or "Nights", rows=tuple(rows), notes=tuple(notes))
+
+
+def _outcome(cell: CellResult, test: str | None) -> str:
+    outcomes = [result.outcome for result in cell.tests if test and matches_test(test, result.id)]
+    return (
+        next((o for o in outcomes if o != "pass"), "pass" if outcomes else "absent")
+        if test and cell.tests
+        else cell.status
+    )
+
+
+def _changes(before: CellResult, after: CellResult) -> str:
+    parts = [
+        f"{name} {(old or 'absent')[:24]} → {(new or 'absent')[:24]}"
+        for name, (old, new) in changes_between(before, after).items()
+    ]
+    return (
+        "; ".join(filter(None, [hardware_change(before.point, after.point), *parts]))
+        if before.point.key
+        else ""
+    )
+
+
+def _nights(history: History, nights: list[Night], test: str | None) -> tuple[list[dict[str, str]], str]:
+    """The recent nights, and when it last passed, however long ago that was."""
+    seen: list[tuple[Night, CellResult, str]] = []
+    for night in nights:
+        outcome = _outcome(history.cell(night), test) if test else night.status
+        seen.append((night, history.cell(night, tests=False), outcome))
+        if len(seen) > _LISTED and any(outcome == "pass" for _, _, outcome in seen):
+            break
+    rows = [
+        {
+            "cell": night.cell, "time": night.time, "run": night.run, "outcome": outcome,
+            "changed": _changes(seen[at + 1][1], cell) if at + 1 < len(seen) else "",
+        }
+        for at, (night, cell, outcome) in enumerate(seen[:_LISTED])
+    ]  # fmt: skip
+    what = f"{test} in {nights[0].cell}" if test else nights[0].cell
+    last = next((entry for entry in seen if entry[2] == "pass"), None)
+    if last is None:
+        return rows, f"{what} has not passed on any of {count(len(seen), 'night')}"
+    latest = next((cell for _, cell, _ in seen if cell.point.key), last[1])
+    since = (
+        ""
+        if last is seen[0]
+        else f"; changed since: {_changes(last[1], latest) or 'nothing that is recorded'}"
+    )
+    return rows, f"{what} last passed at {last[0].time}, in run {last[0].run}{since}"

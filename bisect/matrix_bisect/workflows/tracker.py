@@ -1,0 +1,144 @@
+"""Whether a failure is in the tracker already. Looking alike is not enough."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from matrix_bisect.config.trackers import Issue
+from matrix_bisect.model.probe import Signature
+from matrix_bisect.model.results import TrackerMatch
+from matrix_bisect.results import messages
+from matrix_bisect.results.inputs.console import ConsoleReader
+from matrix_bisect.results.inputs.mentions import Mentions
+from matrix_bisect.results.names import Suite
+from matrix_bisect.results.signature import of_error, same_symptom
+from matrix_bisect.results.tracebacks import Error
+
+_RAISED = re.compile(r"\b(\w*(?:Error|Exception))\b(?::[ \t]*([^\n`]*))?")
+_FATAL = {
+    "SIGSEGV": r"SIGSEGV|seg(mentation )?fault",
+    "SIGABRT": r"SIGABRT|\babort",
+    "hang": r"\bhang(s|ing)?\b|\bhung\b|\btime[sd]? ?out\b|deadlock",
+}
+_MOST_SIMILAR = 3
+
+
+@dataclass(frozen=True)
+class _Entry:
+    issue: Issue
+    tests: frozenset[str]
+    errors: tuple[Signature, ...]
+    fatal: frozenset[str]
+
+    def shows(self, signature: Signature) -> bool | None:
+        """None where the issue gives no failure."""
+        if not self.errors and not self.fatal:
+            return None
+        if signature.kind != "fail":
+            return ("hang" if signature.kind == "hang" else signature.cause) in self.fatal
+        quoted = len(messages.telling(signature.message)) >= 2 and messages.contains(
+            [self.issue.body], signature.message
+        )
+        bare = Signature("fail", "", None, signature.cause, signature.message)
+        worded = [error for error in self.errors if error.message]
+        return quoted or any(
+            same_symptom(error, bare)
+            or (error.cause == signature.cause and _is_start(error.message, signature.message))
+            for error in worded or self.errors
+        )
+
+
+def _is_start(short: str, whole: str) -> bool:
+    """pytest's summary cuts a message off with three dots."""
+    return not short or (short.endswith("...") and whole.startswith(short.removesuffix("...")))
+
+
+class Tracker:
+    def __init__(self, issues: Sequence[Issue], tests: Iterable[str]) -> None:
+        suite = Suite(tests if issues else ())
+        self._entries = [self._read(issue, suite) for issue in issues]
+
+    @staticmethod
+    def _read(issue: Issue, suite: Suite) -> _Entry:
+        mentions, text = Mentions(), f"{issue.title}\n\n{issue.body}"
+        ConsoleReader(mentions).read(text.split("\n"))
+        prose = re.sub(r"~~.*?~~", "", text)
+        names = [name.text for name in mentions.names] or re.findall(
+            r"(?<![\w/])test_\w+\b(?!\.py)(?:\[[^\]\s]*\])?", prose
+        )
+        matches = [suite.find(name) for name in names]
+        return _Entry(
+            issue,
+            frozenset(id for match in matches if not match.problem for id in match.ids),
+            tuple(
+                of_error(Error(name, message))
+                for name, message in dict.fromkeys(_RAISED.findall(prose)[:200])
+            ),
+            frozenset(
+                name for name, pattern in _FATAL.items() if re.search(f"(?i)(?<![\\w-])({pattern})", prose)
+            ),
+        )
+
+    def same(self, test: str, signature: Signature) -> TrackerMatch | None:
+        for entry in self._entries:
+            if entry.issue.open and test in entry.tests and (shown := entry.shows(signature)) is not False:
+                return _match(
+                    entry.issue,
+                    True,
+                    "it names the test and this failure" if shown else "it names the test, and no failure",
+                )
+        return None
+
+    def filed(self, fingerprint: str) -> TrackerMatch | None:
+        issues = (entry.issue for entry in self._entries)
+        found = next(
+            (issue for issue in issues if issue.open and fingerprint in issue.body + issue.title), None
+        )
+        return found and _match(found, True, "it carries this finding's fingerprint")
+
+    def similar(
+        self, tests: Collection[str], signature: Signature, values: Collection[str]
+    ) -> tuple[TrackerMatch, ...]:
+        """`values` are those of the axes in the affected cells."""
+        ranked = []
+        for entry in self._entries:
+            named, shown, title = entry.tests.intersection(tests), entry.shows(signature), entry.issue.title
+            lanes = [
+                v
+                for v in values
+                if len(v) > 2
+                and v != "none"
+                and re.search(rf"(?<![\w.]){re.escape(v)}(?!\.?\w)", f"{title} {entry.issue.body}")
+            ]
+            words = sorted(
+                messages.telling(title) & messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}")
+            )
+            reasons = [
+                (
+                    named and shown is not False,
+                    "it has the test and the failure but is closed, so this may be its return",
+                ),
+                (named, "it names the same test, with another failure"),
+                (
+                    shown and signature.kind == "fail",
+                    "it has the same failure, but names none of these tests",
+                ),
+                (lanes, f"it only shares the lane name {', '.join(lanes)}"),
+                (len(words) >= 2, f"it only shares the words {', '.join(words)}"),
+            ]
+            rank = next((rank for rank, (holds, _) in enumerate(reasons) if holds), None)
+            ranked += [] if rank is None else [(rank, _match(entry.issue, False, reasons[rank][1]))]
+        return tuple(match for _, match in sorted(ranked, key=lambda pair: pair[0])[:_MOST_SIMILAR])
+
+    def now_passing(self, passing: Collection[str]) -> list[str]:
+        return [
+            f"{entry.issue.number} ({entry.issue.title}): every test that it names passed"
+            for entry in self._entries
+            if entry.issue.open and entry.tests and all(test in passing for test in entry.tests)
+        ]
+
+
+def _match(issue: Issue, same: bool, reason: str) -> TrackerMatch:
+    return TrackerMatch(source=issue.number, title=issue.title, url=issue.url, same=same, reason=reason)

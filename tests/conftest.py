@@ -1,0 +1,44 @@
+import pytest
+from hypothesis import settings
+from kit import Bisect, Index, Repo, repack
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def pytest_wheels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    repack(folder, "pytest", "pluggy", "iniconfig", "packaging", "pygments", "pytest-xdist", "execnet")
+    repack(folder, "exceptiongroup", "tomli", "typing-extensions")
+    return folder
+
+
+@pytest.fixture
+def make_index(tmp_path):
+    made = []
+
+    def make(**options):
+        made.append(Index(tmp_path / f"index{len(made)}", **options))
+        return made[-1]
+
+    yield make
+    for index in made:
+        index.close()
+
+
+@pytest.fixture
+def index(make_index, pytest_wheels):
+    index = make_index()
+    index.link(pytest_wheels)
+    return index
+
+
+@pytest.fixture
+def bisect(tmp_path, index):
+    return Bisect(tmp_path, index.url)
+
+
+@pytest.fixture
+def repo(bisect):
+    return Repo(bisect.cwd)
