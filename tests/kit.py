@@ -146,7 +146,9 @@ class Index:
         if self.as_json and "json" in headers.get("Accept", ""):
             page = {"meta": {"api-version": "1.0"}, "name": name, "files": entries}
             return 200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
-        links = (f'<a href="{e["url"]}"{" data-yanked" * e["yanked"]}>{html.escape(e["filename"])}</a>' for e in entries)
+        links = (
+            f'<a href="{e["url"]}"{" data-yanked" * e["yanked"]}>{html.escape(e["filename"])}</a>' for e in entries
+        )
         return 200, "text/html", "\n".join(links).encode()
 
     def close(self):
@@ -200,7 +202,11 @@ class Repo:
         self.count = 0
 
     def git(self, *arguments, **env):
-        who = {f"GIT_{role}_{key}": v for role in ("AUTHOR", "COMMITTER") for key, v in (("NAME", "ci"), ("EMAIL", "ci@example.org"))}
+        who = {
+            f"GIT_{role}_{key}": v
+            for role in ("AUTHOR", "COMMITTER")
+            for key, v in (("NAME", "ci"), ("EMAIL", "ci@example.org"))
+        }
         command = ["git", "-C", self.path, "-c", "protocol.file.allow=always", *arguments]
         env = {**os.environ, **who, **env}
         return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout.strip()
@@ -249,10 +255,17 @@ class Bisect:
         self.env = {**os.environ, "BISECT_HOME": str(self.home), "BISECT_CACHE": str(self.cache)}
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         for name in list(self.env):
-            if name.startswith(("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT")) or (index_url and name.startswith(("PIP_", "UV_"))):
+            if name.startswith(("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT")) or (
+                index_url and name.startswith(("PIP_", "UV_"))
+            ):
                 del self.env[name]
         if index_url:
-            self.env |= {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "PIP_INDEX_URL": index_url, "UV_HTTP_RETRIES": "0"}
+            self.env |= {
+                "PIP_CONFIG_FILE": os.devnull,
+                "UV_NO_CONFIG": "1",
+                "PIP_INDEX_URL": index_url,
+                "UV_HTTP_RETRIES": "0",
+            }
 
     def start(self, *arguments, cwd=None, env=None, **more):
         return subprocess.Popen(

@@ -45,9 +45,7 @@ class _Sessions:
     def request(self) -> Request:
         parsed = parse(["matrix", *self.arguments])
         assert parsed
-        return request_from(
-            replace(parsed, values={**({"matrix": self.file} if self.file else {}), **parsed.values})
-        )
+        return request_from(replace(parsed, values={**({"matrix": self.file} if self.file else {}), **parsed.values}))
 
     def cells(self) -> list[Cell]:
         return select_cells(open_matrix(self.request), self.request.options)[0]

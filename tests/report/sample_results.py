@@ -123,9 +123,7 @@ def long_run(folder: Path) -> RunResult:
     return replace(run_result(folder), levels=(replace(found, samples=found.samples + repeats),))
 
 
-def cells(
-    axes: dict[str, Sequence[str]], make: Callable[..., dict[str, Any] | None]
-) -> tuple[CellResult, ...]:
+def cells(axes: dict[str, Sequence[str]], make: Callable[..., dict[str, Any] | None]) -> tuple[CellResult, ...]:
     """`make` gets a cell's id and values, and gives its other fields, or None to exclude it."""
     made = []
     for combination in product(*axes.values()):
@@ -168,9 +166,7 @@ def nightly_cells(folder: Path) -> tuple[CellResult, ...]:
 
 def sweep_result(folder: Path, out: Path | None = None) -> SweepResult:
     tonight, search = nightly_cells(folder), run_result(folder)
-    failing, hanging, known = (
-        tuple(c.id for c in tonight if c.status == s) for s in ("fail", "hang", "known")
-    )
+    failing, hanging, known = (tuple(c.id for c in tonight if c.status == s) for s in ("fail", "hang", "known"))
     similar = TrackerMatch(
         source="#412", title="SwiGLU GEMM is wrong on sm_100a", url="https://tracker.example/412", same=False,
         reason="It names the same test, but an AssertionError.",
@@ -227,13 +223,9 @@ def troubled_sweep(folder: Path) -> SweepResult:
     verdict = results.TestVerdict(id=TEST, verdict="fail", runs=3, failures=3, log=log(folder, TEST))
     findings = (
         Finding(state="infra", fingerprint="00aa", title="The index did not answer", detail="HTTP 503"),
-        replace(
-            new, culprits=search.culprits, search=search, pending=True, hardware_change="driver 575 to 580"
-        ),
+        replace(new, culprits=search.culprits, search=search, pending=True, hardware_change="driver 575 to 580"),
         replace(new, state="new-lane", culprits=(axis, *new.culprits), search=None, verdicts=(verdict,)),
-        Finding(
-            state="lost", fingerprint="00bb", title="300 tests now skip", tests=tuple(map(sha, range(300)))
-        ),
+        Finding(state="lost", fingerprint="00bb", title="300 tests now skip", tests=tuple(map(sha, range(300)))),
     )
     return replace(sweep, findings=findings, now_passing=("#398 test_rms",), trackers=("issues.json",))
 
@@ -255,9 +247,7 @@ def history(tonight: Sequence[CellResult], length: int = 60) -> dict[str, list[N
 
 def matrix_result(folder: Path) -> MatrixResult:
     sweep = sweep_result(folder)
-    return MatrixResult(
-        **TONIGHT, file=sweep.file, cells=sweep.cells, rules=sweep.rules, left_out=("cutlass=4.4",)
-    )
+    return MatrixResult(**TONIGHT, file=sweep.file, cells=sweep.cells, rules=sweep.rules, left_out=("cutlass=4.4",))
 
 
 def large_sweep(folder: Path) -> SweepResult:
@@ -283,17 +273,12 @@ def large_sweep(folder: Path) -> SweepResult:
 def triage_result(folder: Path) -> TriageResult:
     def verdict(id: str, word: Any, **rest: Any) -> results.TestVerdict:
         rest = {"runs": 3, "failures": 0 if word == "pass" else 3, "seconds": 12.0, **rest}
-        return results.TestVerdict(
-            id=id, verdict=word, log=log(folder, id), reproduce=f"pytest '{id}'", **rest
-        )
+        return results.TestVerdict(id=id, verdict=word, log=log(folder, id), reproduce=f"pytest '{id}'", **rest)
 
     hangs = tuple(f"test_linalg.py::test_{name}[complex128]" for name in ("svd", "eig", "qr"))
     tests = (
         verdict("test_linalg.py::test_svd[float32]", "pass", sibling=True),
-        *(
-            verdict(id, "hang", reason="no end after 660 s", seconds=660.0, detail="in svd\nin sync")
-            for id in hangs
-        ),
+        *(verdict(id, "hang", reason="no end after 660 s", seconds=660.0, detail="in svd\nin sync") for id in hangs),
         verdict(TEST, "fail", signature=FAILURE, hunt="bisect run --good GOOD --bad HEAD"),
         verdict("test_nn.py::test_dropout", "flaky", runs=20, failures=3, reason="3 of 20 runs failed"),
         verdict("test_nn.py::test_conv", "collateral", caused_by=hangs[:1], reason="passes alone"),

@@ -96,9 +96,7 @@ def test_a_name_that_is_not_unicode_can_be_written():
     assert "t\ufffd" in page(TableResult(kind="show", title="t\udcff")).encode().decode()
 
 
-@pytest.mark.parametrize(
-    "url", ["javascript:f()", " https://a.example", "//a.example", "file:///x", "ftp://a"]
-)
+@pytest.mark.parametrize("url", ["javascript:f()", " https://a.example", "//a.example", "file:///x", "ftp://a"])
 def test_only_web_addresses_become_links(url):
     cell = CellResult(id="", status="fail", job_urls=(url, "https://ci.example/1?a=b&c"))
     hrefs = Parsed(page(MatrixResult(cells=(cell,)))).values("href")
@@ -107,17 +105,13 @@ def test_only_web_addresses_become_links(url):
 
 def test_a_sweep_tells_its_story_in_order(tmp_path):
     text = Parsed(page(samples.sweep_result(tmp_path))).text
-    assert in_order(
-        text, "is gone", "last good", "first bad", "Similar, not the same", "hangs with", "Same as"
-    )
+    assert in_order(text, "is gone", "last good", "first bad", "Similar, not the same", "hangs with", "Same as")
     assert in_order(text, "Same as", "grid", "if and only if")
 
 
 def test_hardware_comes_before_culprits_and_alarms_before_the_rest(tmp_path):
     text = Parsed(page(samples.troubled_sweep(tmp_path))).text
-    assert in_order(
-        text, "driver 575 to 580", "1 of 3 changed pins", "unfinished", "47 candidates left, from"
-    )
+    assert in_order(text, "driver 575 to 580", "1 of 3 changed pins", "unfinished", "47 candidates left, from")
     assert in_order(text, "nearest passing", "300 tests now skip", "The index did not answer")
 
 
@@ -233,8 +227,7 @@ def test_each_round_of_a_pin_search_has_its_own_scale():
         ("a,d", 1, (1, 1)),
     ]
     found = tuple(
-        Sample(candidate=name, position=at, judgement="good", outcome="pass", left=left)
-        for name, at, left in probes
+        Sample(candidate=name, position=at, judgement="good", outcome="pass", left=left) for name, at, left in probes
     )
     rows = chart.rows(Level(kind="pin", name="", status="found", size=5, samples=found))
     assert [row.heading for row in rows] == ["round 1", "", "", "round 2", ""]

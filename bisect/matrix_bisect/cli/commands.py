@@ -124,9 +124,7 @@ def _report(request: Request) -> int:
     with History() as history:
         sweeps = [] if request.inputs else [run for run in history.runs("sweep", limit=50) if run.finished]
         run = sweeps[0] if sweeps else history.run(*request.inputs or [None])
-        outputs.write_outputs(
-            outputs.write_report(out, stored_result(history, run), history), request.options
-        )
+        outputs.write_outputs(outputs.write_report(out, stored_result(history, run), history), request.options)
     print(out / "index.html", file=sys.stderr if outputs.uses_stdout(request.options) else sys.stdout)
     return 0
 

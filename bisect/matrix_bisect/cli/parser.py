@@ -51,12 +51,8 @@ def _add_command(parser: argparse.ArgumentParser, name: str) -> None:
     for number, (metavar, how_many) in enumerate(COMMANDS[name][1]):
         parser.add_argument(f"input{number}", metavar=metavar, nargs=how_many or None)
     if name == "run":
-        parser.add_argument(
-            "--good", metavar="END", help=f"where it works: {_ENDS}; left out, one is looked for"
-        )
-        parser.add_argument(
-            "--bad", metavar="END", help="where it fails; by default HEAD, or the latest release"
-        )
+        parser.add_argument("--good", metavar="END", help=f"where it works: {_ENDS}; left out, one is looked for")
+        parser.add_argument("--bad", metavar="END", help="where it fails; by default HEAD, or the latest release")
     groups: dict[str, Any] = {}
     for option in fields(Options):
         about, flag = option.metadata, long_name(option.name)
@@ -64,12 +60,8 @@ def _add_command(parser: argparse.ArgumentParser, name: str) -> None:
             continue
         if about["group"] not in groups:
             groups[about["group"]] = parser.add_argument_group(about["group"])
-        more: dict[str, Any] = (
-            {"action": "store_true"} if about["kind"] == "flag" else {"metavar": about["value"]}
-        )
-        more |= {"list": {"action": "append"}, "number": {"type": float}, "count": {"type": int}}.get(
-            about["kind"], {}
-        )
+        more: dict[str, Any] = {"action": "store_true"} if about["kind"] == "flag" else {"metavar": about["value"]}
+        more |= {"list": {"action": "append"}, "number": {"type": float}, "count": {"type": int}}.get(about["kind"], {})
         more |= {"choices": about["choices"]} if "choices" in about else {}
         names = [*filter(None, [about.get("short")]), f"--{flag}"]
         groups[about["group"]].add_argument(

@@ -130,9 +130,7 @@ def _index(name: str, table: Table) -> NamedIndex:
         raise table.error("", "give url, url-env or find-links")
     url, links = table.text("url"), table.text("find-links")
     folder = table.file.parent
-    return NamedIndex(
-        name, url and locate(url, folder), table.text("url-env"), links and locate(links, folder)
-    )
+    return NamedIndex(name, url and locate(url, folder), table.text("url-env"), links and locate(links, folder))
 
 
 def _check_name(table: Table, key: str, name: str) -> str:
@@ -265,6 +263,4 @@ def _known(table: Table, axes: Sequence[Axis]) -> Known:
     if not test and not match and not table.table("cells").data:
         raise table.error("", "give test, match or cells; otherwise every failure would be known")
     pattern = table.checked("match", parse_pattern, match) if match else None
-    return Known(
-        test, pattern, _selector(table.table("cells"), axes), table.text("reason") or "known failure"
-    )
+    return Known(test, pattern, _selector(table.table("cells"), axes), table.text("reason") or "known failure")

@@ -43,9 +43,7 @@ class Options:
     good_lock: str | None = _option(_SPACE, "FILE", "the pins that the good commit ran with", path=True)
     bad_lock: str | None = _option(_SPACE, "FILE", "the pins that the bad commit ran with", path=True)
     check_latest: bool = _option(_SPACE, "", "also test whether the newest release fixes it")
-    matrix: str | None = _option(
-        _SPACE, "FILE", "the matrix file", path=True, commands="run triage history show"
-    )
+    matrix: str | None = _option(_SPACE, "FILE", "the matrix file", path=True, commands="run triage history show")
     cell: str | None = _option(_SPACE, "ID", "work inside this cell", commands="run triage history show")
 
     with_: Sequence[str] = _option(_ENVIRONMENT, "REQ", "install this requirement", ())
@@ -59,9 +57,7 @@ class Options:
         "a version, or the path of an interpreter",
         commands="matrix lock run triage sweep",
     )
-    env: Sequence[str] = _option(
-        _ENVIRONMENT, "K=V", "set a variable", (), commands="matrix run triage sweep"
-    )
+    env: Sequence[str] = _option(_ENVIRONMENT, "K=V", "set a variable", (), commands="matrix run triage sweep")
     base_env: str | None = _option(
         _ENVIRONMENT, "DIR", "layer over this environment", path=True, commands="matrix run triage sweep"
     )
@@ -122,12 +118,8 @@ class Options:
     )
     shards: int = _option(_EXPORT, "N", "jobs for each cell", 1, kind="count")
     pending: bool = _option(_EXPORT, "", "the jobs that triage and bisect what `sweep --no-run` found")
-    ci: Sequence[str] = _option(
-        ("Schedules", "init"), "github|gitlab|systemd", "also write this nightly schedule", ()
-    )
-    max_size: str = _option(
-        ("The cache", "gc"), "SIZE", "remove the least recently used beyond this (20G)", "20G"
-    )
+    ci: Sequence[str] = _option(("Schedules", "init"), "github|gitlab|systemd", "also write this nightly schedule", ())
+    max_size: str = _option(("The cache", "gc"), "SIZE", "remove the least recently used beyond this (20G)", "20G")
     rerun: bool = _option(("The shell", "shell"), "", "run the probe's own command, and not a shell")
 
     timeout: str | float | None = _option(_RUNNING, "T", "the cap on a probe: 660, 11m, 1h", kind="duration")

@@ -234,9 +234,7 @@ def applies(requirement: Requirement, markers: Mapping[str, str]) -> bool:
     """Whether its marker holds, with any extra or group that it names switched on."""
     if requirement.marker is None:
         return True
-    text = re.sub(
-        r'"[^"]*" in (extras|dependency_groups)|extra == "[^"]*"', 'os_name != ""', str(requirement.marker)
-    )
+    text = re.sub(r'"[^"]*" in (extras|dependency_groups)|extra == "[^"]*"', 'os_name != ""', str(requirement.marker))
     try:
         return Marker(text).evaluate({"extra": "", **markers})
     except (ValueError, KeyError):
@@ -249,9 +247,7 @@ def pins_of(requirements: Iterable[str], markers: Mapping[str, str], where: obje
     for requirement in map(Requirement, requirements):
         if not applies(requirement, markers):
             continue
-        exact = [
-            s.version for s in requirement.specifier if s.operator in ("==", "===") and "*" not in s.version
-        ]
+        exact = [s.version for s in requirement.specifier if s.operator in ("==", "===") and "*" not in s.version]
         if not exact and not requirement.url:
             raise UsageError(
                 f"{where}: {requirement} is not pinned to one version; a lock file is what pip-compile or "

@@ -32,9 +32,7 @@ def read_issues(file: Path) -> list[Issue]:
         raise UsageError(
             f"{file} is not JSON ({error}); write it with `gh issue list --json number,title,body,url,state`"
         ) from None
-    if not all(
-        isinstance(entry, dict) and entry.keys() & {"title", "body", "description"} for entry in entries
-    ):
+    if not all(isinstance(entry, dict) and entry.keys() & {"title", "body", "description"} for entry in entries):
         raise UsageError(f"{file} is not a list of issues; each needs a title, and a body or a description")
     return [
         Issue(

@@ -62,9 +62,7 @@ def guard(environment: Environment, resolution: Resolution, names: Iterable[str]
     for name in names:
         modules.update(base[name].modules if name in base and name not in members else ())
         for other, member in members.items():
-            if other == name or (
-                other.startswith(f"{name}-") and name in members and not members[name].modules
-            ):
+            if other == name or (other.startswith(f"{name}-") and name in members and not members[name].modules):
                 modules.update(member.modules)
     return ",".join(sorted(modules))
 
@@ -73,9 +71,7 @@ def _stem(name: str) -> str:
     return name.partition(".so")[0]
 
 
-def _prefer_own_libraries(
-    environment: Environment, resolution: Resolution, variables: dict[str, str]
-) -> None:
+def _prefer_own_libraries(environment: Environment, resolution: Resolution, variables: dict[str, str]) -> None:
     """
     Our folders go in front of LD_LIBRARY_PATH wherever it has a library of the same name. Nothing is
     taken out of it, since the GPU's driver may lie beside the library that must lose.
@@ -88,14 +84,10 @@ def _prefer_own_libraries(
     }
     stems = {_stem(name): path for name, path in own.items()}
     folders = [folder for folder in variables.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
-    rivals = {
-        name for folder in folders for name in _listing(folder) if ".so" in name and _stem(name) in stems
-    }
+    rivals = {name for folder in folders for name in _listing(folder) if ".so" in name and _stem(name) in stems}
     if resolution.base:
         replaced = resolution.base.installed.keys() & environment.members.keys()
-        rivals |= {
-            Path(path).name for name in replaced for path in environment.members[name].libraries
-        } & own.keys()
+        rivals |= {Path(path).name for name in replaced for path in environment.members[name].libraries} & own.keys()
     front = [str(own.get(name, stems[_stem(name)]).parent) for name in sorted(rivals)]
     for name in sorted(rivals - own.keys()):
         if name.endswith(".so"):  # wheels hold libcudnn.so.9 alone, and a loader may ask for libcudnn.so

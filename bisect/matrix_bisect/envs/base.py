@@ -49,13 +49,9 @@ class Base:
             {
                 "name": name,
                 "version": version,
-                "requires-dist": [
-                    str(r) for r in self.installed[name].requirements if "extra" in str(r.marker)
-                ],
+                "requires-dist": [str(r) for r in self.installed[name].requirements if "extra" in str(r.marker)],
                 "provides-extra": [
-                    e
-                    for e in self.installed[name].headers["provides-extra"]
-                    if re.fullmatch(r"\w([\w.-]*\w)?", e)
+                    e for e in self.installed[name].headers["provides-extra"] if re.fullmatch(r"\w([\w.-]*\w)?", e)
                 ],
             }
             for name, version in self.versions.items()
@@ -67,11 +63,7 @@ class Base:
         (site_packages / "~base.pth").write_text("".join(lines))  # sorts last, so that our own paths win
         for distribution in self.installed.values():
             for point in PathDistribution(distribution.folder).entry_points.select(group="console_scripts"):
-                if (
-                    not (script := prefix / "bin" / point.name).exists()
-                    and point.attr
-                    and "/" not in point.name
-                ):
+                if not (script := prefix / "bin" / point.name).exists() and point.attr and "/" not in point.name:
                     code = f"import sys, {point.module}; sys.exit({point.module}.{point.attr}())"
                     python = shlex.quote(str(prefix / "bin/python"))
                     script.write_text(f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n{code}\n")

@@ -46,20 +46,15 @@ def places(environment: Environment, checkout: Path, work: Path) -> dict[str, st
 def installs_itself(build: Build | None) -> bool:
     """A command such as `pip install -e .` needs an environment that it may write to."""
     return bool(
-        build
-        and re.search(r"\bpip\d?\b.*\binstall\b|setup\.py\b.*\b(develop|install)\b", " ".join(build.command))
+        build and re.search(r"\bpip\d?\b.*\binstall\b|setup\.py\b.*\b(develop|install)\b", " ".join(build.command))
     )
 
 
-def run_step(
-    what: str, command: Command, cwd: Path, variables: Mapping[str, str], cap: float, job: Job
-) -> None:
+def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str], cap: float, job: Job) -> None:
     """A command of the user's that prepares a point. If it fails, the point is unbuildable."""
     ended = process.run(command, cwd=cwd, env=variables, log=job.log, cap=cap, control=job.control)
     if ended.returncode is None:
-        problem = (
-            f"could not start: {ended.unstarted}" if ended.unstarted else f"ran past {format_duration(cap)}"
-        )
+        problem = f"could not start: {ended.unstarted}" if ended.unstarted else f"ran past {format_duration(cap)}"
         raise SetupFailed("unbuildable", f"{what} {problem}")
     if ended.returncode:
         output = read_tail(job.log)
@@ -189,9 +184,7 @@ class Builder:
         except UsageError as error:
             raise SetupFailed("unbuildable", str(error)) from None
         pins = tuple(
-            f"{name}=={version}"
-            for name, version in self.resolution.versions.items()
-            if name in wanted.subjects
+            f"{name}=={version}" for name, version in self.resolution.versions.items() if name in wanted.subjects
         )
         wanted = replace(
             wanted, requirements=(*wanted.requirements, *tools), preferred=self.resolution.versions,
@@ -207,9 +200,7 @@ class Builder:
     def _variables(self, environment: Environment, resolution: Resolution) -> dict[str, str]:
         assert self.source.build
         filled = places(environment, self.checkout.top, self.work)
-        own = {
-            name: fill(value, filled) for name, value in {**self.variables, **self.source.build.env}.items()
-        }
+        own = {name: fill(value, filled) for name, value in {**self.variables, **self.source.build.env}.items()}
         return {**activate(environment, resolution, self.work / "jit"), **own}
 
     def build_into(self, environment: Environment) -> None:

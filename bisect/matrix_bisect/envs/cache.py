@@ -57,12 +57,8 @@ class Lease:
         now = _survey(prefix)
         if now == self.seal:
             return None
-        changed = sorted(
-            path for path in now.keys() | self.seal.keys() if now.get(path) != self.seal.get(path)
-        )
-        shared = any(
-            now[path][0] == self.seal[path][0] for path in changed if path in now and path in self.seal
-        )
+        changed = sorted(path for path in now.keys() | self.seal.keys() if now.get(path) != self.seal.get(path))
+        shared = any(now[path][0] == self.seal[path][0] for path in changed if path in now and path in self.seal)
         current = Path(self.environment.folder).with_name("current")
         with contextlib.suppress(OSError):
             if os.readlink(current) == Path(self.environment.folder).name:

@@ -50,9 +50,7 @@ class Checkouts:
     @contextlib.contextmanager
     def use(self, source: Source, flavour: str, job: Job) -> Iterator[Checkout]:
         """What a build left behind is kept for the next commit of the same `flavour`, and for no other."""
-        home = make_own_folder(cache_folder() / "checkouts") / digest(
-            source.path, source.commit is None, flavour
-        )
+        home = make_own_folder(cache_folder() / "checkouts") / digest(source.path, source.commit is None, flavour)
         for number in itertools.count():
             with try_lock(home / f"{number}.lock") as free:
                 if free:
@@ -81,16 +79,12 @@ class Checkouts:
             for path in source.carry:
                 _copy(origin / path, top / path, top)
             carried = [(path, tree_digest(origin / path)) for path in source.carry]
-            return Checkout(
-                top, top / source.folder, digest(tree, carried) if carried else tree, source.commit
-            )
+            return Checkout(top, top / source.folder, digest(tree, carried) if carried else tree, source.commit)
         repository = Repository.around(origin)
         head = repository and repository.find("HEAD")
         if repository and head and repository.ask("check-ignore", origin) is None:
             tree = self._check_out(repository, head, top, incremental, job)
-            changed = [
-                path for path in repository.changed_files() if not _in_generated(repository.path, path)
-            ]
+            changed = [path for path in repository.changed_files() if not _in_generated(repository.path, path)]
             for path in changed:
                 _copy(repository.path / path, top / path, top)
             content = digest(tree, [(path, tree_digest(repository.path / path)) for path in changed])
@@ -134,23 +128,17 @@ class Checkouts:
                 url = origin.ask("config", f"submodule.{name}.url") or config.get(f"submodule.{name}.url", "")
                 yield path, self._find_submodule(origin, name, path, url, entry[2], job), entry[2]
 
-    def _find_submodule(
-        self, origin: Repository, name: str, path: str, url: str, commit: str, job: Job
-    ) -> Repository:
+    def _find_submodule(self, origin: Repository, name: str, path: str, url: str, commit: str, job: Job) -> Repository:
         for folder in (origin.common_folder / "modules" / name, origin.path / path):
             if ((folder / "HEAD").exists() or (folder / ".git").exists()) and Repository(folder).find(commit):
                 return Repository(folder)
         if url.startswith("."):
-            mirrored = next(
-                (place for place, found in self._mirrors.items() if found == origin), str(origin.path)
-            )
+            mirrored = next((place for place, found in self._mirrors.items() if found == origin), str(origin.path))
             parent = origin.ask("config", "remote.origin.url") or mirrored
             url = urljoin(f"{parent}/", url) if "://" in parent else os.path.normpath(f"{parent}/{url}")
         found = self.open(url, job) if is_url(url) or os.path.isdir(url) else None
         if not found or not found.find(commit):
-            raise SetupFailed(
-                "unbuildable", f"the submodule {path} needs {commit[:10]}, which {url} does not have"
-            )
+            raise SetupFailed("unbuildable", f"the submodule {path} needs {commit[:10]}, which {url} does not have")
         return found
 
     def open(self, place: str, job: Job) -> Repository:
@@ -166,9 +154,7 @@ def _borrow(origin: Repository, top: Path) -> None:
     here, theirs, ours = Repository(top), origin.common_folder, top / ".git"
     for stale in ours.glob("*.lock"):
         stale.unlink()
-    here.run(
-        "init", "--quiet", "--template=", f"--object-format={origin.run('rev-parse', '--show-object-format')}"
-    )
+    here.run("init", "--quiet", "--template=", f"--object-format={origin.run('rev-parse', '--show-object-format')}")
     (ours / "objects/info/alternates").write_text(f"{theirs / 'objects'}\n")
     (ours / "shallow").unlink(missing_ok=True)
     if origin.is_shallow:
@@ -202,11 +188,7 @@ def _copy(source: Path, target: Path, top: Path) -> None:
 def is_installable(folder: Path) -> bool:
     if (folder / "setup.py").is_file():
         return True
-    text = (
-        (folder / "pyproject.toml").read_text(errors="replace")
-        if (folder / "pyproject.toml").is_file()
-        else ""
-    )
+    text = (folder / "pyproject.toml").read_text(errors="replace") if (folder / "pyproject.toml").is_file() else ""
     return any(
         line.strip("\ufeff \t").startswith(("[project]", "[build-system]", "[tool.poetry]"))
         for line in text.splitlines()

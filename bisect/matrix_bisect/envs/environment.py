@@ -64,9 +64,7 @@ class Environment:
 
 def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: bool = False) -> Environment:
     """With `copy`, it shares no file with any other, and may be written to."""
-    job.control.report(
-        f"installing {count(len(resolution.pins), 'package')}" if resolution.pins else "preparing"
-    )
+    job.control.report(f"installing {count(len(resolution.pins), 'package')}" if resolution.pins else "preparing")
     uv, prefix = Uv(resolution.settings, job, resolution.first), folder / "env"
     for last_try in (False, True):
         remove(prefix)
@@ -90,9 +88,7 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
             f"{order[-1]} was installed last, so its files win"
         )
     # uv links wheels in parallel and the winner is chance, so each is put on top in turn.
-    for name in install_order({n for names in clashes for n in names}, packages, resolution.wanted.subjects)[
-        1:
-    ]:
+    for name in install_order({n for names in clashes for n in names}, packages, resolution.wanted.subjects)[1:]:
         _install(resolution, prefix, uv, copy, f"--reinstall-package={name}")
     (site / "_matrix_bisect.pth").write_text(_HOOK)
     if resolution.base:
@@ -143,9 +139,7 @@ def prove(resolution: Resolution, installed: Mapping[str, str], only: Collection
     asked += [r for r in map(Requirement, wanted.overrides) if canonicalize_name(r.name) in installed]
     asked += [Requirement(f"{name}=={pin.version}") for name, pin in resolution.pins.items() if pin.version]
     # An override may not move the very version that is under test.
-    asked += [
-        r for r in map(Requirement, wanted.requirements) if canonicalize_name(r.name) in wanted.subjects
-    ]
+    asked += [r for r in map(Requirement, wanted.requirements) if canonicalize_name(r.name) in wanted.subjects]
     for requirement in (r for r in asked if only is None or canonicalize_name(r.name) in only):
         version = installed.get(canonicalize_name(requirement.name))
         if applies(requirement, resolution.python.markers) and not (

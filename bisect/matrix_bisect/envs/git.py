@@ -33,9 +33,7 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Repository | None:
-        if not any(
-            (above / ".git").exists() or (above / "HEAD").is_file() for above in (folder, *folder.parents)
-        ):
+        if not any((above / ".git").exists() or (above / "HEAD").is_file() for above in (folder, *folder.parents)):
             return None
         here = cls(folder)
         if top := here.ask("rev-parse", "--show-toplevel"):

@@ -101,9 +101,7 @@ def fetch(url: str, place: Location, settings: Settings, **more: Any) -> request
         retries, backoff_factor=0.3, status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False,
         respect_retry_after_header=False,
     )  # fmt: skip
-    insecure = {host.netloc, host.hostname} & {
-        re.sub(r"^\w+://", "", name) for name in settings.insecure_hosts
-    }
+    insecure = {host.netloc, host.hostname} & {re.sub(r"^\w+://", "", name) for name in settings.insecure_hosts}
     try:
         with requests.Session() as session:
             session.mount(f"{host.scheme}://", requests.adapters.HTTPAdapter(max_retries=retry))
@@ -113,35 +111,27 @@ def fetch(url: str, place: Location, settings: Settings, **more: Any) -> request
                 verify=False if insecure else settings.cert or True, **more,
             )  # fmt: skip
     except (OSError, ValueError) as error:
-        found = re.findall(
-            r"(?i)timed out|connection refused|certificate verify failed|failed to resolve", str(error)
-        )
+        found = re.findall(r"(?i)timed out|connection refused|certificate verify failed|failed to resolve", str(error))
         raise SetupFailed("infra", f"cannot reach the index {url}: {found[-1] if found else error}") from None
     if response.status_code == 404:
         return None
     if not response.ok:
         remedy = "; check its credentials" if response.status_code in (401, 403) else ""
-        raise SetupFailed(
-            "infra", f"the index {url} answered {response.status_code} {response.reason}{remedy}"
-        )
+        raise SetupFailed("infra", f"the index {url} answered {response.status_code} {response.reason}{remedy}")
     return response
 
 
 def _files(place: Location, package: str, settings: Settings) -> list[File]:
     try:
         if place.local is None:
-            response = fetch(
-                place.url if place.flat else f"{place.url.rstrip('/')}/{package}/", place, settings
-            )
+            response = fetch(place.url if place.flat else f"{place.url.rstrip('/')}/{package}/", place, settings)
             return parse_page(response.content.decode(errors="replace"), response.url) if response else []
         path = place.local if place.flat else place.local / package / "index.html"
         if path.is_dir():
             return [File(file.name, file.as_uri()) for file in path.iterdir()]
         return parse_page(path.read_text(errors="replace"), path.as_uri()) if path.exists() else []
     except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RecursionError) as error:
-        raise SetupFailed(
-            "infra", f"{place.url} gave a page for {package} that is no index page: {error}"
-        ) from None
+        raise SetupFailed("infra", f"{place.url} gave a page for {package} that is no index page: {error}") from None
 
 
 def _version_of(file: File, package: str, python: Python) -> tuple[Version, bool | None] | None:
@@ -171,9 +161,7 @@ def _moments(files: Iterable[File]) -> Iterator[str]:
             continue
 
 
-def list_releases(
-    package: str, places: Iterable[Location], settings: Settings, python: Python
-) -> list[Release]:
+def list_releases(package: str, places: Iterable[Location], settings: Settings, python: Python) -> list[Release]:
     """In PEP 440 order, whatever order the index has."""
     grouped: dict[Version, list[tuple[File, bool | None]]] = {}
     for place in places:

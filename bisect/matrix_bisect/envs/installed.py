@@ -91,19 +91,13 @@ class Distribution:
         """The names by which it is imported, also where a .pth file puts them on the path."""
         packages = {path.rpartition("/")[0] for path in self.files if path.endswith("/__init__.py")}
         names = {top.rpartition("/")[2] for top in packages if not _inside_any(top, packages)}
-        names |= {
-            path.partition(".")[0] for path in self.files if "/" not in path and path.endswith((".py", ".so"))
-        }
+        names |= {path.partition(".")[0] for path in self.files if "/" not in path and path.endswith((".py", ".so"))}
         return sorted(name for name in names - _NOT_THE_PACKAGE if name.isidentifier())
 
     @property
     def libraries(self) -> list[str]:
         """Shared libraries that are found by name. auditwheel's private copies are not."""
-        return [
-            p
-            for p in self.files
-            if ".so" in p and _LIBRARY.fullmatch(p.rpartition("/")[2]) and ".libs/" not in p
-        ]
+        return [p for p in self.files if ".so" in p and _LIBRARY.fullmatch(p.rpartition("/")[2]) and ".libs/" not in p]
 
     def altered(self, skip: Collection[str]) -> bool:
         """
@@ -116,11 +110,7 @@ class Distribution:
             if recorded.startswith("sha256=") and path not in skip and not path.startswith(".."):
                 with contextlib.suppress(OSError):
                     status = os.stat(f"{site}/{path}")
-                    if (
-                        status.st_mtime_ns > unpacked
-                        and status.st_nlink > 1
-                        and not _matches(site / path, recorded)
-                    ):
+                    if status.st_mtime_ns > unpacked and status.st_nlink > 1 and not _matches(site / path, recorded):
                         return True
         return False
 
@@ -163,9 +153,7 @@ def collisions(installed: Mapping[str, Distribution]) -> dict[tuple[str, ...], l
     return found
 
 
-def install_order(
-    names: Iterable[str], packages: Mapping[str, Package], subjects: Collection[str]
-) -> list[str]:
+def install_order(names: Iterable[str], packages: Mapping[str, Package], subjects: Collection[str]) -> list[str]:
     """The last one wins: what an extra asks for, over what is under test, over the rest."""
     optional = {name for package in packages.values() for name in package.optional}
     plain = {

@@ -39,9 +39,7 @@ class Lock:
         for requirement in map(Requirement, wanted.requirements):
             name = canonicalize_name(requirement.name)
             if not (requirement.marker or requirement.url or name in overridden or name in wanted.floating):
-                if name not in self.pins or not requirement.specifier.contains(
-                    self.pins[name], prereleases=True
-                ):
+                if name not in self.pins or not requirement.specifier.contains(self.pins[name], prereleases=True):
                     return str(requirement)
         return None
 
@@ -52,9 +50,7 @@ class Lock:
             f"target: {self.target}",
             f"inputs: {self.inputs}",
         ]
-        return "".join(
-            [*(f"# {line}\n" for line in header), *(f"{n}=={v}\n" for n, v in sorted(self.pins.items()))]
-        )
+        return "".join([*(f"# {line}\n" for line in header), *(f"{n}=={v}\n" for n, v in sorted(self.pins.items()))])
 
 
 def read_lock(path: Path, markers: Mapping[str, str]) -> Lock | None:
@@ -62,9 +58,7 @@ def read_lock(path: Path, markers: Mapping[str, str]) -> Lock | None:
         return None
     header = dict(re.findall(r"(?m)^\s*# (target|inputs): (\S+)", read_text(path)))
     pins = pins_of(read_requirements(path).requirements, markers, path)
-    return Lock(
-        {name: pin for name, pin in pins.items() if pin[0] != "@"}, header.get("target"), header.get("inputs")
-    )
+    return Lock({name: pin for name, pin in pins.items() if pin[0] != "@"}, header.get("target"), header.get("inputs"))
 
 
 def project_requirements(recipe: Recipe) -> list[str]:
@@ -104,9 +98,7 @@ def apply_lock(recipe: Recipe, path: Path, as_written: Recipe) -> tuple[Recipe, 
         note = f"{path.name} is stale, so it only guided the resolution; `bisect lock` renews it"
     elif python and lock.target and lock.target != python.target:
         note = f"the lock was made for {lock.target} and this is {python.target}, so it only guided the resolution"
-    return recipe.with_packages(
-        preferred=lock.pins, locked=bool(python and not note and not wanted.floating)
-    ), note
+    return recipe.with_packages(preferred=lock.pins, locked=bool(python and not note and not wanted.floating)), note
 
 
 def make_lock(
@@ -126,13 +118,9 @@ def make_lock(
         sources = {name for name, pin in resolution.pins.items() if "wheels" not in pin.entry}
         compiled = _pip_compile(wanted, python, set(wanted.subjects) - sources, resolver, job)
         pins, tool = (
-            (compiled, "pip-tools")
-            if compiled
-            else (pins, f"uv, as pip-tools cannot be had for {python.version}")
+            (compiled, "pip-tools") if compiled else (pins, f"uv, as pip-tools cannot be had for {python.version}")
         )
-    pins = {
-        name: version for name, version in pins.items() if name not in wanted.floating and version[0] != "@"
-    }
+    pins = {name: version for name, version in pins.items() if name not in wanted.floating and version[0] != "@"}
     return Lock(pins, python.target, lock_inputs(as_written)), tool
 
 
@@ -149,9 +137,7 @@ def _pip_compile(
             return None
         raise
     with use_environment(tools, job) as lease:
-        return _run_pip_compile(
-            str(lease.environment.prefix / "bin/python"), wanted, python, wheels_only, job
-        )
+        return _run_pip_compile(str(lease.environment.prefix / "bin/python"), wanted, python, wheels_only, job)
 
 
 def _run_pip_compile(
@@ -159,15 +145,11 @@ def _run_pip_compile(
 ) -> dict[str, str]:
     settings = load_settings(wanted.indexes)
     indexes = [
-        place.local.as_uri() if place.local else place.url
-        for place in settings.locations[::-1]
-        if not place.flat
+        place.local.as_uri() if place.local else place.url for place in settings.locations[::-1] if not place.flat
     ]
     variables = {
         **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-        "PIP_FIND_LINKS": " ".join(
-            p.local.as_uri() if p.local else p.url for p in settings.locations if p.flat
-        ),
+        "PIP_FIND_LINKS": " ".join(p.local.as_uri() if p.local else p.url for p in settings.locations if p.flat),
         "PIP_ONLY_BINARY": ",".join(sorted(wheels_only)),
         "PIP_NO_INPUT": "1",
         **(
@@ -179,9 +161,7 @@ def _run_pip_compile(
     job.control.report("locking")
     with scratch() as folder:
         (folder / "cell.in").write_text("\n".join(wanted.requirements))
-        (folder / "cell.txt").write_text(
-            "".join(f"{name}=={version}\n" for name, version in wanted.preferred.items())
-        )
+        (folder / "cell.txt").write_text("".join(f"{name}=={version}\n" for name, version in wanted.preferred.items()))
         command = [
             executable,
             "-m",

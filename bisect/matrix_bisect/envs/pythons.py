@@ -60,9 +60,7 @@ class Python:
         interpreter, platforms = "cp{}{}".format(*version), list(tags.platform_tags())
         native = tags.cpython_tags(version, [interpreter + self.abiflags], platforms)
         cpython = self.markers["implementation_name"] == "cpython"
-        return frozenset(
-            [*(native if cpython else ()), *tags.compatible_tags(version, interpreter, platforms)]
-        )
+        return frozenset([*(native if cpython else ()), *tags.compatible_tags(version, interpreter, platforms)])
 
 
 @functools.cache
@@ -88,9 +86,7 @@ def installed_pythons(hint: str = "3") -> Iterator[Python]:
     def executables() -> Iterator[str | Path | None]:
         yield sys.executable
         yield from (shutil.which(name) for name in (f"python{hint}", "python3", "python"))
-        managed = subprocess.run(
-            [find_uv_bin(), "python", "dir"], capture_output=True, text=True, check=False
-        )
+        managed = subprocess.run([find_uv_bin(), "python", "dir"], capture_output=True, text=True, check=False)
         pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
         for folder in filter(os.path.isdir, (Path(managed.stdout.strip() or pyenv), pyenv)):
             yield from sorted(folder.glob(f"*{hint.removesuffix('t')}*/bin/python3"), reverse=True)
@@ -107,20 +103,14 @@ def installed_pythons(hint: str = "3") -> Iterator[Python]:
 @functools.cache
 def find_python(wanted: str | None, base_env: str | None = None) -> Python:
     """`wanted` is a version, a specifier, a name on PATH or a path; by default, the one that runs us."""
-    numbered = wanted and re.fullmatch(
-        r"(?:c?python)?(\d+(\.\d+){0,2}t?)|((,? ?(<|>|[<>=!~]=) ?\d+(\.\d+)+)+)", wanted
-    )
+    numbered = wanted and re.fullmatch(r"(?:c?python)?(\d+(\.\d+){0,2}t?)|((,? ?(<|>|[<>=!~]=) ?\d+(\.\d+)+)+)", wanted)
     number = numbered and (numbered[1] or numbered[3])
     if base_env:
-        found = next(
-            filter(None, (inspect(f"{base_env}/bin/{name}") for name in ("python", "python3"))), None
-        )
+        found = next(filter(None, (inspect(f"{base_env}/bin/{name}") for name in ("python", "python3"))), None)
         if not found:
             raise SetupFailed("unavailable", f"the base environment {base_env} has no bin/python")
         if number and not _fits(found, number):
-            raise SetupFailed(
-                "unavailable", f"needs Python {wanted}, but the base environment has {found.version}"
-            )
+            raise SetupFailed("unavailable", f"needs Python {wanted}, but the base environment has {found.version}")
         return found
     if number:
         hint = ".".join(number.split(".")[:2]) if number[0].isdigit() else "3"

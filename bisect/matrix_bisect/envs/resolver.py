@@ -92,9 +92,7 @@ class Resolver:
         """A tied package is looked for on its own index alone; any other, wherever the resolver would."""
         python, settings = find_python(wanted.python, wanted.base_env), load_settings(wanted.indexes)
         named = [locate_index(index) for index in dict.fromkeys(wanted.ties.values())]
-        places = (
-            [locate_index(wanted.ties[package])] if package in wanted.ties else [*named, *settings.locations]
-        )
+        places = [locate_index(wanted.ties[package])] if package in wanted.ties else [*named, *settings.locations]
         places += _kept(wanted, package)
         key = digest(package, places, python.base)
         if key not in self._releases:
@@ -119,9 +117,7 @@ class Resolver:
         job.control.report("resolving")
         local = [*([Location(str(base.stand_ins()), flat=True)] if base else []), *_kept(wanted, None)]
         attempt = _Attempt(wanted, python, base, ties, Uv(settings, job, first, local))
-        attempt.constraints += [
-            self._newest(name, pre, wanted, settings) for name, pre in wanted.newest.items()
-        ]
+        attempt.constraints += [self._newest(name, pre, wanted, settings) for name, pre in wanted.newest.items()]
         pins = attempt.compile(self)
         notes: list[str] = []
         while wanted.as_of and self._limit_to_date(attempt, pins, notes):
@@ -133,10 +129,7 @@ class Resolver:
         """Pinned outright: left to itself, a resolver would quietly step back to a release that fits."""
         allowed = SpecifierSet()
         listed = [
-            r
-            for file in settings.constraints
-            if "://" not in file
-            for r in read_requirements(Path(file)).requirements
+            r for file in settings.constraints if "://" not in file for r in read_requirements(Path(file)).requirements
         ]
         for requirement in map(Requirement, [*listed, *wanted.constraints, *wanted.requirements]):
             if canonicalize_name(requirement.name) == name and not requirement.marker:
@@ -153,9 +146,7 @@ class Resolver:
         )
         if newest is None:
             problem = "that fits this Python and platform" if releases else "at all (404)"
-            raise SetupFailed(
-                "conflict" if releases else "infra", f"the index has no release of {name} {problem}"
-            )
+            raise SetupFailed("conflict" if releases else "infra", f"the index has no release of {name} {problem}")
         return f"{name}=={newest.version}"
 
     def _limit_to_date(self, attempt: _Attempt, pins: Mapping[str, Pin], notes: list[str]) -> bool:
@@ -169,9 +160,7 @@ class Resolver:
         attempt.dated.update(names)
         again = False
         with ThreadPoolExecutor(8) as pool:
-            for name, releases in zip(
-                names, pool.map(lambda n: self.releases(n, wanted), names), strict=True
-            ):
+            for name, releases in zip(names, pool.map(lambda n: self.releases(n, wanted), names), strict=True):
                 late = [r.version for r in releases if r.uploaded and r.uploaded > moment]
                 if not any(release.uploaded for release in releases):
                     notes.append(f"the index gives no upload times for {name}, so the date did not limit it")
@@ -184,9 +173,7 @@ class Resolver:
         """An override replaces a requirement, source and all."""
         overridden = {canonicalize_name(Requirement(text).name) for text in wanted.overrides}
         for name in overridden & wanted.ties.keys() & pins.keys():
-            if not pins[name].url and pins[name].version not in [
-                r.version for r in self.releases(name, wanted)
-            ]:
+            if not pins[name].url and pins[name].version not in [r.version for r in self.releases(name, wanted)]:
                 raise SetupFailed(
                     "conflict", f"the index {wanted.ties[name].name!r} has no {name} {pins[name].version}"
                 )
@@ -212,9 +199,7 @@ def exact_pins(wanted: Packages) -> dict[str, str | None]:
 def kept_folder(wanted: Packages, package: str | None) -> Path | None:
     """Wheels are kept by index, so that a public one never stands in for a tied one here either."""
     index = wanted.ties.get(package or "")
-    return (
-        Path(wanted.kept_wheels, digest(index.name) if index else "default") if wanted.kept_wheels else None
-    )
+    return Path(wanted.kept_wheels, digest(index.name) if index else "default") if wanted.kept_wheels else None
 
 
 def _kept(wanted: Packages, package: str | None) -> list[Location]:
@@ -233,9 +218,7 @@ def _tie(name: str, wanted: Packages) -> Location:
 class _Attempt:
     """One question to uv, asked again as constraints are added."""
 
-    def __init__(
-        self, wanted: Packages, python: Python, base: Base | None, ties: Mapping[str, Location], uv: Uv
-    ):
+    def __init__(self, wanted: Packages, python: Python, base: Base | None, ties: Mapping[str, Location], uv: Uv):
         self.wanted, self.python, self.base, self.ties, self.uv = wanted, python, base, ties, uv
         self.constraints = list(wanted.constraints)
         if wanted.locked and not base:
@@ -255,9 +238,7 @@ class _Attempt:
     def _relax(self, reason: str, resolver: Resolver) -> bool:
         if "wheel" in reason:
             named = [name for name in self.wheels_only if name in reason]
-            if sources := {
-                n for n in named if not any(r.has_wheels for r in resolver.releases(n, self.wanted))
-            }:
+            if sources := {n for n in named if not any(r.has_wheels for r in resolver.releases(n, self.wanted))}:
                 self.wheels_only -= sources
                 return True
         if "pre-releases weren't enabled" in reason and not self.pre:
@@ -289,9 +270,7 @@ class _Attempt:
             )
             entries = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
             pins = {entry["name"]: _pin(entry, folder) for entry in entries}
-        provided = (
-            {n: version for n, version in base.versions.items() if n not in wanted.ties} if base else {}
-        )
+        provided = {n: version for n, version in base.versions.items() if n not in wanted.ties} if base else {}
         return {name: pin for name, pin in pins.items() if pin.url or pin.version != provided.get(name, "")}
 
     def _write_question(self, folder: Path) -> None:
@@ -308,19 +287,13 @@ class _Attempt:
             "version": "0",
             "dependencies": list(map(str, requirements)),
         }
-        tool = {
-            "uv": {"sources": sources, "index": [e for e, place in indexes if place in self.ties.values()]}
-        }
+        tool = {"uv": {"sources": sources, "index": [e for e, place in indexes if place in self.ties.values()]}}
         (folder / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "tool": tool}))
         (folder / "constraints.txt").write_text("\n".join(self.constraints))
         (folder / "overrides.txt").write_text("\n".join(wanted.overrides))
         # uv keeps the versions that it finds in its output file, wherever the constraints allow.
         preferred = {**wanted.preferred, **(self.base.versions if self.base else {})}
-        kept = [
-            {"name": n, "version": v}
-            for n, v in preferred.items()
-            if n not in wanted.floating and "@" not in v
-        ]
+        kept = [{"name": n, "version": v} for n, v in preferred.items() if n not in wanted.floating and "@" not in v]
         (folder / "pylock.toml").write_text(tomli_w.dumps({**_LOCK_HEAD, "packages": kept}))
 
 

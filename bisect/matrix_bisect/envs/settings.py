@@ -114,12 +114,8 @@ def _pip_settings() -> dict[str, str]:
         except configparser.Error as error:
             raise UsageError(f"cannot read pip's configuration {file}: {error}") from None
         for name in filter(parser.has_section, sections):
-            sections[name].update(
-                {key.replace("_", "-").lstrip("-"): value for key, value in parser[name].items()}
-            )
-    variables = {
-        name[4:].lower().replace("_", "-"): v for name, v in os.environ.items() if name.startswith("PIP_")
-    }
+            sections[name].update({key.replace("_", "-").lstrip("-"): value for key, value in parser[name].items()})
+    variables = {name[4:].lower().replace("_", "-"): v for name, v in os.environ.items() if name.startswith("PIP_")}
     return {key: value for some in (*sections.values(), variables) for key, value in some.items() if value}
 
 
@@ -131,9 +127,7 @@ def _uv_tables() -> Iterator[tuple[dict[str, Any], Path]]:
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*system, user))]
     nearby = (folder / name for folder in folders_up(Path.cwd()) for name in ("uv.toml", "pyproject.toml"))
     files += [f for f in nearby if f.is_file() and (f.name == "uv.toml" or "tool.uv" in read_text(f))][:1]
-    for file in (
-        [Path(named)] if (named := os.environ.get("UV_CONFIG_FILE")) else filter(os.path.isfile, files)
-    ):
+    for file in [Path(named)] if (named := os.environ.get("UV_CONFIG_FILE")) else filter(os.path.isfile, files):
         data = read_toml(file)
         data = data.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else data
         yield {**data, **data.get("pip", {})}, file.parent
@@ -148,9 +142,7 @@ def _uv_settings() -> Settings:
     for data, folder in _uv_tables():
         default, others = data.get("index-url") and Location(locate(data["index-url"], folder)), []
         for index in data.get("index", []):
-            location = Location(
-                locate(index["url"], folder), index.get("format") == "flat", index.get("name", "")
-            )
+            location = Location(locate(index["url"], folder), index.get("format") == "flat", index.get("name", ""))
             default = location if index.get("default") else default
             others += [] if index.get("default") or index.get("explicit") else [location]
         others += [Location(locate(url, folder)) for url in data.get("extra-index-url", [])]
@@ -212,14 +204,9 @@ def _unmasked(place: Location, configured: list[Location]) -> Location:
         return place
     bare = secrets.without_credentials(place.url)
     for other in configured:
-        if (
-            urlsplit(secrets.without_credentials(other.url)).netloc == urlsplit(bare).netloc
-            and other.credentials
-        ):
+        if urlsplit(secrets.without_credentials(other.url)).netloc == urlsplit(bare).netloc and other.credentials:
             userinfo = urlsplit(other.url).netloc.rpartition("@")[0]
-            return replace(
-                place, url=bare.replace("://", f"://{userinfo}@", 1) if userinfo else bare, name=other.name
-            )
+            return replace(place, url=bare.replace("://", f"://{userinfo}@", 1) if userinfo else bare, name=other.name)
     return replace(place, url=bare)
 
 

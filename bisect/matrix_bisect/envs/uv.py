@@ -83,14 +83,10 @@ class Uv:
             entries[-1]["default"] = True
         return list(zip(entries, places, strict=True))
 
-    def _configure(
-        self, folder: Path, more: Mapping[str, Any], variables: Mapping[str, str]
-    ) -> dict[str, str]:
+    def _configure(self, folder: Path, more: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
         settings, indexes = self.settings, self.indexes()
         config = {
-            "cache-dir": str(
-                cache_folder() / "uv"
-            ),  # on one file system with the environments, for hard links
+            "cache-dir": str(cache_folder() / "uv"),  # on one file system with the environments, for hard links
             "link-mode": "hardlink",
             "index-strategy": "first-index" if settings.first_index_wins else "unsafe-best-match",
             **settings.uv,
@@ -131,9 +127,7 @@ class Uv:
             )
         if ended.returncode is None or ended.returncode < 0:
             kind: Kind = "unbuildable" if ended.timed_out and arguments[0] == "build" else "infra"
-            raise SetupFailed(
-                kind, f"uv {arguments[0]} did not finish: {ended.unstarted or 'it was stopped'}"
-            )
+            raise SetupFailed(kind, f"uv {arguments[0]} did not finish: {ended.unstarted or 'it was stopped'}")
         if ended.returncode:
             raise explain(ended.stderr)
 
@@ -154,11 +148,7 @@ def explain(stderr: str) -> SetupFailed:
         return SetupFailed("infra", f"a file on the index is damaged: {shorten(reason, 600)}")
     if "No solution found" in own and "Failed to build" not in own:
         return SetupFailed("conflict", shorten(re.sub(r"No solution found[^\n]*", "", reason), 1200))
-    printed = (
-        backend[-1].partition("hint:")[0] if backend else stderr[: start.start() if start else 0]
-    ).splitlines()
-    errors = [line for line in printed if re.search(r"(?i)error", line)] or [
-        line for line in printed if line.strip()
-    ]
+    printed = (backend[-1].partition("hint:")[0] if backend else stderr[: start.start() if start else 0]).splitlines()
+    errors = [line for line in printed if re.search(r"(?i)error", line)] or [line for line in printed if line.strip()]
     cause = f": {shorten(errors[-1], 300)}" if errors and re.search("(?i)build", own) else ""
     return SetupFailed("unbuildable", shorten(reason, 400) + cause)

@@ -57,9 +57,7 @@ class Attempts:
         replay: Replay = {}
         results: list[TestResult] = []
         for attempt in itertools.count(1):
-            stream = Stream(
-                folder / f"{name}.{attempt}", f"{name}.{attempt}", self.probe, self.stage.cwd, replay
-            )
+            stream = Stream(folder / f"{name}.{attempt}", f"{name}.{attempt}", self.probe, self.stage.cwd, replay)
             start = self.job.log.stat().st_size if self.job.log.exists() else 0
             ended = self._attempt(command, stream)
             workers = stream.workers.values()
@@ -69,21 +67,13 @@ class Attempts:
             stream.add_to(replay)
             left = stream.never_ran(replay)
             # Without a second go, a pytest that died would leave no JUnit file.
-            unreported = any(
-                w.about.get("junit") and w.status is None and not w.about["worker"] for w in workers
-            )
+            unreported = any(w.about.get("junit") and w.status is None and not w.about["worker"] for w in workers)
             died = any(worker.status is None and worker.results for worker in workers)
-            if (
-                ended.timed_out
-                or not (died and any("::" in test.id for test in new))
-                or not (left or unreported)
-            ):
+            if ended.timed_out or not (died and any("::" in test.id for test in new)) or not (left or unreported):
                 break
             if self.probe.select is not None:  # the point of an order is that one process runs it all
                 break
-            self._append(
-                f"\n[a pytest process died; running again for the {count(len(left), 'test')} left]\n"
-            )
+            self._append(f"\n[a pytest process died; running again for the {count(len(left), 'test')} left]\n")
         tests = worst_of_each([*results, *(TestResult(id, "not-run") for id in left)])
         size = self.job.log.stat().st_size - start
         return self._judge(ended, tests, stream, read_tail(self.job.log, min(size, 256 << 10)))
@@ -110,12 +100,7 @@ class Attempts:
         for worker in stream.workers.values():
             self._append(worker.stack)
             environment, prefix = self.stage.environment, worker.about.get("prefix")
-            if (
-                self.stage.guarded
-                and environment
-                and prefix
-                and Path(prefix).resolve() != environment.prefix.resolve()
-            ):
+            if self.stage.guarded and environment and prefix and Path(prefix).resolve() != environment.prefix.resolve():
                 raise SetupFailed("unbuildable", foreign_python(f"the pytest in {prefix}"))
         return ended
 
@@ -151,9 +136,7 @@ class Attempts:
             raise SetupFailed("unbuildable", f"the command could not be started: {ended.unstarted}")
 
         def outcome(kind: Kind, reason: str = "", found: Signature | None = None) -> Outcome:
-            return Outcome(
-                kind, reason or (found.text if found else ""), signature=found, tests=tests, returncode=code
-            )
+            return Outcome(kind, reason or (found.text if found else ""), signature=found, tests=tests, returncode=code)
 
         # A script that calls pytest.main() decides for itself what the results mean.
         scripted = bool(workers) and all(w.about.get("embedded") and w.status is not None for w in workers)
@@ -161,9 +144,7 @@ class Attempts:
         if code == 125:
             return outcome("unbuildable", "the command exited with 125, which means untestable")
         if code is None and not any(test.outcome == "hang" for test in tests):
-            return outcome(
-                "hang", f"still running after {format_duration(self.cap)}", signature.of_hang(ended.stderr)
-            )
+            return outcome("hang", f"still running after {format_duration(self.cap)}", signature.of_hang(ended.stderr))
         if scripted and code is not None and (code == 0 or read_error(ended.stderr)):
             failed, tests = [], () if code else tests
         if failed and failed[0].signature:

@@ -36,9 +36,7 @@ def _nvidia(*which: str) -> dict[str, Device]:
     lines = (_output("nvidia-smi", query, "--format=csv,noheader", *which) or "").splitlines()
     rows = [[cell.strip() for cell in line.split(",")] for line in lines]
     return {
-        row[4] if row[4:] else row[0]: Device("cuda", *row[:4])
-        for row in rows
-        if len(row) >= 4 and row[0].isdigit()
+        row[4] if row[4:] else row[0]: Device("cuda", *row[:4]) for row in rows if len(row) >= 4 and row[0].isdigit()
     }
 
 
@@ -98,9 +96,7 @@ def parse_devices(text: str, present: Sequence[Device]) -> list[Device]:
         mask, known = _mask(kind), {device.id: device for device in present if device.kind == kind}
         for number in range(int(found[2]), int(found[3] or found[2]) + 1):
             if mask is not None and number >= len(mask):
-                raise UsageError(
-                    f"--devices {text}: {MASKS[kind]} lets only {len(mask)} be seen, counted from 0"
-                )
+                raise UsageError(f"--devices {text}: {MASKS[kind]} lets only {len(mask)} be seen, counted from 0")
             id = str(number) if mask is None else mask[number]
             if known and id not in known:
                 raise UsageError(f"--devices {text}: this machine has no {kind}:{number}")
@@ -110,9 +106,7 @@ def parse_devices(text: str, present: Sequence[Device]) -> list[Device]:
 
 def mask_variables(devices: Sequence[Device]) -> dict[str, str]:
     kinds = dict.fromkeys(device.kind for device in devices)
-    variables = {
-        MASKS[kind]: ",".join(device.id for device in devices if device.kind == kind) for kind in kinds
-    }
+    variables = {MASKS[kind]: ",".join(device.id for device in devices if device.kind == kind) for kind in kinds}
     if "cuda" in kinds and _mask("cuda") is None and "CUDA_DEVICE_ORDER" not in os.environ:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi counts
     return variables
@@ -120,12 +114,7 @@ def mask_variables(devices: Sequence[Device]) -> dict[str, str]:
 
 def responds(device: Device) -> bool:
     """By the vendor's tool. A device that it never reported cannot be checked this way."""
-    if (
-        device.name
-        and device.kind == "cuda"
-        and shutil.which("nvidia-smi")
-        and not device.id.startswith("MIG-")
-    ):
+    if device.name and device.kind == "cuda" and shutil.which("nvidia-smi") and not device.id.startswith("MIG-"):
         return bool(_nvidia("-i", device.id))
     if device.name and device.kind == "xpu":
         return any(found.id == device.id.partition(".")[0] for found in _intel())

@@ -36,9 +36,7 @@ class LocalExecutor:
         slotted = bool(options.devices and devices)
         per_probe = options.devices_per_probe
         if per_probe and per_probe > len(devices):
-            raise UsageError(
-                f"--devices-per-probe {per_probe} is more than the {len(devices)} devices to be had"
-            )
+            raise UsageError(f"--devices-per-probe {per_probe} is more than the {len(devices)} devices to be had")
         self.pool = DevicePool(devices, slots=slotted, per_probe=per_probe)
         self.slots = options.jobs or (len(devices) // (per_probe or 1) if slotted else 1)
         self.runner = Runner(parse_command(options.health_check) if options.health_check else ())
@@ -112,9 +110,7 @@ class _Ahead:
                     return
                 probe, control = self._queue.pop(0), Control(self._mark)
                 self._current = digest(probe.recipe), control
-            self._runner.run(
-                replace(probe, stage="install", known_points=()), Job(Path(os.devnull), control), (), ()
-            )
+            self._runner.run(replace(probe, stage="install", known_points=()), Job(Path(os.devnull), control), (), ())
 
     def close(self) -> None:
         with self._lock:

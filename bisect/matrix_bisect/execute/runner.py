@@ -70,9 +70,7 @@ class Runner:
             with self.stagehand.plan(probe, hardware, job) as plan:
                 point = plan.point
                 if probe.stage == "resolve" or point.key in probe.known_points:
-                    outcome = Outcome(
-                        "pass", point=point, notes=plan.resolution.notes if plan.resolution else ()
-                    )
+                    outcome = Outcome("pass", point=point, notes=plan.resolution.notes if plan.resolution else ())
                 else:
                     outcome = self._perform(probe, plan, job, held)
         except SetupFailed as failure:
@@ -102,9 +100,7 @@ class Runner:
                 bytecode.borrow(environment)
             job.control.report("running")
             stage = replace(stage, variables={**stage.variables, **mask_variables(held)})
-            outcome = replace(
-                Attempts(probe, stage, job).run(), point=stage.point, notes=stage.notes, cold=cold
-            )
+            outcome = replace(Attempts(probe, stage, job).run(), point=stage.point, notes=stage.notes, cold=cold)
             if environment and cold and stage.lease:
                 bytecode.lend(environment)
             self._check_machine(outcome, stage, job, held)
@@ -124,17 +120,11 @@ class Runner:
         if outcome.kind not in FAILURES:
             return
         texts = " ".join(found.text for found in outcome.signatures).lower()
-        if (
-            "no space left on device" in texts
-            or "disk quota exceeded" in texts
-            or _is_full(stage.cwd, job.log)
-        ):
+        if "no space left on device" in texts or "disk quota exceeded" in texts or _is_full(stage.cwd, job.log):
             raise SetupFailed("infra", f"the disk is full ({outcome.reason})")
         if stage.environment and not (stage.environment.prefix / "pyvenv.cfg").exists():
             raise SetupFailed("infra", "the environment was deleted while the command ran")
-        suspect = any(found.kind != "fail" for found in outcome.signatures) or any(
-            w in texts for w in _DEVICE_TROUBLE
-        )
+        suspect = any(found.kind != "fail" for found in outcome.signatures) or any(w in texts for w in _DEVICE_TROUBLE)
         if suspect and (dead := [device for device in held if not self._is_healthy(device, stage, job)]):
             raise DeviceDied(dead)
 
@@ -142,9 +132,7 @@ class Runner:
         if not self.health_check:
             return responds(device)
         variables = {**stage.variables, **mask_variables([device])}
-        ended = process.run(
-            self.health_check, cwd=stage.cwd, env=variables, log=job.log, cap=120, control=job.control
-        )
+        ended = process.run(self.health_check, cwd=stage.cwd, env=variables, log=job.log, cap=120, control=job.control)
         if ended.unstarted:
             raise SetupFailed("infra", f"the health check could not be started: {ended.unstarted}")
         return ended.returncode == 0

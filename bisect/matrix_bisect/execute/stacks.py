@@ -59,9 +59,7 @@ def kill_tree(process: psutil.Process) -> None:
 def ask_for_stacks(root: psutil.Process) -> None:
     """The innermost Python prints its stack to its standard error."""
     with contextlib.suppress(psutil.Error):
-        pythons = [
-            child for child in root.children(recursive=True) if "python" in child.exe().rpartition("/")[2]
-        ]
+        pythons = [child for child in root.children(recursive=True) if "python" in child.exe().rpartition("/")[2]]
         if pythons:
             pythons[-1].send_signal(STACK_SIGNAL)
             time.sleep(0.03)

@@ -102,31 +102,21 @@ class Stagehand:
                 assert plan.resolution
                 flavour = digest(source.build, recipe.env, plan.resolution.key) if source.build else ""
                 checkout = stack.enter_context(self.checkouts.use(source, flavour, job))
-                plan = (
-                    replace(plan, dependency=checkout) if source.package else replace(plan, project=checkout)
-                )
+                plan = replace(plan, dependency=checkout) if source.package else replace(plan, project=checkout)
                 plan = self._add_source(plan, source, checkout, probe, job)
             resolution, checkouts = plan.resolution, (plan.project, plan.dependency)
             assert resolution
             names = ("", recipe.dependency.package or "" if recipe.dependency else "")
             point = Point(
-                key=digest(
-                    resolution.key, [c and c.tree for c in checkouts], recipe.env, hardware, machine()
-                ),
+                key=digest(resolution.key, [c and c.tree for c in checkouts], recipe.env, hardware, machine()),
                 python=resolution.python.version,
                 installed=resolution.versions,
-                revisions={
-                    name: c.commit for name, c in zip(names, checkouts, strict=True) if c and c.commit
-                },
+                revisions={name: c.commit for name, c in zip(names, checkouts, strict=True) if c and c.commit},
                 env=recipe.env,
                 hardware=hardware,
                 host=platform.node(),
                 built=tuple(plan.built),
-                urls={
-                    name: pin.url
-                    for name, pin in resolution.pins.items()
-                    if pin.url and name not in plan.built
-                },
+                urls={name: pin.url for name, pin in resolution.pins.items() if pin.url and name not in plan.built},
             )
             yield replace(plan, point=point)
 
@@ -141,25 +131,17 @@ class Stagehand:
         name = wheel_name(wheel)
         if source.package and name != source.package:
             raise SetupFailed("unbuildable", f"this commit builds {name}, not {source.package}")
-        asked = [
-            r for r in map(Requirement, probe.recipe.wanted.requirements) if canonicalize_name(r.name) == name
-        ]
-        extras = sorted(
-            {*(source.build.extras if source.build else ()), *(e for r in asked for e in r.extras)}
-        )
+        asked = [r for r in map(Requirement, probe.recipe.wanted.requirements) if canonicalize_name(r.name) == name]
+        extras = sorted({*(source.build.extras if source.build else ()), *(e for r in asked for e in r.extras)})
         line = f"{name}{'[' + ','.join(extras) + ']' if extras else ''} @ {wheel.as_uri()}"
         wanted = _without(plan.resolution.wanted, name)
         # As an override too: a commit's own version number may not suit those that depend on it.
-        wanted = replace(
-            wanted, requirements=(*wanted.requirements, line), overrides=(*wanted.overrides, line)
-        )
+        wanted = replace(wanted, requirements=(*wanted.requirements, line), overrides=(*wanted.overrides, line))
         if wanted.exact:  # a lock need not list what this commit depends on
             wanted = replace(
                 wanted, exact=False, overrides=tuple(dict.fromkeys(wanted.requirements + wanted.overrides))
             )
-        return replace(
-            plan, resolution=self.resolver.resolve(wanted, job), built={**plan.built, name: source}
-        )
+        return replace(plan, resolution=self.resolver.resolve(wanted, job), built={**plan.built, name: source})
 
     @contextlib.contextmanager
     def stage(self, probe: Probe, plan: Plan, job: Job, *, private: bool = False) -> Iterator[Stage]:
@@ -179,9 +161,7 @@ class Stagehand:
             with prepared.lock:
                 if prepared.stage is None:
                     work = prepared.cleanup.enter_context(_work_folder())
-                    prepared.stage = self._set(
-                        probe, replace(plan, work=work), job, prepared.cleanup, private
-                    )
+                    prepared.stage = self._set(probe, replace(plan, work=work), job, prepared.cleanup, private)
             yield prepared.stage
         finally:
             with self._lock:
@@ -210,17 +190,12 @@ class Stagehand:
             raise SetupFailed("unbuildable", f"the command's folder {cwd} does not exist")
         point = stage.point
         if stage.environment and resolution and not stage.lease:  # setup or the build may have installed more
-            now = {
-                name: found.version
-                for name, found in distributions([stage.environment.site_packages]).items()
-            }
+            now = {name: found.version for name, found in distributions([stage.environment.site_packages]).items()}
             point = replace(point, installed={**(resolution.base.versions if resolution.base else {}), **now})
             prove(resolution, point.installed, only=resolution.wanted.subjects)
         return replace(stage, cwd=cwd, variables=variables, point=point)
 
-    def _install(
-        self, probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, private: bool
-    ) -> Stage:
+    def _install(self, probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, private: bool) -> Stage:
         resolution, lease = plan.resolution, None
         assert resolution
         if probe.stage == "run" and (private or probe.recipe.setup or plan.self_installing):
@@ -249,11 +224,7 @@ class Stagehand:
 
 def _edits(probe: Probe) -> bool:
     """Whether setup may write into installed files, which must then not be hard links."""
-    return any(
-        re.search(r"\{(env|site-packages)\}|VIRTUAL_ENV", word)
-        for step in probe.recipe.setup
-        for word in step
-    )
+    return any(re.search(r"\{(env|site-packages)\}|VIRTUAL_ENV", word) for step in probe.recipe.setup for word in step)
 
 
 def _without(wanted: Packages, name: str | None) -> Packages:
@@ -287,13 +258,7 @@ def _working_folder(folder: str, probe: Probe, plan: Plan) -> Path:
     if plan.project and source and not os.path.isabs(folder):
         (plan.project.top / folder).mkdir(parents=True, exist_ok=True)  # an old commit may not have it yet
         return plan.project.top / folder
-    if (
-        plan.project
-        and source
-        and source.build
-        and folder == source.path
-        and source not in plan.built.values()
-    ):
+    if plan.project and source and source.build and folder == source.path and source not in plan.built.values():
         return plan.project.folder  # it was built in place, in our copy
     return Path(folder)
 
@@ -312,12 +277,7 @@ def _work_folder() -> Iterator[Path]:
 def check_interpreter(program: str, stage: Stage) -> None:
     """Another Python than the point's would test something else, and say nothing."""
     found = shutil.which(program, path=stage.variables.get("PATH"))
-    if (
-        stage.guarded
-        and stage.environment
-        and found
-        and re.fullmatch(r"python[\d.]*|py\.?test", Path(found).name)
-    ):
+    if stage.guarded and stage.environment and found and re.fullmatch(r"python[\d.]*|py\.?test", Path(found).name):
         inside = Path(found).is_relative_to(stage.environment.prefix) or (
             not os.path.isabs(found) and "bin" not in found
         )

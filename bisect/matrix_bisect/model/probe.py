@@ -7,9 +7,7 @@ from typing import Literal
 
 from .recipe import Command, Recipe
 
-Kind = Literal[
-    "pass", "fail", "crash", "hang", "empty", "conflict", "unbuildable", "unavailable", "infra", "cancelled"
-]
+Kind = Literal["pass", "fail", "crash", "hang", "empty", "conflict", "unbuildable", "unavailable", "infra", "cancelled"]
 TestOutcome = Literal["pass", "fail", "crash", "hang", "skipped", "unfinished", "not-run"]
 Judgement = Literal["good", "bad", "untestable"]
 

@@ -19,9 +19,7 @@ def github(jobs: Sequence[CiJob]) -> str:
             f"that is {len(jobs)} jobs, and GitHub allows {_GITHUB_LIMIT}; use --pairwise, --only or fewer --shards"
         )
     return (
-        json.dumps(
-            {"include": [{**to_data(job), "runs-on": list(job.tags or ["ubuntu-latest"])} for job in jobs]}
-        )
+        json.dumps({"include": [{**to_data(job), "runs-on": list(job.tags or ["ubuntu-latest"])} for job in jobs]})
         + "\n"
     )
 

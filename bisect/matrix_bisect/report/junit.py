@@ -48,9 +48,7 @@ def _cell(cell: CellResult) -> Iterator[_Case]:
             test.seconds,
         )
     # The cell is a case too wherever no test tells its story.
-    if not cell.tests or (
-        cell.status not in ("pass", "known") and not (cell.signature and cell.signature.test)
-    ):
+    if not cell.tests or (cell.status not in ("pass", "known") and not (cell.signature and cell.signature.test)):
         tag = (
             "failure"
             if cell.status in CELL_FAILURES
@@ -96,9 +94,7 @@ def _suites(result: Result) -> Iterator[tuple[str, list[_Case]]]:
             ],
         )
     elif isinstance(result, RunResult):
-        text = "\n".join(
-            filter(None, [result.signature and result.signature.text, result.reason, result.reproduce])
-        )
+        text = "\n".join(filter(None, [result.signature and result.signature.text, result.reason, result.reproduce]))
         yield (
             "run",
             [
@@ -131,9 +127,7 @@ def junit(result: Result) -> bytes:
             key: str(sum(case.tag == tag for case in cases))
             for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))
         }
-        suite = ElementTree.SubElement(
-            root, "testsuite", {"name": printable(name), "tests": str(len(cases)), **counts}
-        )
+        suite = ElementTree.SubElement(root, "testsuite", {"name": printable(name), "tests": str(len(cases)), **counts})
         for case in cases:
             element = ElementTree.SubElement(
                 suite,
@@ -143,9 +137,7 @@ def junit(result: Result) -> bytes:
                 time=f"{case.seconds:.3f}",
             )
             if case.tag:
-                ElementTree.SubElement(element, case.tag, message=printable(case.message)).text = printable(
-                    case.text
-                )
+                ElementTree.SubElement(element, case.tag, message=printable(case.message)).text = printable(case.text)
             elif case.text:
                 ElementTree.SubElement(element, "system-out").text = printable(case.text)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

@@ -39,9 +39,7 @@ class Progress:
 
     def __enter__(self) -> Progress:
         if self.console.is_terminal and not self.console.is_dumb_terminal:
-            self._live = Live(
-                console=self.console, get_renderable=self._render, transient=True, refresh_per_second=8
-            )
+            self._live = Live(console=self.console, get_renderable=self._render, transient=True, refresh_per_second=8)
             self._live.start()
         return self
 
@@ -54,9 +52,7 @@ class Progress:
         left = self._left
         if left is None:
             return ""
-        return left.text + (
-            f", about {format_duration(left.seconds)}" if left.seconds and left.seconds >= 1 else ""
-        )
+        return left.text + (f", about {format_duration(left.seconds)}" if left.seconds and left.seconds >= 1 else "")
 
     def _render(self) -> Group:
         with self._lock:
@@ -80,9 +76,7 @@ class Progress:
 
     def _print(self, line: Text) -> None:
         with contextlib.suppress(OSError):
-            self.console.print(
-                line, no_wrap=bool(self._live and line.overflow == "ellipsis"), soft_wrap=not self._live
-            )
+            self.console.print(line, no_wrap=bool(self._live and line.overflow == "ellipsis"), soft_wrap=not self._live)
 
     def __call__(self, event: Event) -> None:
         label = short_name(event.label)
@@ -104,11 +98,7 @@ class Progress:
                     self._jobs[event.job] = (label, event.text, time.monotonic())
                 if not self._live and event.text.startswith(("installing", "building", "running")):
                     self._print(
-                        text(
-                            f"    {event.text} {label}"
-                            if event.text == "running"
-                            else f"    {label}: {event.text}"
-                        )
+                        text(f"    {event.text} {label}" if event.text == "running" else f"    {label}: {event.text}")
                     )
             case "done":
                 with self._lock:

@@ -36,11 +36,7 @@ def _span(span: str, in_table: bool) -> str:
         return f"<{text}>"
     if isinstance(span, Code | Link):
         fence, space = _fence(text, 1), " " if "`" in text else ""
-        return (
-            f"{fence}{space}{text.replace('|', chr(92) + '|') if in_table else text}{space}{fence}"
-            if text
-            else ""
-        )
+        return f"{fence}{space}{text.replace('|', chr(92) + '|') if in_table else text}{space}{fence}" if text else ""
     text = text.replace("&", "&amp;").replace("<", "&lt;")
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]", r"\\\g<0>", text)
     text = re.sub(r"(?<!\w)@(?=\w)", "@&#8203;", text)
@@ -66,9 +62,7 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield "\n".join(f"- **{label}:** {inline(line)}" for label, line in block.rows if line)
             case Table() if block.rows:
                 rows = [[inline(cell, in_table=True) for cell in row] for row in (block.header, *block.rows)]
-                yield "\n".join(
-                    f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])
-                )
+                yield "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
             case Verbatim() if block.text:
                 yield f"{_fence(block.text, 3)}\n{printable(block.text).strip(chr(10))}\n{_fence(block.text, 3)}"
             case InFull():

@@ -25,9 +25,7 @@ def grid(cells: Sequence[CellResult]) -> Table:
     down = [axis for axis in axes if axis != across]
     rows: dict[tuple[str, ...], dict[str, Line]] = defaultdict(dict)
     for cell in cells:
-        rows[tuple(cell.values.get(axis, "") for axis in down)][cell.values.get(across or "", "")] = Status(
-            cell.status
-        )
+        rows[tuple(cell.values.get(axis, "") for axis in down)][cell.values.get(across or "", "")] = Status(cell.status)
     columns = axes[across] if across else [""]
     header = [*down, *(f"{across}={value}" if across else "status" for value in columns)]
     return Table(header, [[*key, *(row.get(value, "") for value in columns)] for key, row in rows.items()])
@@ -58,9 +56,7 @@ def reasons(cells: Sequence[CellResult]) -> Iterator[Block]:
 def rule_blocks(rules: Sequence[Rule]) -> Iterator[Block]:
     for rule in rules:
         yield Heading(
-            [Code(shorten(rule.signature, 120)), f": {rule.text}"]
-            if rule.signature
-            else f"The matrix {rule.text}",
+            [Code(shorten(rule.signature, 120)), f": {rule.text}"] if rule.signature else f"The matrix {rule.text}",
             3,
         )
         if rule.signature or len(rules) == 1:

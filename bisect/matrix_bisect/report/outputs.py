@@ -48,19 +48,14 @@ def blocks(result: Result) -> Iterator[Block]:
         yield from sweep_blocks(result)
     elif isinstance(result, TableResult):
         yield Heading(result.title, 1)
-        rows = [
-            [Status(v) if key in ("status", "outcome") else v for key, v in row.items()]
-            for row in result.rows
-        ]
+        rows = [[Status(v) if key in ("status", "outcome") else v for key, v in row.items()] for row in result.rows]
         yield Table(list(result.rows[0]), rows) if rows else Paragraph("Nothing yet.")
     if result.notes:
         yield Heading("Notes")
         yield Bullets(result.notes)
     if result.interrupted or result.error:
         yield Heading(
-            "Interrupted"
-            if result.interrupted
-            else f"Stopped by a fault of the machine or an index: {result.error}"
+            "Interrupted" if result.interrupted else f"Stopped by a fault of the machine or an index: {result.error}"
         )
     yield InFull([Paragraph(f"Run {result.id}, by matrix-bisect.")])
 
@@ -93,9 +88,7 @@ def check_outputs(options: Options) -> None:
                 else name == "bundle" or not nearest.is_dir()
             )
             if not right_kind or not os.access(nearest, os.W_OK):
-                raise UsageError(
-                    f"--{name} {target} cannot be written: {nearest} is in the way, or is read-only"
-                )
+                raise UsageError(f"--{name} {target} cannot be written: {nearest} is in the way, or is read-only")
 
 
 def uses_stdout(options: Options) -> bool:
@@ -121,9 +114,7 @@ def write_report(out: Path, result: Result, history: History) -> Result:
     nights: dict[str, list[Night]] = {}
     if isinstance(result, SweepResult):
         result = _with_drafts(out / "drafts", result)
-        nights = {
-            cell.id: history.nights(result.matrix, cell.id, limit=_NIGHTS_SHOWN) for cell in result.cells
-        }
+        nights = {cell.id: history.nights(result.matrix, cell.id, limit=_NIGHTS_SHOWN) for cell in result.cells}
     write_site(out, result, nights)
     for file, name in (("junit.xml", "junit"), ("summary.md", "markdown"), ("result.json", "json")):
         write_atomically(out / file, _FORMATS[name](result))

@@ -86,10 +86,7 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
     if level.kind in ("version", "commit"):
         order = ("bad", "good") if result.direction == "fixed" else ("good", "bad")
         sides = [_side(level, culprit.previous, order[0]), _side(level, culprit.value, order[1])]
-        return [
-            (label, side if logs else side[:2])
-            for label, side in zip(("Before", "After"), sides, strict=True)
-        ]
+        return [(label, side if logs else side[:2]) for label, side in zip(("Before", "After"), sides, strict=True)]
     seen = {
         judgement: list(dict.fromkeys(Code(s.candidate) for s in level.samples if s.judgement == judgement))
         for judgement in ("good", "bad")
@@ -107,9 +104,7 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Lin
         f" and {result.probes.reused} reused" if result.probes.reused else ""
     )
     sure = (
-        f"{min(result.confidence, 0.999):.1%} sure{rate}; "
-        if result.status == "found" and result.failure_rate
-        else ""
+        f"{min(result.confidence, 0.999):.1%} sure{rate}; " if result.status == "found" and result.failure_rate else ""
     )
     return [
         *((culprit.kind.capitalize(), culprit_line(culprit)) for culprit in result.culprits),
@@ -174,9 +169,7 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
         for s in level.samples
     ]
     yield InFull(
-        [Heading("Probes"), Table(["Level", "Candidate", "Judgement", "Time", "Reason"], rows)]
-        if rows
-        else []
+        [Heading("Probes"), Table(["Level", "Candidate", "Judgement", "Time", "Reason"], rows)] if rows else []
     )
     if result.reproduce:
         yield Heading("To reproduce it")

@@ -97,9 +97,7 @@ def _when(sighting: Sighting | None) -> Line:
 
 def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
     cells = [cell for cell in result.cells if cell.id in finding.cells]
-    shown = next(
-        (cell for cell in cells if finding.first_bad and cell.id == finding.first_bad.cell), cells[0]
-    )
+    shown = next((cell for cell in cells if finding.first_bad and cell.id == finding.first_bad.cell), cells[0])
     search = finding.search
     yield Heading(Code(draft_title(finding)), 1)
     yield Heading("Summary")
@@ -107,9 +105,7 @@ def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
         f"{_SUMMARIES[finding.state]} It affects {count(len(finding.tests), 'test') + ' in ' if finding.tests else ''}{count(len(cells), 'lane')}."
     )
     if finding.hardware_change:
-        yield Paragraph(
-            f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}."
-        )
+        yield Paragraph(f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}.")
     yield Heading("Affected lanes")
     yield Table(
         ["Lane", "Status", "Job"],
@@ -131,9 +127,7 @@ def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
     yield Heading("Culprit and evidence")
     if search:
         yield Facts(search_facts(search, logs=False))
-    yield Bullets(
-        [*filter(None, [_unfinished(finding), search and short_name(search.reason)]), *finding.notes]
-    )
+    yield Bullets([*filter(None, [_unfinished(finding), search and short_name(search.reason)]), *finding.notes])
     yield Heading("Representative failures")
     verified = {verdict.id: verdict for verdict in finding.verdicts}
     yield Bullets(

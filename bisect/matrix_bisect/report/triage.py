@@ -76,8 +76,7 @@ def _by_scope(tests: Sequence[TestVerdict]) -> list[Block]:
 
 def triage_blocks(result: TriageResult) -> Iterator[Block]:
     tests = {
-        verdict: [test for test in result.tests if test.verdict == verdict]
-        for verdict in (*_CONFIRMED, *_RULED_OUT)
+        verdict: [test for test in result.tests if test.verdict == verdict] for verdict in (*_CONFIRMED, *_RULED_OUT)
     }
     confirmed = [test for verdict in _CONFIRMED for test in tests[verdict]]
     yield Heading(f"{count(len(result.tests), 'test')}: {result.summary}".removesuffix(": "), 1)
@@ -105,10 +104,7 @@ def triage_blocks(result: TriageResult) -> Iterator[Block]:
     by_id = {test.id: test for test in result.tests}
     examples = [by_id[group.tests[0]] for group in result.groups]
     details = [
-        block
-        for test in examples[:10]
-        if test.detail
-        for block in (Paragraph(Code(test.id)), Verbatim(test.detail))
+        block for test in examples[:10] if test.detail for block in (Paragraph(Code(test.id)), Verbatim(test.detail))
     ]
     if examples:
         yield InFull(
@@ -120,9 +116,7 @@ def triage_blocks(result: TriageResult) -> Iterator[Block]:
         )
     if confirmed:
         yield Heading("To find the commit")
-        yield Verbatim(
-            "\n".join(test.hunt for test in (confirmed if len(confirmed) <= 40 else examples) if test.hunt)
-        )
+        yield Verbatim("\n".join(test.hunt for test in (confirmed if len(confirmed) <= 40 else examples) if test.hunt))
         yield InFull([Heading("Cases"), Verbatim(cases_block(test.id for test in confirmed))])
     yield InFull(environment(result.point))
 
@@ -130,11 +124,7 @@ def triage_blocks(result: TriageResult) -> Iterator[Block]:
 def gaps(result: TriageResult) -> list[Line]:
     """What the inputs themselves leave unsaid."""
     return [
-        *(
-            [f"The inputs show {count(result.unnamed, 'failure')} that they do not name."]
-            if result.unnamed
-            else []
-        ),
+        *([f"The inputs show {count(result.unnamed, 'failure')} that they do not name."] if result.unnamed else []),
         *(
             [f"{count(result.never_ran, 'test')} in the inputs were collected and never reported."]
             if result.never_ran

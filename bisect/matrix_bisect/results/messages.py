@@ -39,9 +39,7 @@ _ADVICE = re.compile(
     r"(?i)\W*(note|hint|help|tip|suggestions?|suggested|please|see|for more|try|if (you|this)|re-?run|report|"
     r"docs?|documentation|usage|info|debug|warn(ing)?)\b|.*\b\w*Warning: |\s*(-->|\d*\s*\||File \")|.*https?://"
 )
-_LABEL = re.compile(
-    r"(?i)^(\W*(\[[^\]]*\]|([\w.]*(error|exception)|fatal|failed|failure|panic)(\[\w+\])?\s*:))+\s*"
-)
+_LABEL = re.compile(r"(?i)^(\W*(\[[^\]]*\]|([\w.]*(error|exception)|fatal|failed|failure|panic)(\[\w+\])?\s*:))+\s*")
 _DECORATION = " \t│┃║|╭╮╰╯─━═┌┐└┘=*#~!-_+>"
 
 

@@ -110,9 +110,7 @@ class Suite:
                 scored[score].append(container)
         best = scored[max(scored)] if scored else []
         if len(best) != 1:
-            return Match(
-                name.text, problem=f"fits {len(best)}: {', '.join(best[:4])}" if best else "no such test"
-            )
+            return Match(name.text, problem=f"fits {len(best)}: {', '.join(best[:4])}" if best else "no such test")
         if best[0] in self.ids:
             return Match(name.text, (best[0],))
         return Match(name.text, tuple(id for id in self.ids if id.startswith(f"{best[0]}::")))

@@ -97,9 +97,7 @@ def of_output(returncode: int, stderr: str, output: str) -> Signature:
         everything = messages.error_lines(output)[-60:]
         lines = everything if messages.looks_like_trouble(everything) or not lines else lines
     lines = messages.final_error(lines)
-    return _with_lines(
-        Signature("fail", "", None, f"exit status {returncode}"), lines, messages.headline(lines)
-    )
+    return _with_lines(Signature("fail", "", None, f"exit status {returncode}"), lines, messages.headline(lines))
 
 
 def noise_in(output: str) -> set[str]:
@@ -164,9 +162,7 @@ def same_symptom(one: Signature, other: Signature) -> bool:
         return _same_crash(one, other)
     if _about_different_things(one, other):
         return False
-    return (
-        _same_words(one, other) or _same_place(one, other) or _rewrapped(one, other) or _rewrapped(other, one)
-    )
+    return _same_words(one, other) or _same_place(one, other) or _rewrapped(one, other) or _rewrapped(other, one)
 
 
 def _same_crash(one: Signature, other: Signature) -> bool:
@@ -202,14 +198,10 @@ def _about_different_things(one: Signature, other: Signature) -> bool:
     # The same opening, and then different reasons.
     first, second = ([*messages.clauses(s.message), *s.context[:1]] for s in (one, other))
     shared = 0
-    while shared < min(len(first), len(second)) and messages.words(first[shared]) == messages.words(
-        second[shared]
-    ):
+    while shared < min(len(first), len(second)) and messages.words(first[shared]) == messages.words(second[shared]):
         shared += 1
     opening, rests = " ".join(first[:shared]), (" ".join(first[shared:]), " ".join(second[shared:]))
-    announces = re.search(
-        r"(?i)(error|fail(ed|ure|s)?|exception)\W*$|^\W*(failed|unable|could not|cannot)", opening
-    )
+    announces = re.search(r"(?i)(error|fail(ed|ure|s)?|exception)\W*$|^\W*(failed|unable|could not|cannot)", opening)
     distinct = all(len(messages.telling(rest)) >= 2 for rest in rests) and messages.overlap(*rests) < 0.34
     return bool(announces and distinct)
 
@@ -239,13 +231,7 @@ def _same_place(one: Signature, other: Signature) -> bool:
     if not same_function and not (one.statement and one.statement == other.statement):
         return False
     inner = one.entry != one.statement and other.entry != other.statement
-    if (
-        inner
-        and one.entry
-        and other.entry
-        and _expression(one.entry) != _expression(other.entry)
-        and not alike
-    ):
+    if inner and one.entry and other.entry and _expression(one.entry) != _expression(other.entry) and not alike:
         return False
     statements = (one.statement, other.statement)
     if all(statement.startswith("assert") for statement in statements):
@@ -261,9 +247,7 @@ def _same_place(one: Signature, other: Signature) -> bool:
 def _rewrapped(one: Signature, other: Signature) -> bool:
     """The heart of one's message stands, word for word, somewhere in the other's error."""
     heart = max(messages.clauses(one.message), key=lambda clause: len(messages.telling(clause)), default="")
-    distinctive = len(messages.telling(heart)) >= 3 or (
-        len(messages.telling(heart)) == 2 and len(heart.split()) >= 4
-    )
+    distinctive = len(messages.telling(heart)) >= 3 or (len(messages.telling(heart)) == 2 and len(heart.split()) >= 4)
     return distinctive and messages.contains([other.message, *other.context], heart)
 
 

@@ -79,9 +79,7 @@ def _rich(lines: Sequence[str]) -> Error | None:
         if not line.startswith(tuple(_BOX)):
             after = list(lines[at + 1 :])
             # Rich wraps the message at the width of the box.
-            while (
-                len(after) > 1 and after[1].strip() and len(after[0]) + len(after[1].split()[0]) >= len(line)
-            ):
+            while len(after) > 1 and after[1].strip() and len(after[0]) + len(after[1].split()[0]) >= len(line):
                 after[:2] = [f"{after[0].rstrip()} {after[1]}"]
                 line += " " * len(line)
             return _raised(after, frames)
@@ -134,7 +132,5 @@ def _dump_frames(body: str) -> Iterator[Frame]:
 
 def unittest_failures(text: str) -> Iterator[tuple[str, str]]:
     """The name and the text of each failure that `python -m unittest` printed."""
-    for found in re.finditer(
-        r"(?ms)^={70}\n(?:FAIL|ERROR): (\w+) \(([\w.]+)\)(.*?)(?=^={70}$|^Ran \d|\Z)", text
-    ):
+    for found in re.finditer(r"(?ms)^={70}\n(?:FAIL|ERROR): (\w+) \(([\w.]+)\)(.*?)(?=^={70}$|^Ran \d|\Z)", text):
         yield f"{found[2].removesuffix('.' + found[1])}.{found[1]}", found[3]

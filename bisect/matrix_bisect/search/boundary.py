@@ -75,9 +75,7 @@ class Search:
         self.as_old, self.as_new = (self.fails, self.passes) if problem.fix else (self.passes, self.fails)
         self.tested = self.fails.keys() | self.passes.keys()
         tries = Counter(node for node, seen in self.observations if seen == "untestable")
-        self.untestable = {
-            node for node, times in tries.items() if times > 3 * (self.fails[node] + self.passes[node])
-        }
+        self.untestable = {node for node, times in tries.items() if times > 3 * (self.fails[node] + self.passes[node])}
         self.possible = np.ones(self.graph.size, dtype=np.bool_)
         self.possible[[problem.old, *problem.before]] = False
         self.doubtful: list[int] = []
@@ -234,9 +232,7 @@ class Search:
         if not chosen and not running:
             best = choice.best()
             untried = np.flatnonzero(self._leaders() & ~visited & (testable > 0)).tolist()
-            if best is None or (
-                self.tested == self.fails.keys() - self.passes.keys() and best in self.tested
-            ):
+            if best is None or (self.tested == self.fails.keys() - self.passes.keys() and best in self.tested):
                 best = untried[len(untried) // 2] if untried else best
             chosen = [] if best is None else [best]
         return chosen

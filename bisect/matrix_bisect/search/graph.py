@@ -24,9 +24,7 @@ class Graph:
         self.parents = parents
         self.size = len(parents)
         self.first = np.asarray(first, dtype=np.int64)
-        edges = [
-            (node, parent) for node, some in enumerate(parents) for parent in some if parent < first[node]
-        ]
+        edges = [(node, parent) for node, some in enumerate(parents) for parent in some if parent < first[node]]
         self._from, self._to = np.asarray(edges, dtype=np.int64).reshape(-1, 2).T
         self._masks: dict[int, Mask] = {}
 

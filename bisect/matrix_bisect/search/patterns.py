@@ -88,9 +88,7 @@ def _explain(
         rest = tested.keys() - carriers[word]
         counts = counts or [f"the others: {len(rest & troubled)} of {len(rest)}"]
         text = "; ".join([f"{word}: {len(hits)} of {len(carriers[word])} {verdict}", *counts])
-        patterns.append(
-            Pattern(verdict=verdict, token=word, text=text, matching=len(hits), total=len(carriers[word]))
-        )
+        patterns.append(Pattern(verdict=verdict, token=word, text=text, matching=len(hits), total=len(carriers[word])))
         unexplained -= hits
         hopeful.remove(word)
     return patterns

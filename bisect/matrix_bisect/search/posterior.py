@@ -21,10 +21,7 @@ _STEADY = 0.3  # fails always on one side, and never on the other
 _FLAKY = {0.9: 0.44, 0.8: 0.015, 0.65: 0.009, 0.5: 0.05, 0.35: 0.01, 0.2: 0.028, 0.1: 0.003}
 # Now and then on the good side too. Telling less than a tripled rate from chance takes too many runs.
 _NOISY = {
-    (bad, good): 0.00016
-    for bad in (1.0, 0.9, 0.7, 0.5, 0.3)
-    for good in (0.02, 0.05, 0.1, 0.2, 0.3)
-    if good * 3 <= bad
+    (bad, good): 0.00016 for bad in (1.0, 0.9, 0.7, 0.5, 0.3) for good in (0.02, 0.05, 0.1, 0.2, 0.3) if good * 3 <= bad
 }
 _NO_CULPRIT = {1.0: 0.015, 0.9: 0.004, 0.75: 0.008, 0.6: 0.009, 0.5: 0.016, 0.4: 0.025, 0.3: 0.035}
 _NO_CULPRIT |= {0.2: 0.02, 0.1: 0.006, 0.05: 0.002}

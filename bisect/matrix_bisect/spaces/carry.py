@@ -19,11 +19,7 @@ def named_paths(commands: Iterable[Command], cwd: Path) -> Iterator[tuple[str, P
     """Each word that names a file or a folder, also inside a shell script or a test's id."""
     for command in commands:
         words = [*command, *(piece for word in command if " " in word for piece in _split(word))]
-        modules = [
-            name.replace(".", "/") + ".py"
-            for flag, name in zip(words, words[1:], strict=False)
-            if flag == "-m"
-        ]
+        modules = [name.replace(".", "/") + ".py" for flag, name in zip(words, words[1:], strict=False) if flag == "-m"]
         for word in (*words, *modules):
             text = re.sub(r"^--?[\w-]+=", "", word).partition("::")[0]
             if text and "\0" not in text and os.path.exists(cwd / text):
@@ -51,9 +47,7 @@ def relocate(commands: Sequence[Command], cwd: Path, top: Path) -> tuple[Command
     if not moves:
         return tuple(commands)
     pattern = re.compile(rf"(?<![^\s'\"=])({'|'.join(map(re.escape, moves))})(?![^\s'\":;&|)])")
-    return tuple(
-        tuple(pattern.sub(lambda found: moves[found[1]], word) for word in command) for command in commands
-    )
+    return tuple(tuple(pattern.sub(lambda found: moves[found[1]], word) for word in command) for command in commands)
 
 
 def _is_generated(top: Path, path: str) -> bool:

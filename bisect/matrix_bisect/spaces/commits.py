@@ -46,9 +46,7 @@ class Commits:
         top = same.get(new, new)
         if top not in kept:
             if self.paths:
-                raise UsageError(
-                    f"nothing under {', '.join(self.paths)} differs between {old[:10]} and {new[:10]}"
-                )
+                raise UsageError(f"nothing under {', '.join(self.paths)} differs between {old[:10]} and {new[:10]}")
             top, kept = new, {new: (old,)}  # the same files at both ends: let the probes say so
         if not any(old in some for some in kept.values()):
             last = top
@@ -72,9 +70,7 @@ class Commits:
 
     def pair(self, old: str, new: str, *, fix: bool) -> Space:
         """Just two commits, whatever lies between them."""
-        return Space(
-            "commit", self.name, (old, new), lambda node: self.probe((old, new)[node]), Graph.line(2), fix=fix
-        )
+        return Space("commit", self.name, (old, new), lambda node: self.probe((old, new)[node]), Graph.line(2), fix=fix)
 
     def parent(self, commit: str, tested: str) -> str:
         """The real parent of `commit` that `tested` stood for."""
@@ -99,16 +95,12 @@ class Commits:
             raise UsageError(f"the history between the two ends is cut off. {_UNSHALLOW}")
         return parents, trees
 
-    def _equivalents(
-        self, parents: dict[str, list[str]], trees: dict[str, str], old: str, new: str
-    ) -> dict[str, str]:
+    def _equivalents(self, parents: dict[str, list[str]], trees: dict[str, str], old: str, new: str) -> dict[str, str]:
         """A commit that changes nothing that matters stands for its parent, and shares its result."""
         touching = None
         if self.paths:
             first = ["--first-parent"] if self.first_parent else []
-            listed = self.repository.run(
-                "rev-list", "--full-history", *first, new, f"^{old}", "--", *self.paths
-            )
+            listed = self.repository.run("rev-list", "--full-history", *first, new, f"^{old}", "--", *self.paths)
             touching = set(listed.split())
         same: dict[str, str] = {}
         for commit in reversed(parents):

@@ -30,15 +30,7 @@ def read_ends(request: Request) -> tuple[str, End | None, End]:
     if len(kinds) > 1 or (good and "date" in (good.kind, bad.kind) and kinds & {"lock", "cell"}):
         assert good
         raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
-    kind = (
-        kinds.pop()
-        if kinds
-        else "version"
-        if options.package
-        else "date"
-        if options.requirement
-        else "commit"
-    )
+    kind = kinds.pop() if kinds else "version" if options.package else "date" if options.requirement else "commit"
     if options.package and kind != "version":
         raise UsageError(f"with --package the ends are versions or dates, and these are {kind}s")
     if kind == "version" and not options.package:

@@ -37,9 +37,7 @@ def same_pin(one: str | None, other: str | None) -> bool:
 def moves(before: Pins, after: Pins) -> dict[str, tuple[str | None, str | None]]:
     names = sorted(before.keys() | after.keys())
     return {
-        name: (before.get(name), after.get(name))
-        for name in names
-        if not same_pin(before.get(name), after.get(name))
+        name: (before.get(name), after.get(name)) for name in names if not same_pin(before.get(name), after.get(name))
     }
 
 
@@ -81,16 +79,10 @@ class PinChanges:
             needs[needed].add(package)
         return needs
 
-    def _would_break(
-        self, packages: Mapping[str, Package], own: Pins, other: Pins
-    ) -> Iterator[tuple[str, str]]:
+    def _would_break(self, packages: Mapping[str, Package], own: Pins, other: Pins) -> Iterator[tuple[str, str]]:
         for name in self.moved.keys() & packages.keys():
             for requirement in map(Requirement, packages[name].requires):
-                if (
-                    requirement.name in self.moved
-                    and _meets(own, requirement)
-                    and not _meets(other, requirement)
-                ):
+                if requirement.name in self.moved and _meets(own, requirement) and not _meets(other, requirement):
                     yield name, requirement.name
 
     def changes(self) -> Changes:
@@ -115,9 +107,7 @@ class PinChanges:
     def loosened(self, pins: Pins, leader: str, fixed: Collection[str] = ()) -> Probe:
         """For swapping `leader`'s version: all else stays at `pins` as far as it can, and `fixed` must."""
         followers = {
-            name
-            for name in self._requires(leader)
-            if leader in self.needs.get(name, ()) or name not in self.good
+            name for name in self._requires(leader) if leader in self.needs.get(name, ()) or name not in self.good
         }
         asked = [line for line in self.template.recipe.wanted.requirements if Requirement(line).extras]
         extras = [f"{r.name}[{','.join(sorted(r.extras))}]" for r in map(Requirement, asked)]

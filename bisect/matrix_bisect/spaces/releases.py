@@ -29,9 +29,7 @@ def asking_for(probe: Probe, package: str, specifier: str) -> Probe:
     def is_it(line: str) -> bool:
         return canonicalize_name(Requirement(line).name) == package
 
-    extras = sorted(
-        {extra for line in wanted.requirements if is_it(line) for extra in Requirement(line).extras}
-    )
+    extras = sorted({extra for line in wanted.requirements if is_it(line) for extra in Requirement(line).extras})
     line = f"{package}{'[' + ','.join(extras) + ']' if extras else ''}{specifier}"
     recipe = probe.recipe.with_packages(
         requirements=(*(other for other in wanted.requirements if not is_it(other)), line),
@@ -61,9 +59,7 @@ class Releases:
     def find(self, end: End) -> Release:
         pre = self.template.recipe.wanted.pre
         if not self.listed:
-            raise UsageError(
-                f"no index has a package named {self.package}; check the name and the index options"
-            )
+            raise UsageError(f"no index has a package named {self.package}; check the name and the index options")
         if end.kind == "date":
             return self._at_date(end.text)
         if end.text in ("latest", "nightly"):
@@ -71,9 +67,7 @@ class Releases:
         try:
             version = Version(end.text)
         except InvalidVersion:
-            raise UsageError(
-                f"{end.text!r} is not a version; write 1.2.3, latest or date:2026-07-01"
-            ) from None
+            raise UsageError(f"{end.text!r} is not a version; write 1.2.3, latest or date:2026-07-01") from None
         found = [r for r in self.listed if Version(r.version) == version]
         found = found or [r for r in self.listed if Version(Version(r.version).public) == version]
         if not found:
@@ -81,9 +75,7 @@ class Releases:
             near = ", ".join(release.version for release in self.listed[max(0, at - 2) : at + 2])
             raise UsageError(f"{self.package} has no release {end.text}; the nearest are {near}")
         if not any(release.fits for release in found):
-            raise UsageError(
-                f"{self.package} {end.text} has no file for this Python and platform; try --python"
-            )
+            raise UsageError(f"{self.package} {end.text} has no file for this Python and platform; try --python")
         return next(release for release in reversed(found) if release.fits)
 
     def _or_none_fits(self, release: Release | None) -> Release:
@@ -94,15 +86,11 @@ class Releases:
     def _at_date(self, moment: str) -> Release:
         """The newest that there was then. Nightlies have gaps, so it may be days older."""
         if not any(release.uploaded for release in self.listed):
-            raise UsageError(
-                f"the index gives no upload times for {self.package}, so name versions and not dates"
-            )
+            raise UsageError(f"the index gives no upload times for {self.package}, so name versions and not dates")
         then = [replace(r, yanked=False) for r in self.listed if r.uploaded and r.uploaded <= moment]
         if not then:
             first = min(release.uploaded for release in self.listed if release.uploaded)
-            raise UsageError(
-                f"the index has no {self.package} as old as {moment}; its oldest is from {first}"
-            )
+            raise UsageError(f"the index has no {self.package} as old as {moment}; its oldest is from {first}")
         chosen = self._or_none_fits(newest_release(then, self.template.recipe.wanted.pre))
         return next(release for release in self.listed if release.version == chosen.version)
 
@@ -123,9 +111,7 @@ class Releases:
             )
         ]
         alike = {Version(r.version).public for r in inside if Version(r.version).local in builds}
-        return [
-            r for r in inside if Version(r.version).local in builds or Version(r.version).public not in alike
-        ]
+        return [r for r in inside if Version(r.version).local in builds or Version(r.version).public not in alike]
 
     def unfit_between(self, low: Release, high: Release) -> list[str]:
         inside = [r for r in self.listed if Version(low.version) < Version(r.version) < Version(high.version)]
@@ -161,18 +147,12 @@ def release_space(line: Sequence[tuple[Releases, Release]], held: Mapping[str, s
     unusable = {
         node: "it has no wheel, and a source distribution is built only with --allow-sdist"
         for node, (releases, release) in enumerate(line[:-1])
-        if node
-        and not release.wheel
-        and releases.has_wheels
-        and not releases.template.recipe.wanted.allow_sdist
+        if node and not release.wheel and releases.has_wheels and not releases.template.recipe.wanted.allow_sdist
     }
     return Space(
         kind="version",
         name=line[0 if fix else -1][0].package,
-        names=[
-            release.version if one_name else f"{releases.package} {release.version}"
-            for releases, release in line
-        ],
+        names=[release.version if one_name else f"{releases.package} {release.version}" for releases, release in line],
         probe=lambda node: line[node][0].probe(line[node][1], held),
         graph=Graph.line(len(line)),
         fix=fix,

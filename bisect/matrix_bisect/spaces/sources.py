@@ -13,9 +13,7 @@ from matrix_bisect.config.table import locate
 from matrix_bisect.envs.git import Repository, is_url
 from matrix_bisect.support.errors import UsageError
 
-_FORGE = re.compile(
-    r"https?://(?:www\.)?(?:github\.com|codeberg\.org|bitbucket\.org)/(?!sponsors/)[^/]+/[^/#?]+"
-)
+_FORGE = re.compile(r"https?://(?:www\.)?(?:github\.com|codeberg\.org|bitbucket\.org)/(?!sponsors/)[^/]+/[^/#?]+")
 _SOURCE_LABELS = ("source", "source code", "sourcecode", "repository", "code", "github", "git")
 
 
@@ -53,9 +51,7 @@ def commit_of(repository: Repository, package: str, release: str) -> str | None:
     for tag in repository.run("for-each-ref", "--format=%(refname:strip=2)", "refs/tags").splitlines():
         for start in re.finditer(r"(?<![\d.])\d", tag):
             prefix = re.sub(r"(^|[-_./@=\s])+(v|ver|version)?[-_.]?$|^v$", "", tag[: start.start()].lower())
-            prefix = re.sub(
-                r"^(releases?|rel|r|tags?|py|python)($|[-_/])|[-_/](releases?|rel|python|py)$", "", prefix
-            )
+            prefix = re.sub(r"^(releases?|rel|r|tags?|py|python)($|[-_/])|[-_/](releases?|rel|python|py)$", "", prefix)
             name = canonicalize_name(prefix.rpartition("/")[2])
             rank = 0 if name == package else 1 if not name else 2 if f"-{name}-" in f"-{package}-" else None
             if rank is not None and _spells(tag[start.start() :], version):

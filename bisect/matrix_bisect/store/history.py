@@ -68,9 +68,7 @@ class History:
                 make_own_folder(self.home)
             self._db = sqlite3.connect(self.file, timeout=120, check_same_thread=False, isolation_level=None)
         except (OSError, sqlite3.Error) as error:
-            raise InfraError(
-                f"cannot open the history in {self.home}: {error}; BISECT_HOME moves it"
-            ) from None
+            raise InfraError(f"cannot open the history in {self.home}: {error}; BISECT_HOME moves it") from None
         try:
             with self._using() as db:
                 migrate(db, self.file)
@@ -153,9 +151,7 @@ class History:
         """By its id or the start of it; with none, the latest."""
         found = self.runs(prefix=id or "", limit=2 if id else 1)
         if not found:
-            raise UsageError(
-                f"no run {id!r} is stored; `bisect history` lists them" if id else "nothing has run yet"
-            )
+            raise UsageError(f"no run {id!r} is stored; `bisect history` lists them" if id else "nothing has run yet")
         if len(found) > 1:
             raise UsageError(f"several runs begin with {id!r}; give more of the id")
         return found[0]
@@ -169,15 +165,11 @@ class History:
         with self.transaction() as db:
             blobs = (pack(db, record.probe), pack(db, record.outcome))
             values = (run, *names, fingerprint, record.outcome.point.key, record.origin, *blobs)
-            return (
-                db.execute("INSERT INTO probes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
-            )
+            return db.execute("INSERT INTO probes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
 
     def probes(self, run: str) -> dict[int, Record]:
         """By row, in the order in which they ended."""
-        rows = self._rows(
-            "SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run
-        )
+        rows = self._rows("SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run)
         return {
             row: Record(step, label, from_data(self._unpack(probe), Probe), self._outcome(outcome), origin)
             for row, step, label, origin, probe, outcome in rows
@@ -215,9 +207,7 @@ class History:
 
     def matrices(self) -> list[str]:
         """The one that ran last comes first."""
-        return [
-            name for (name,) in self._rows("SELECT matrix FROM cells GROUP BY matrix ORDER BY max(id) DESC")
-        ]
+        return [name for (name,) in self._rows("SELECT matrix FROM cells GROUP BY matrix ORDER BY max(id) DESC")]
 
     def cell(self, night: Night, *, tests: bool = True) -> CellResult:
         ((blob,),) = self._rows(

@@ -62,9 +62,7 @@ def unpack(db: sqlite3.Connection, blob: bytes, *, tests: bool = True) -> Any:
     """Without `tests`, long lists of results come back empty, which is far quicker."""
 
     def shared(name: str) -> Any:
-        return json.loads(
-            zlib.decompress(db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()[0])
-        )
+        return json.loads(zlib.decompress(db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()[0]))
 
     def expand(data: dict[str, Any]) -> Any:
         if _MARK not in data:
@@ -76,9 +74,7 @@ def unpack(db: sqlite3.Connection, blob: bytes, *, tests: bool = True) -> Any:
         rows = zip(*(columns[key] for key in ("steps", "outcome", "milliseconds", "worker")), strict=True)
         for step, outcome, milliseconds, worker in rows:
             position += step
-            results.append(
-                {"id": ids[position], "outcome": outcome, "seconds": milliseconds / 1000, "worker": worker}
-            )
+            results.append({"id": ids[position], "outcome": outcome, "seconds": milliseconds / 1000, "worker": worker})
         for at, (signature, detail) in columns["rest"].items():
             results[int(at)].update(signature=signature, detail=detail)
         return results

@@ -26,9 +26,7 @@ def advise(descent: Descent) -> None:
         return
     candidates = trail.candidates
     with descent.deeper("a way around it"):
-        fixed_in = (
-            _check_latest(descent, blamed) if trail.session.options.check_latest and not blamed.fix else None
-        )
+        fixed_in = _check_latest(descent, blamed) if trail.session.options.check_latest and not blamed.fix else None
         for specifier in _specifiers(blamed, fixed_in):
             trail.session.emit(Event("step", f"Testing {blamed.releases.package}{specifier} at the bad end"))
             if _avoids(descent, blamed, specifier):
@@ -53,9 +51,7 @@ def _specifiers(blamed: Blamed, fixed_in: str | None) -> list[str]:
     below = f"<{first.public if first.is_prerelease or first.is_postrelease or first.epoch else '.'.join(map(str, numbers))}"
     # Leaving out single releases is only worth a try where the trouble may have ended with them.
     ended = bool(fixed_in) or len(known) == 1
-    excluded = (
-        [",".join(f"!={version}" for version in known)] if ended and len(known) <= _MOST_EXCLUDED else []
-    )
+    excluded = [",".join(f"!={version}" for version in known)] if ended and len(known) <= _MOST_EXCLUDED else []
     return [*excluded, *([f">={Version(fixed_in).public}"] if fixed_in else []), below]
 
 
@@ -81,15 +77,11 @@ def _check_latest(descent: Descent, blamed: Blamed) -> str | None:
         return None
     line = [(releases, release) for release in releases.between(blamed.bad.version, newest.version)]
 
-    hunt = trail.start(
-        release_space(line, {}, fix=True), f"Checking whether {package} {newest.version} has a fix"
-    )
+    hunt = trail.start(release_space(line, {}, fix=True), f"Checking whether {package} {newest.version} has a fix")
     answer = hunt.run(already_fails)
     if answer.status in ("found", "range") and hunt.search.passes[answer.nodes[-1]]:
         fixed_in = line[answer.nodes[-1]][1].version
-        trail.latest = (
-            f"It is fixed in {package} {fixed_in}{' or just before' if answer.status == 'range' else ''}."
-        )
+        trail.latest = f"It is fixed in {package} {fixed_in}{' or just before' if answer.status == 'range' else ''}."
         return fixed_in
     verdict = "still fails" if answer.status == "good-end-fails" else "could not be judged"
     trail.latest = f"The newest release, {package} {newest.version}, {verdict}."

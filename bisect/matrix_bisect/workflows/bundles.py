@@ -75,12 +75,8 @@ def _write(session: Session, bundle: Bundle) -> None:
     write_atomically(target / f"{session.id}.bundle" if target.is_dir() else target, content.getvalue())
 
 
-def write_matrix_bundle(
-    session: Session, matrix: Matrix, name: str, result: MatrixResult, shard: Shard | None
-) -> None:
-    pipeline = next(
-        filter(None, map(os.environ.get, ("BISECT_NIGHT", "GITHUB_RUN_ID", "CI_PIPELINE_ID"))), ""
-    )
+def write_matrix_bundle(session: Session, matrix: Matrix, name: str, result: MatrixResult, shard: Shard | None) -> None:
+    pipeline = next(filter(None, map(os.environ.get, ("BISECT_NIGHT", "GITHUB_RUN_ID", "CI_PIPELINE_ID"))), "")
     part = (shard.number, shard.of) if shard else (1, 1)
     _write(
         session,
@@ -101,9 +97,7 @@ def write_matrix_bundle(
 def write_finding_bundle(session: Session, matrix: Matrix, ticket: str, learnt: object) -> None:
     _write(
         session,
-        Bundle(
-            FORMAT, session.id, matrix.file.name, session.started, investigations={ticket: to_data(learnt)}
-        ),
+        Bundle(FORMAT, session.id, matrix.file.name, session.started, investigations={ticket: to_data(learnt)}),
     )
 
 
@@ -162,9 +156,7 @@ def merge(history: History, paths: Sequence[Path]) -> MatrixResult:
             problems.append(f"{path} is missing, cut off or not a bundle: {error}")
     if not bundles:
         raise UsageError(
-            problems[0]
-            if problems
-            else "there is no bundle to merge; `bisect matrix --bundle FILE` writes one"
+            problems[0] if problems else "there is no bundle to merge; `bisect matrix --bundle FILE` writes one"
         )
     nights: dict[str, MergedNight] = {}
     with history.transaction():
@@ -180,11 +172,7 @@ def merge(history: History, paths: Sequence[Path]) -> MatrixResult:
                     history.add_cell(night.matrix, night.id, night.started, cell)
     cells = tuple(cell for night in nights.values() for cell in night.joined())
     solved = sum(len(bundle.investigations) for bundle in bundles)
-    notes = (
-        [f"{count(solved, 'investigated finding')} merged; `bisect sweep --no-run` reports them"]
-        if solved
-        else []
-    )
+    notes = [f"{count(solved, 'investigated finding')} merged; `bisect sweep --no-run` reports them"] if solved else []
     result = MatrixResult(
         id=next((night.id for night in nights.values()), new_id()), started=now(), file=", ".join(nights), cells=cells,
         notes=(*notes, *(f"{cell.id}: {cell.notes[-1]}" for cell in cells if not cell.complete)),
@@ -208,9 +196,7 @@ def _add(history: History, night: MergedNight | None, bundle: Bundle) -> MergedN
         repeated = any(part in night.parts.get(cell.id, ()) for cell in bundle.cells)
         same = night.pipeline == bundle.pipeline and (bool(bundle.pipeline) or not (repeated or night.closed))
         night = replace(night, closed=False) if same else None
-    night = night or MergedNight(
-        new_id(), bundle.file, bundle.matrix, now(), bundle.pipeline, bundle.must_run
-    )
+    night = night or MergedNight(new_id(), bundle.file, bundle.matrix, now(), bundle.pipeline, bundle.must_run)
     parts = {
         **night.parts,
         **{cell.id: {**night.parts.get(cell.id, {}), part: cell} for cell in bundle.cells},
@@ -224,9 +210,7 @@ def _join(parts: dict[str, CellResult], must_run: Sequence[str]) -> CellResult:
     ran = {name: cell for name, cell in sorted(parts.items()) if cell.status not in SAYS_NOTHING}
     if not ran:
         return next(iter(parts.values()))
-    worst = min(
-        ran.values(), key=lambda cell: _WORST_FIRST.index(cell.status) if cell.status in _WORST_FIRST else 0
-    )
+    worst = min(ran.values(), key=lambda cell: _WORST_FIRST.index(cell.status) if cell.status in _WORST_FIRST else 0)
     tests = worst_of_each(
         replace(t, worker=t.worker and f"{t.worker}/{name}") for name, cell in ran.items() for t in cell.tests
     )
@@ -241,11 +225,7 @@ def _join(parts: dict[str, CellResult], must_run: Sequence[str]) -> CellResult:
         return replace(cell, status="infra", reason=problem) if cell.status in ("pass", "known") else cell
     if cell.status == "pass":
         nothing = tests and not any(test.outcome == "pass" for test in tests)
-        cell = (
-            replace(cell, status="empty", reason="every test was skipped")
-            if nothing
-            else replace(cell, reason="")
-        )
+        cell = replace(cell, status="empty", reason="every test was skipped") if nothing else replace(cell, reason="")
     return settle(cell, must_run)
 
 

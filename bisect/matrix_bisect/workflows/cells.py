@@ -45,9 +45,7 @@ def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool =
     if sharded and outcome.kind == "empty" and outcome.collected:
         return replace(result, status="pass", reason="this shard had nothing to run")
     return (
-        settle(result, () if sharded else matrix.must_run)
-        if outcome.kind not in ("infra", "unavailable")
-        else result
+        settle(result, () if sharded else matrix.must_run) if outcome.kind not in ("infra", "unavailable") else result
     )
 
 
@@ -64,15 +62,9 @@ def failures_of(cell: CellResult) -> dict[str, Signature]:
 def _known(entries: Sequence[Known], outcome: Outcome) -> dict[str, str]:
     def reason(test: str, text: str) -> str | None:
         fitting = (k for k in entries if (not k.test or (test and matches_test(k.test, test))))
-        return next(
-            (k.reason for k in fitting if not k.match or k.match.search(without_echoed_source(text))), None
-        )
+        return next((k.reason for k in fitting if not k.match or k.match.search(without_echoed_source(text))), None)
 
-    texts = {
-        t.id: f"{t.signature.text}\n{t.detail}"
-        for t in outcome.tests
-        if t.outcome in FAILURES and t.signature
-    }
+    texts = {t.id: f"{t.signature.text}\n{t.detail}" for t in outcome.tests if t.outcome in FAILURES and t.signature}
     if outcome.kind in CELL_FAILURES and not (outcome.signature and outcome.signature.test) and entries:
         texts[""] = f"{outcome.reason}\n{read_tail(Path(outcome.log)) if outcome.log else ''}"
     return {test: found for test, text in texts.items() if (found := reason(test, text))}
@@ -96,17 +88,13 @@ def settle(cell: CellResult, must_run: Sequence[str]) -> CellResult:
         and "" not in cell.known
         and (problem := _not_run(cell.tests, must_run))
     ):
-        return replace(
-            cell, status="fail", reason=problem, signature=Signature("must-run", problem, message=problem)
-        )
+        return replace(cell, status="fail", reason=problem, signature=Signature("must-run", problem, message=problem))
     return cell
 
 
 def _not_run(tests: Sequence[TestResult], must_run: Iterable[str]) -> str | None:
     for pattern in must_run:
-        matching = [
-            test for test in tests if matches_test(pattern, test.id) or pattern.startswith(f"{test.id}::")
-        ]
+        matching = [test for test in tests if matches_test(pattern, test.id) or pattern.startswith(f"{test.id}::")]
         if not matching:
             return f"must-run: no test matches {pattern}"
         for test in matching:
@@ -117,9 +105,7 @@ def _not_run(tests: Sequence[TestResult], must_run: Iterable[str]) -> str | None
 
 def _sources(root: str, tests: Iterable[TestResult]) -> dict[str, str]:
     files = {test.id.partition("::")[0] for test in tests}
-    return {
-        file: file_digest(Path(root, file))[:12] for file in sorted(files) if os.path.isfile(Path(root, file))
-    }
+    return {file: file_digest(Path(root, file))[:12] for file in sorted(files) if os.path.isfile(Path(root, file))}
 
 
 def distance(one: Mapping[str, str], other: Mapping[str, str], matrix: Matrix) -> tuple[int, int, int]:
@@ -140,9 +126,7 @@ def matrix_argument(matrix: Matrix) -> str:
 
 
 def command_line(command: str, matrix: Matrix, *more: str) -> str:
-    return shlex.join(
-        ["bisect", command, *(["--matrix"] if command == "run" else []), matrix_argument(matrix), *more]
-    )
+    return shlex.join(["bisect", command, *(["--matrix"] if command == "run" else []), matrix_argument(matrix), *more])
 
 
 def deeper_command(matrix: Matrix, good: str, bad: str, test: str | None = None) -> str:
@@ -157,7 +141,9 @@ def nearest_passing(history: History, name: str, matrix: Matrix, cell: Cell) -> 
     if not passing:
         return "No commit is to blame in this cell. Run `bisect matrix` to find a cell that passes, and search between the two."
     nearest = min(passing, key=lambda other: distance(other.names, cell.names, matrix))
-    return f"The nearest cell that passes is {nearest.id}. To compare them: {deeper_command(matrix, nearest.id, cell.id)}"
+    return (
+        f"The nearest cell that passes is {nearest.id}. To compare them: {deeper_command(matrix, nearest.id, cell.id)}"
+    )
 
 
 def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:

@@ -61,9 +61,7 @@ class Collector:
         ]
 
     def suite(self, names: Iterable[str]) -> Suite:
-        wanted = {
-            file for name in {name.partition("[")[0] for name in names} for file in self._files_for(name)
-        }
+        wanted = {file for name in {name.partition("[")[0] for name in names} for file in self._files_for(name)}
         if "{" in self.template.folder:  # the tests exist only at the point, once setup has run
             wanted = {"."}
         # Two files of one name cannot be imported by one pytest, so they go to separate batches.
@@ -73,9 +71,7 @@ class Collector:
             batches[rank[Path(file).name]].append(file)
             rank[Path(file).name] += 1
         self._seen |= wanted
-        self._collect(
-            [batch[at : at + 1000] for batch in batches.values() for at in range(0, len(batch), 1000)]
-        )
+        self._collect([batch[at : at + 1000] for batch in batches.values() for at in range(0, len(batch), 1000)])
         return Suite(self.tests)
 
     def _collect(self, batches: Sequence[list[str]]) -> None:
@@ -100,9 +96,7 @@ class Collector:
             for number, batch in enumerate(batches, 1)
         ]
         again = []
-        for batch, outcome in zip(
-            batches, self.session.run_all(probes, self.session.step("collect")), strict=True
-        ):
+        for batch, outcome in zip(batches, self.session.run_all(probes, self.session.step("collect")), strict=True):
             if not usable(outcome).ran or "No module named pytest" in outcome.reason:
                 raise UsageError(
                     f"pytest cannot be run here: {outcome.reason}. Activate an environment that has it, or use --with"

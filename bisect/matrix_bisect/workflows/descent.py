@@ -64,9 +64,7 @@ class Descent:
             self.trail.reasons.append(f"The search could not go on into {what}: {str(error).rstrip('.')}.")
 
     def _hunt(self, space: Space, title: str, stop: Callable[[Hunt], Answer | None] | None = None) -> Hunt:
-        hunt = self.trail.start(
-            space, title, scan=self.session.options.scan and not self.trail.culprits and not stop
-        )
+        hunt = self.trail.start(space, title, scan=self.session.options.scan and not self.trail.culprits and not stop)
         hunt.run(stop)
         return hunt
 
@@ -117,9 +115,7 @@ class Descent:
                 self.session.note(
                     f"the ends fork at {base[:10]}, which is like {new[:10]}: the change is on the branch of {old[:10]}"
                 )
-            hunt = (
-                other if fork_differs or other.answer.status in ("good-end-fails", "not-reproduced") else hunt
-            )
+            hunt = other if fork_differs or other.answer.status in ("good-end-fails", "not-reproduced") else hunt
         answer, before = hunt.answer, hunt.space.before
         if (
             answer.status == "range"
@@ -232,24 +228,16 @@ class Descent:
         assert ends[0] and ends[1]
         good, bad = (ends[1], ends[0]) if fix else (ends[0], ends[1])
         with self.deeper(f"what moved with {releases.package}"):
-            if (
-                culprit.moved_with
-                and check_moved
-                and self._other_cause(space.probe(node), good, bad, releases.package)
-            ):
+            if culprit.moved_with and check_moved and self._other_cause(space.probe(node), good, bad, releases.package):
                 return
         if place := self.sources.get(releases.package) or self.sources.get(""):
             with self.deeper(f"the commits of {releases.package}"):
                 sides = [(before.version, ends[0]), (release.version, ends[1])]
-                commits, (old, new) = source_commits(
-                    self.session, place, releases.package, space.probe(node), sides
-                )
+                commits, (old, new) = source_commits(self.session, place, releases.package, space.probe(node), sides)
                 self.commits(commits, *((new, old) if fix else (old, new)), fix=fix)
 
     def _dependencies_of(self, hunt: Hunt, template: Probe) -> None:
-        trials = {
-            trial.dated: trial.outcome for trial in hunt.evidence.trials if trial.node == hunt.problem.bad
-        }
+        trials = {trial.dated: trial.outcome for trial in hunt.evidence.trials if trial.node == hunt.problem.bad}
         self.session.note(
             f"both ends of {hunt.space.name} fail with today's dependencies and pass with those of their own "
             "day, so the dependencies were searched"
@@ -274,9 +262,7 @@ class Descent:
             self.session.note(f"what moved with {package} was tested apart, and is not the cause")
         else:
             names = " and ".join(name for group in search.kept for name in changes.leaders(group))
-            self.trail.reasons.append(
-                f"The real cause is {names}; this release of {package} is where that came in."
-            )
+            self.trail.reasons.append(f"The real cause is {names}; this release of {package} is where that came in.")
             self._close_mixes(search, "found")
             self._blame_pins(changes, search, settled=package)
             return True
@@ -295,9 +281,7 @@ class Descent:
     def _close_mixes(self, search: MixSearch, status: str) -> bool:
         first = search.hunts[0]
         level = replace(first.level(), samples=tuple(s for hunt in search.hunts for s in hunt.samples()))
-        found = self.trail.close(
-            first if status == "found" else search.hunts[-1], status, search.left(), level
-        )
+        found = self.trail.close(first if status == "found" else search.hunts[-1], status, search.left(), level)
         if found:
             self.trail.confidence = min(self.trail.confidence or 1.0, search.confidence)
         return found
@@ -311,20 +295,14 @@ class Descent:
         if not moves(good, bad):
             raise UsageError("both ends install the same versions, so there is no pin to blame")
         changes = self._pin_changes(template, good, bad)
-        if search := self._search_mixes(
-            changes.changes(), f"Searching {count(len(changes.moved), 'changed pin')}"
-        ):
+        if search := self._search_mixes(changes.changes(), f"Searching {count(len(changes.moved), 'changed pin')}"):
             self._blame_pins(changes, search)
 
     def _blame_pins(self, changes: PinChanges, search: MixSearch, settled: str = "") -> None:
         culprits = []
         for group in search.kept:
             leaders = changes.leaders(group)
-            moved = {
-                name: changes.moved[name]
-                for name in sorted(search.lockstep.mix([group]))
-                if name not in leaders
-            }
+            moved = {name: changes.moved[name] for name in sorted(search.lockstep.mix([group])) if name not in leaders}
             for name in leaders:
                 before, after = changes.moved[name]
                 culprits.append(
@@ -340,18 +318,12 @@ class Descent:
         self.trail.blame(*culprits)
         names = [culprit.name for culprit in culprits]
         for culprit in culprits:
-            if culprit.name != settled and all(
-                pin and pin[0] != "@" for pin in (culprit.previous, culprit.value)
-            ):
+            if culprit.name != settled and all(pin and pin[0] != "@" for pin in (culprit.previous, culprit.value)):
                 with self.deeper(f"the releases of {culprit.name}"):
                     template = changes.loosened(changes.mix(search.failing), culprit.name, fixed=names)
                     releases = self.listing(culprit.name, template)
-                    good, bad = (
-                        releases.find(End("version", pin or "")) for pin in (culprit.previous, culprit.value)
-                    )
-                    self.versions(
-                        releases, good, bad, changes.loosened(changes.bad, culprit.name), check_moved=False
-                    )
+                    good, bad = (releases.find(End("version", pin or "")) for pin in (culprit.previous, culprit.value))
+                    self.versions(releases, good, bad, changes.loosened(changes.bad, culprit.name), check_moved=False)
 
     # Cells
 
@@ -377,9 +349,7 @@ class Descent:
         if not (search := self._search_mixes(changes, f"Searching the axes that differ: {', '.join(axes)}")):
             return
         guilty = [axis for axis in axes if axis in search.failing]
-        self.trail.blame(
-            *(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty)
-        )
+        self.trail.blame(*(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty))
         for axis in guilty:
             if good.values[axis].packages or bad.values[axis].packages:
                 with self.deeper(f"the packages of {axis}"):
@@ -400,9 +370,7 @@ class Descent:
             return
         held = {**before, **after}
         lanes = [
-            self.listing(
-                name, asking_for(replace(probe, recipe=probe.recipe.with_packages(preferred=held)), name, "")
-            )
+            self.listing(name, asking_for(replace(probe, recipe=probe.recipe.with_packages(preferred=held)), name, ""))
             for name, probe in ((old[0], passing), (new[0], failing))
         ]
         low, high = (
@@ -414,9 +382,7 @@ class Descent:
             self.versions(lanes[1], low, high)
         else:
             self.along(*_across(lanes, low, high), None, check_moved=True)
-        if (
-            self.trail.levels[levels].status == "good-end-fails" and old == new
-        ):  # so something else in the lock moved
+        if self.trail.levels[levels].status == "good-end-fails" and old == new:  # so something else in the lock moved
             self.trail.reasons.pop()
             self.pins(failing, before, after)
 
@@ -454,9 +420,7 @@ class Descent:
 def _across(lanes: list[Releases], good: Release, bad: Release) -> tuple[Line, bool]:
     """From one name or index to another: the older end's releases, and then the newer end's own."""
     fix = Version(bad.version) < Version(good.version)
-    (first, old), (second, new) = (
-        ((lanes[1], bad), (lanes[0], good)) if fix else ((lanes[0], good), (lanes[1], bad))
-    )
+    (first, old), (second, new) = ((lanes[1], bad), (lanes[0], good)) if fix else ((lanes[0], good), (lanes[1], bad))
     # A public release of the same number goes first, so that the step across shows only what is different.
     line = [
         (first, r)

@@ -35,9 +35,7 @@ _LITTLE_ROOM = 2 << 30
 def doctor(request: Request) -> TableResult:
     matrix = open_matrix(request) if request.options.matrix or default_matrix(request.cwd) else None
     checks = [*_tools(), *_indexes(request, matrix), *_devices(), *_disks(), *_cells(request, matrix)]
-    rows = tuple(
-        {"check": what, "status": status, "detail": redact(detail)} for what, status, detail in checks
-    )
+    rows = tuple({"check": what, "status": status, "detail": redact(detail)} for what, status, detail in checks)
     return TableResult(
         kind="doctor",
         title="This machine",
@@ -50,10 +48,7 @@ def _tools() -> Iterator[Check]:
     for python in installed_pythons():
         yield "python", "ok", f"{python.version} at {python.base}"
     for name, program in (("git", shutil.which("git")), ("uv", find_uv_bin())):
-        version = (
-            program
-            and subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
-        )
+        version = program and subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
         yield name, "ok" if version else "problem", (version or "it was not found on PATH").strip()
     spy = shutil.which("py-spy")
     yield "py-spy", "ok" if spy else "absent", spy or "optional: it adds native frames to the stack of a hang"

@@ -76,9 +76,7 @@ class Evidence:
         for node in dict.fromkeys(trial.node for trial in self.trials):
             self._count(node)
         self.observations = [(node, "untestable") for node in self.space.unusable]
-        self.observations += [
-            (trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted
-        ]
+        self.observations += [(trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted]
 
     def _set_short_cap(self) -> None:
         """Room for four times the slowest run that ended by itself."""
@@ -92,9 +90,7 @@ class Evidence:
 
     def _hang_stands(self, trial: Trial) -> bool:
         """Not once a run has needed nearly as long and ended, nor for a first run, which is slow anyway."""
-        return trial.outcome.cap >= self._room / 2 and not (
-            trial.outcome.cold and trial.node == self.problem.bad
-        )
+        return trial.outcome.cap >= self._room / 2 and not (trial.outcome.cold and trial.node == self.problem.bad)
 
     def _hunting_a_hang(self) -> bool:
         bad_end = self.outcomes(self.problem.bad)
@@ -112,9 +108,7 @@ class Evidence:
 
     def uses_dated(self, node: int) -> bool:
         dated = self._by_node.get((node, True), ())
-        if any(trial.skipped for trial in dated) or (
-            not self.space.dated(node) if self.all_dated else not dated
-        ):
+        if any(trial.skipped for trial in dated) or (not self.space.dated(node) if self.all_dated else not dated):
             return False
         # A rescue that fails as well is no better than what it was meant to replace.
         return (
@@ -148,9 +142,7 @@ class Evidence:
                 passes_then = set(kinds(bad, True)) == {"pass"} and len(kinds(bad, True)) >= self._patience
                 self.dependencies_at_fault = passes_then and bool(set(kinds(bad, False)) & set(FAILURES))
                 self.all_dated = not self.dependencies_at_fault
-        elif (
-            not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience
-        ):
+        elif not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
             if self._can_rescue(bad):
                 self.chores.append(Chore(bad, dated=True))
             self.all_dated = bool(set(kinds(bad, True)) & set(FAILURES))
@@ -186,24 +178,15 @@ class Evidence:
         dated = self.uses_dated(node)
         trials = self._trials(node, dated)
         if not self.judge.ready:  # failures wait until it is known which one is hunted
-            trials = [
-                trial for trial in trials if trial.outcome.kind not in FAILURES or node == self.problem.bad
-            ]
+            trials = [trial for trial in trials if trial.outcome.kind not in FAILURES or node == self.problem.bad]
         judged = {trial: self._judgement(trial) for trial in trials}
         # Only the hunted hang may be taken on trust from a short cap.
-        doubtful = [
-            t
-            for t in trials
-            if self.is_cut_short(t) and (judged[t][0] != "bad" or not self._hunting_a_hang())
-        ]
+        doubtful = [t for t in trials if self.is_cut_short(t) and (judged[t][0] != "bad" or not self._hunting_a_hang())]
         judged = {trial: verdict for trial, verdict in judged.items() if trial not in doubtful}
         if doubtful and not judged:
             self.chores.append(Chore(node, dated, full_cap=True))
         elif (
-            judged
-            and not dated
-            and all(seen == "untestable" for seen, _ in judged.values())
-            and self._can_rescue(node)
+            judged and not dated and all(seen == "untestable" for seen, _ in judged.values()) and self._can_rescue(node)
         ):
             self.chores.append(Chore(node, dated=True))
         else:
@@ -215,8 +198,7 @@ class Evidence:
         self.observations = [(node, "untestable") for node in self.space.unusable]
         if wanting or self.chores:  # in turns, so that a drift in the machine's speed hits both
             self.chores += [
-                Chore(end, self.uses_dated(end))
-                for end in sorted(wanting, key=lambda end: len(ends[end]))[:1]
+                Chore(end, self.uses_dated(end)) for end in sorted(wanting, key=lambda end: len(ends[end]))[:1]
             ]
             return
         gauge.calibrate(good, bad)
@@ -224,12 +206,7 @@ class Evidence:
             dated = self.uses_dated(node)
             trials = self._trials(node, dated)
             judged, unsure = gauge.observations([trial.outcome for trial in trials])
-            if (
-                judged
-                and not dated
-                and all(seen == "untestable" for seen, _ in judged)
-                and self._can_rescue(node)
-            ):
+            if judged and not dated and all(seen == "untestable" for seen, _ in judged) and self._can_rescue(node):
                 self.chores.append(Chore(node, dated=True))
                 continue
             self.chores += [Chore(node, dated)] if unsure else []

@@ -57,9 +57,7 @@ def write_ticket(case: Case) -> str:
 
 def read_ticket(ticket: str) -> Case:
     try:
-        return from_data(
-            json.loads(zlib.decompressobj().decompress(base64.urlsafe_b64decode(ticket), 16 << 20)), Case
-        )
+        return from_data(json.loads(zlib.decompressobj().decompress(base64.urlsafe_b64decode(ticket), 16 << 20)), Case)
     except (ValueError, zlib.error, RecursionError):
         raise UsageError("--finding takes a ticket that `bisect export --pending` wrote") from None
 
@@ -94,16 +92,11 @@ def fingerprint(matrix: Matrix, signature: Signature, tests: Sequence[str]) -> s
     """The same on every machine and every night, and as more cells are hit."""
     telling = signature.kind != "lost" and is_distinctive(signature)
     where = signature.place if telling else min((test.partition("[")[0] for test in tests), default="")
-    return (
-        "mb-"
-        + digest(matrix.file.stem, signature.kind, signature.cause, words(signature.message), where)[:12]
-    )
+    return "mb-" + digest(matrix.file.stem, signature.kind, signature.cause, words(signature.message), where)[:12]
 
 
 def title(signature: Signature, tests: Sequence[str], cells: Sequence[str]) -> str:
-    what = (
-        tests[0].rpartition("/")[2] if len(tests) == 1 else count(len(tests), "test") if tests else cells[0]
-    )
+    what = tests[0].rpartition("/")[2] if len(tests) == 1 else count(len(tests), "test") if tests else cells[0]
     return f"{shorten(what, 90)}: {shorten(signature.text, 130)}"
 
 
@@ -120,9 +113,7 @@ class Comparison:
 
     def __post_init__(self) -> None:
         self._again: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        self._tests_of = [
-            {test for tests in tracked.seen.values() for test in tests} for tracked in self.open
-        ]
+        self._tests_of = [{test for tests in tracked.seen.values() for test in tests} for tracked in self.open]
         self._known: dict[TrackerMatch, _Group] = {}
         self._groups: list[_Group] = []
         self._homes: dict[Signature, int | _Group] = {}
@@ -150,23 +141,17 @@ class Comparison:
                     if t not in lost and not lane.passed(t) and (found := lane.loss(t, {}))
                 }
         yield from lost.items()
-        yield from (
-            (test, s) for test, s in lane.failures.items() if not (lost and s.kind in ("empty", "must-run"))
-        )
+        yield from ((test, s) for test, s in lane.failures.items() if not (lost and s.kind in ("empty", "must-run")))
 
     def _place(self, lane: Lane, test: str, signature: Signature) -> None:
         cell = lane.cell
         listed = cell.known.get(test) if signature.kind != "lost" else None
         match = (
-            TrackerMatch(
-                source="[[known]]", title=listed, same=True, reason="it is listed in the matrix file"
-            )
+            TrackerMatch(source="[[known]]", title=listed, same=True, reason="it is listed in the matrix file")
             if listed
             else None
         )
-        owner = next(
-            (n for n, tests in enumerate(self._tests_of) if test in tests and self._fits(n, signature)), None
-        )
+        owner = next((n for n, tests in enumerate(self._tests_of) if test in tests and self._fits(n, signature)), None)
         if match := match or self.tracker.same(test, signature):
             self._known.setdefault(match, _Group(signature)).seen[cell.id].append(test)
             return
@@ -202,27 +187,18 @@ class Comparison:
 
     def _open(self, group: _Group) -> None:
         lost = group.signature.kind == "lost"
-        pasts = (
-            (self.lanes[id], self.lanes[id].last_good(tests[0], lost=lost))
-            for id, tests in group.seen.items()
-        )
-        lane, good = next(
-            ((lane, good) for lane, good in pasts if good), (self.lanes[next(iter(group.seen))], None)
-        )
+        pasts = ((self.lanes[id], self.lanes[id].last_good(tests[0], lost=lost)) for id, tests in group.seen.items())
+        lane, good = next(((lane, good) for lane, good in pasts if good), (self.lanes[next(iter(group.seen))], None))
         cell, tests = lane.cell, [test for test in group.seen[lane.cell.id] if test]
         finding = self._finding("lost" if lost else "new" if good else "new-lane", group)
         while any(finding.fingerprint == other.finding.fingerprint for other in (*self.fresh, *self.open)):
-            finding = replace(
-                finding, fingerprint="mb-" + digest(finding.fingerprint, finding.tests[:1])[:12]
-            )
+            finding = replace(finding, fingerprint="mb-" + digest(finding.fingerprint, finding.tests[:1])[:12])
         if filed := self.tracker.filed(finding.fingerprint):
             self._known.setdefault(filed, group)
             return
         signature = group.signature if lost else lane.failures[tests[0] if tests else ""]
         order = lane.order_before(tests[:_VERIFIED][-1]) if tests else ()
-        case = Case(
-            finding.fingerprint, cell.id, signature, tuple(tests[:_VERIFIED]), order, cell.point, cell.commit
-        )
+        case = Case(finding.fingerprint, cell.id, signature, tuple(tests[:_VERIFIED]), order, cell.point, cell.commit)
         if good:
             sighting, before = good
         elif nearest := self._nearest_passing(lane, tests[0] if tests else ""):
@@ -230,9 +206,7 @@ class Comparison:
             sighting = replace(self.tonight, cell=before.id, commit=before.commit)
             case = replace(case, good_cell=before.id)
         if good or case.good_cell:
-            new_test = bool(
-                good and tests and "::" in tests[0] and all(t.id != tests[0] for t in before.tests)
-            )
+            new_test = bool(good and tests and "::" in tests[0] and all(t.id != tests[0] for t in before.tests))
             case = replace(case, good=before.point, good_commit=before.commit, new_test=new_test)
             changed = hardware_change(before.point, cell.point) if good else ""
             finding = replace(
@@ -245,18 +219,14 @@ class Comparison:
             first_state=finding.state,
             detail=lane.results[tests[0]].detail if tests and tests[0] in lane.results else "",
             tracker=self.tracker.similar(finding.tests, signature, sorted(values)),
-            notes=("The working tree had uncommitted changes, which no commit search can see.",)
-            if cell.dirty
-            else (),
+            notes=("The working tree had uncommitted changes, which no commit search can see.",) if cell.dirty else (),
             pending=True,
         )
         seen = {id: tuple(some) for id, some in group.seen.items()}
         self.fresh.append(Tracked(finding, tuple(dict.fromkeys([signature, group.signature])), seen, case))
 
     def _nearest_passing(self, lane: Lane, test: str) -> Lane | None:
-        passing = [
-            other for other in self.lanes.values() if other.passed(test) and other.cell.status != "empty"
-        ]
+        passing = [other for other in self.lanes.values() if other.passed(test) and other.cell.status != "empty"]
         return min(
             passing,
             key=lambda other: distance(other.cell.values, lane.cell.values, self.matrix),
@@ -274,17 +244,13 @@ class Comparison:
                     continue
                 if lane and lane.passed(test):
                     mended.append(lane)
-                elif not (
-                    lane and lane.ran and test and test not in lane.results and not lane.source_is_there(test)
-                ):
+                elif not (lane and lane.ran and test and test not in lane.results and not lane.source_is_there(test)):
                     left.setdefault(cell, {})[test] = None
         finding = replace(tracked.finding, draft=None)
         if not left:
             if mended:
                 changes = next((changes_between(cell, mended[0].cell) for _, cell in mended[0].past()), {})
-                self.reported.append(
-                    replace(finding, state="fixed", changes=changes, pending=False, notes=())
-                )
+                self.reported.append(replace(finding, state="fixed", changes=changes, pending=False, notes=()))
             return
         seen = {cell: tuple(tests) for cell, tests in left.items()}
         tests = tuple(dict.fromkeys(test for some in seen.values() for test in some if test))
@@ -300,22 +266,13 @@ class Comparison:
 
     def is_quiet(self, tracked: Tracked) -> bool:
         """Its cells were not part of tonight, or another finding speaks for its tests."""
-        known = {
-            (cell, test)
-            for group in self._known.values()
-            for cell, tests in group.seen.items()
-            for test in tests
-        }
+        known = {(cell, test) for group in self._known.values() for cell, tests in group.seen.items() for test in tests}
         return all(
-            cell not in self.lanes or (cell, test) in known
-            for cell, tests in tracked.seen.items()
-            for test in tests
+            cell not in self.lanes or (cell, test) in known for cell, tests in tracked.seen.items() for test in tests
         )
 
     def was_seen(self, tracked: Tracked) -> bool:
-        numbers = (
-            n for n, other in enumerate(self.open) if other.finding.fingerprint == tracked.finding.fingerprint
-        )
+        numbers = (n for n, other in enumerate(self.open) if other.finding.fingerprint == tracked.finding.fingerprint)
         return any(self._again[number] for number in numbers)
 
     def _infra(self) -> None:
@@ -342,15 +299,11 @@ class Comparison:
             ]
             passing = []
             for lane in lanes:
-                outcomes = {
-                    t.outcome for t in lane.cell.tests if known.test and matches_test(known.test, t.id)
-                }
+                outcomes = {t.outcome for t in lane.cell.tests if known.test and matches_test(known.test, t.id)}
                 if outcomes - {"skipped"} == {"pass"} or (not known.test and lane.cell.status == "pass"):
                     passing.append(lane.cell.id)
             if passing and (known.cells or len(passing) == sum(lane.ran for lane in lanes)):
-                lines.append(
-                    f"[[known]] {known.test or ''} ({known.reason}) now passes in {', '.join(passing)}"
-                )
+                lines.append(f"[[known]] {known.test or ''} ({known.reason}) now passes in {', '.join(passing)}")
         results = [test for lane in self.lanes.values() for test in lane.cell.tests]
         clean = {t.id for t in results if t.outcome == "pass"} - {t.id for t in results if t.signature}
         return [*lines, *self.tracker.now_passing(clean)]

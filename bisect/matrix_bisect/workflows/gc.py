@@ -56,9 +56,7 @@ def _remove_if_free(item: _Item) -> bool:
         if not all(stack.enter_context(try_lock(path)) for path in item.locks):
             return False
         if item.kind == "environment":
-            if not all(
-                stack.enter_context(try_lock(path)) for path in item.path.glob("[0-9a-f]" * 8 + "/use.lock")
-            ):
+            if not all(stack.enter_context(try_lock(path)) for path in item.path.glob("[0-9a-f]" * 8 + "/use.lock")):
                 return False
             (item.path / "current").unlink(missing_ok=True)
         remove(item.path)
@@ -69,9 +67,7 @@ def gc(limit: int) -> TableResult:
     cache, removed, busy = cache_folder(), Counter[str](), 0
     before = sum(_sizes(cache).values())
     working = [
-        path
-        for path in cache.glob("work/[0-9a-f]*")
-        if not _remove_if_free(_Item("work", path, (path / "use.lock",)))
+        path for path in cache.glob("work/[0-9a-f]*") if not _remove_if_free(_Item("work", path, (path / "use.lock",)))
     ]
     for path in cache.glob("tmp/*"):
         if time.time() - path.stat().st_mtime > _ABANDONED:

@@ -44,13 +44,9 @@ class Quarry:
 
 
 class Hunt:
-    def __init__(
-        self, session: Session, quarry: Quarry, space: Space, *, title: str = "", scan: bool = False
-    ) -> None:
+    def __init__(self, session: Session, quarry: Quarry, space: Space, *, title: str = "", scan: bool = False) -> None:
         self.session, self.quarry, self.space, self.scan = session, quarry, space, scan
-        self.problem = Problem(
-            space.graph, space.old, space.before, space.fix, quarry.deterministic, quarry.confidence
-        )
+        self.problem = Problem(space.graph, space.old, space.before, space.fix, quarry.deterministic, quarry.confidence)
         cap = space.probe(self.problem.bad).timeout
         self.evidence = Evidence(space, self.problem, quarry.judge, quarry.gauge, cap)
         self.step = session.step(space.kind, title)
@@ -127,9 +123,7 @@ class Hunt:
             self.search = Search(replace(self.problem, deterministic=True), observations)
         self.answer = self.search.best_so_far()
         nodes = self.answer.nodes or (0,)
-        self._left |= {
-            trial: (nodes[0], nodes[-1]) for trial in self.evidence.trials if trial not in self._left
-        }
+        self._left |= {trial: (nodes[0], nodes[-1]) for trial in self.evidence.trials if trial not in self._left}
         costs, rounds = self._costs(), self.search.probes_left() / self.slots.bit_length()
         seconds = rounds * ((costs.good + costs.bad) / 2 + costs.build) if self.evidence.trials else None
         self.session.emit(Event("progress", f"{count(len(nodes), 'candidate')} left", seconds=seconds))
@@ -153,9 +147,7 @@ class Hunt:
             return []
         failing = self.failing_node(answer)
         assert failing is not None
-        seen = [
-            t for t, (judgement, _) in evidence.counted.items() if t.node == failing and judgement == "bad"
-        ]
+        seen = [t for t, (judgement, _) in evidence.counted.items() if t.node == failing and judgement == "bad"]
         if all(map(evidence.is_cut_short, seen)):
             return [Chore(failing, evidence.uses_dated(failing), full_cap=True)]
         # Another failure that hides the boundary may itself have been a fluke.
@@ -165,11 +157,7 @@ class Hunt:
             for t in evidence.counted
             if t.node in answer.nodes and t.node in search.untestable and t.outcome.kind in FAILURES
         ]
-        again = (
-            []
-            if self.quarry.deterministic or len(flukes) > 3
-            else [node for node in flukes if tried[node] == 1]
-        )
+        again = [] if self.quarry.deterministic or len(flukes) > 3 else [node for node in flukes if tried[node] == 1]
         return [Chore(node) for node in again]
 
     def _costs(self) -> Costs:
@@ -244,15 +232,11 @@ class Hunt:
         problem, seen = self.problem, self.evidence.observations
         if not self._ends_known:
             guesses = (
-                [[(problem.good, "good")]]
-                if node == problem.good
-                else [[(problem.good, "good"), (problem.bad, "bad")]]
+                [[(problem.good, "good")]] if node == problem.good else [[(problem.good, "good"), (problem.bad, "bad")]]
             )
         else:
             guesses = [[(node, "good")], [(node, "bad")]]
-        nodes = [
-            n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())
-        ]  # type: ignore[list-item]
+        nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]  # type: ignore[list-item]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
         return [self._probe(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
 
@@ -274,9 +258,7 @@ class Hunt:
             # One damaged file makes one candidate untestable. Anything more is the machine's fault.
             recent = [trial.outcome.kind for trial in trials[1 - _INFRA_IN_A_ROW :]]
             only_this = (
-                "damaged" in outcome.reason
-                or "404" in outcome.reason
-                or (chore.dated and not self.evidence.all_dated)
+                "damaged" in outcome.reason or "404" in outcome.reason or (chore.dated and not self.evidence.all_dated)
             )
             if (
                 not only_this

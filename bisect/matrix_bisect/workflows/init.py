@@ -66,11 +66,7 @@ def init(folder: Path, schedules: Sequence[str]) -> TableResult:
 
 def _axis(folder: Path) -> str:
     """For the project's first dependency: its oldest allowed version, and the latest."""
-    project = (
-        read_toml(folder / "pyproject.toml").get("project", {})
-        if (folder / "pyproject.toml").exists()
-        else {}
-    )
+    project = read_toml(folder / "pyproject.toml").get("project", {}) if (folder / "pyproject.toml").exists() else {}
     for line in project.get("dependencies", []):
         with contextlib.suppress(InvalidRequirement):
             requirement = Requirement(line)

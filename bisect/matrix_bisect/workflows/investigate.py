@@ -55,9 +55,7 @@ class Investigation:
             verdicts=self.verdicts or finding.verdicts,
             search=search,
             culprits=search.culprits if search else (),
-            notes=tuple(
-                dict.fromkeys([*(n for n in finding.notes if n.startswith("The working tree")), *self.notes])
-            ),
+            notes=tuple(dict.fromkeys([*(n for n in finding.notes if n.startswith("The working tree")), *self.notes])),
         )
 
 
@@ -85,9 +83,7 @@ class Investigator:
                 return found
             search = self._search(cell, tests)
         except (InfraError, SetupFailed) as error:
-            return replace(
-                found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",)
-            )
+            return replace(found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",))
         except UsageError as error:
             return replace(found, notes=(f"It was not bisected: {error}.",))
         cut_short = search.levels[-1].status == "inconclusive" if search.levels else True
@@ -105,9 +101,7 @@ class Investigator:
         def commands(tests: Sequence[str]) -> tuple[Command, ...]:
             return single_test_commands(self.matrix, template.commands, tests)
 
-        return Verifier(
-            self.session, template, commands, template.test_timeout or min(DEFAULT_CAP, template.timeout)
-        )
+        return Verifier(self.session, template, commands, template.test_timeout or min(DEFAULT_CAP, template.timeout))
 
     def _verify(self, cell: Cell) -> tuple[tuple[TestVerdict, ...], Sequence[str], bool]:
         """The verdicts; the tests to run in the search, or none for the whole command; whether it is steady."""
@@ -151,27 +145,19 @@ class Investigator:
         if case.good is None:
             raise UsageError("the cell has no history, and no other cell passes to compare it with")
         trail = Trail(session, make_quarry(session, self._judge(tests)))
-        descent = Descent(
-            trail, {**self.matrix.sources, **parse_sources(session.options.source, session.request.cwd)}
-        )
+        descent = Descent(trail, {**self.matrix.sources, **parse_sources(session.options.source, session.request.cwd)})
         template = self._probe(cell, tests)
         before, after = pins_at(case.good), pins_at(case.bad)
-        commits = (
-            self._commits(template) if not case.good_cell and case.good_commit != case.bad_commit else None
-        )
+        commits = self._commits(template) if not case.good_cell and case.good_commit != case.bad_commit else None
         ends = (case.good_commit or "", case.bad_commit or "")
         if case.good_cell:
-            descent.cells(
-                self.matrix, self.matrix.cell(case.good_cell), cell, lambda other: self._probe(other, tests)
-            )
+            descent.cells(self.matrix, self.matrix.cell(case.good_cell), cell, lambda other: self._probe(other, tests))
         elif not case.bad.key:
             self._unresolved(descent, template, commits, before)
         elif commits and moves(before, after):
             descent.sides(commits, *ends, before, after)
         elif commits:
-            descent.commits(
-                replace(commits, probe=lambda commit: pinned(commits.probe(commit), after)), *ends
-            )
+            descent.commits(replace(commits, probe=lambda commit: pinned(commits.probe(commit), after)), *ends)
         elif moves(before, after):
             descent.pins(template, before, after)
         else:
@@ -179,9 +165,7 @@ class Investigator:
         advise(descent)
         return trail.result()
 
-    def _unresolved(
-        self, descent: Descent, template: Probe, commits: Commits | None, before: dict[str, str]
-    ) -> None:
+    def _unresolved(self, descent: Descent, template: Probe, commits: Commits | None, before: dict[str, str]) -> None:
         """Tonight has no pins, as it could not be installed. Either a floating package did that, or a commit."""
         for package, pre in template.recipe.wanted.newest.items():
             releases = descent.listing(package, asking_for(template, package, ""))

@@ -57,9 +57,7 @@ class Judge:
             self.noise = frozenset(noise_in(read_tail(Path(passing.log or ""), 64 << 10)))
         if self.settled:
             return
-        seen = [
-            self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)
-        ]
+        seen = [self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)]
         at_good = [found for outcome in good[:3] for found in self.failures(outcome)]
 
         def rank(signature: Signature) -> tuple[bool, bool, int]:
@@ -77,9 +75,7 @@ class Judge:
         self.targets += [found for found in self.hunted(outcome)[:1] if found not in self.targets]
 
     def hunted(self, outcome: Outcome) -> list[Signature]:
-        return [
-            found for found in self.failures(outcome) if any(same_failure(t, found) for t in self.targets)
-        ]
+        return [found for found in self.failures(outcome) if any(same_failure(t, found) for t in self.targets)]
 
     def _matches(self, outcome: Outcome) -> bool:
         assert self.match
@@ -113,19 +109,13 @@ class Judge:
         if self.broken:
             return "good", ""
         tests = self._target_tests(outcome)
-        if (
-            self.lost
-            and outcome.kind in ("pass", "empty", "fail")
-            and all(t.outcome == "skipped" for t in tests or ())
-        ):
+        if self.lost and outcome.kind in ("pass", "empty", "fail") and all(t.outcome == "skipped" for t in tests or ()):
             return "bad", tests[0].detail if tests else "it was not collected"
         if self._is_hunted(outcome):
             return "bad", (self.hunted(outcome) or self.failures(outcome))[0].text
         if tests is not None and (outcome.tests or outcome.kind == "empty" or self.test):
             results = {test.outcome for test in tests}
-            if "pass" in results and (
-                results <= {"pass", "skipped"} or "::" not in (self.test or self._name())
-            ):
+            if "pass" in results and (results <= {"pass", "skipped"} or "::" not in (self.test or self._name())):
                 return "good", ""
             if not results.intersection(FAILURES) and (tests or outcome.kind not in FAILURES):
                 why = f"was skipped: {tests[0].detail}" if "skipped" in results else "did not run"

@@ -29,9 +29,7 @@ def keep(wanted: Packages, point: Point, resolver: Resolver) -> list[str]:
     """Those of the floating packages, and the pre-releases that came with them. Returns what went wrong."""
     problems = []
     for name, version in pins_at(point).items() if wanted.floating else ():
-        if version[0] != "@" and (
-            name in wanted.floating or Version(version).is_prerelease or Version(version).local
-        ):
+        if version[0] != "@" and (name in wanted.floating or Version(version).is_prerelease or Version(version).local):
             try:
                 _keep_one(wanted, name, version, resolver)
             except (SetupFailed, OSError) as error:

@@ -74,14 +74,8 @@ class Lane:
     def last_good(self, test: str, *, lost: bool = False) -> tuple[Sighting, CellResult] | None:
         """The last night on which the test passed, or was not there yet while all else went well."""
         for sighting, cell in self.past():
-            own = (
-                [t.outcome for t in cell.tests if t.id == test or t.id.startswith(f"{test}::")]
-                if test
-                else []
-            )
-            if "pass" in own or (
-                not lost and not own and cell.status in ("pass", "known") and "" not in cell.known
-            ):
+            own = [t.outcome for t in cell.tests if t.id == test or t.id.startswith(f"{test}::")] if test else []
+            if "pass" in own or (not lost and not own and cell.status in ("pass", "known") and "" not in cell.known):
                 return sighting, cell
             if (
                 not lost
@@ -99,9 +93,7 @@ class Lane:
             return self.ran and self.cell.complete and "" not in self.failures
         if test in self.results:
             return self.results[test].outcome == "pass"
-        return "::" not in test and any(
-            t.outcome == "pass" and t.id.startswith(f"{test}::") for t in self.cell.tests
-        )
+        return "::" not in test and any(t.outcome == "pass" and t.id.startswith(f"{test}::") for t in self.cell.tests)
 
     @cached_property
     def losses(self) -> dict[str, Signature]:
@@ -111,11 +103,7 @@ class Lane:
         for _, cell in zip(range(_NIGHTS_FOR_LOSSES if self.ran else 0), earlier, strict=False):
             for test in cell.tests:
                 now = self.results.get(test.id)
-                if (
-                    test.outcome == "pass"
-                    and (now is None or now.outcome == "skipped")
-                    and test.id not in lost
-                ):
+                if test.outcome == "pass" and (now is None or now.outcome == "skipped") and test.id not in lost:
                     if found := self.loss(test.id, cell.sources):
                         lost[test.id] = found
         return lost
@@ -126,20 +114,14 @@ class Lane:
         result = self.results.get(test) or self.results.get(file)
         if result:
             why = normalise(re.sub(r"^Skipped: ", "", result.detail))
-            return (
-                Signature("lost", f"skipped: {why}", test, "skipped", why)
-                if result.outcome == "skipped"
-                else None
-            )
+            return Signature("lost", f"skipped: {why}", test, "skipped", why) if result.outcome == "skipped" else None
         # Where pytest fell over, an absent test is part of that failure.
         whole = self.failures.get("")
         broken = any("::" not in id for id in self.failures if id)
         if (whole and whole.kind not in ("empty", "must-run")) or broken or not self.cell.complete:
             return None
         gone = not self.source_is_there(test, sources.get(file))
-        return (
-            None if gone else Signature("lost", "no longer collected", test, "absent", "no longer collected")
-        )
+        return None if gone else Signature("lost", "no longer collected", test, "absent", "no longer collected")
 
     def source_is_there(self, test: str, digest_then: str | None = None) -> bool:
         file, function = test.partition("::")[0], test.partition("[")[0]
@@ -164,6 +146,4 @@ class Lane:
         """What its worker ran, up to and including it."""
         result = self.results.get(test)
         order = [t.id for t in self.cell.tests if result and result.worker and t.worker == result.worker]
-        return (
-            tuple(order[: order.index(test) + 1]) if order and result and result.outcome in FAILURES else ()
-        )
+        return tuple(order[: order.index(test) + 1]) if order and result and result.outcome in FAILURES else ()

@@ -21,16 +21,12 @@ def lock(session: Session) -> TableResult:
     matrix, resolver, rows = open_matrix(session.request), Resolver(), []
     for cell in select_cells(matrix, session.options)[0]:
         status, detail = (
-            _check(session, matrix, cell)
-            if session.options.check
-            else _write(session, matrix, cell, resolver)
+            _check(session, matrix, cell) if session.options.check else _write(session, matrix, cell, resolver)
         )
         session.emit(Event("done", detail, cell.id, status=status))
         rows.append({"cell": cell.id, "status": status, "detail": detail})
     statuses = {_EXIT.get(row["status"], 0) for row in rows}
-    return TableResult(
-        kind="lock", title="Locks", rows=tuple(rows), status=1 if 1 in statuses else max(statuses)
-    )
+    return TableResult(kind="lock", title="Locks", rows=tuple(rows), status=1 if 1 in statuses else max(statuses))
 
 
 def _check(session: Session, matrix: Matrix, cell: Cell) -> tuple[str, str]:

@@ -42,9 +42,7 @@ def select_cells(matrix: Matrix, options: Options) -> tuple[list[Cell], list[str
     if not cells:
         raise UsageError(f"{matrix.file} excludes every cell that was asked for")
     chosen = set(covering([cell.names for cell in cells])) if options.pairwise else set(range(len(cells)))
-    return [c for at, c in enumerate(cells) if at in chosen], [
-        c.id for at, c in enumerate(cells) if at not in chosen
-    ]
+    return [c for at, c in enumerate(cells) if at in chosen], [c.id for at, c in enumerate(cells) if at not in chosen]
 
 
 def stored_durations(history: History, name: str, cell: str) -> dict[str, float]:
@@ -88,14 +86,9 @@ class MatrixRun:
         if not (file := self.session.options.durations):
             return stored_durations(self.session.history, self.name, cell.id)
         try:
-            return {
-                str(test): float(time)
-                for test, time in json.loads(read_text(Path(file))).get(cell.id, {}).items()
-            }
+            return {str(test): float(time) for test, time in json.loads(read_text(Path(file))).get(cell.id, {}).items()}
         except (ValueError, TypeError, AttributeError, RecursionError):
-            raise UsageError(
-                f"{file} is not a file of durations, as `bisect export --durations` writes"
-            ) from None
+            raise UsageError(f"{file} is not a file of durations, as `bisect export --durations` writes") from None
 
     def _probe(self, cell: Cell) -> tuple[Probe, str | None]:
         probe, note = cell_probe(self.session, self.matrix, cell)
@@ -106,9 +99,7 @@ class MatrixRun:
         session = self.session
         commit, dirty = self._commit
         planned = [(cell, *self._probe(cell)) for cell in (*cells, *then)]
-        lacking = {
-            cell.id: lack for cell, probe, _ in planned if (lack := session.executor.lack(probe.recipe))
-        }
+        lacking = {cell.id: lack for cell, probe, _ in planned if (lack := session.executor.lack(probe.recipe))}
         runnable = [(cell, probe) for cell, probe, _ in planned if cell.id not in lacking]
         notes = {cell.id: (note,) for cell, _, note in planned if note and cell.id not in lacking}
 
@@ -134,9 +125,7 @@ class MatrixRun:
         asked = {cell.id for cell in cells}
         for at, (cell, probe) in enumerate(runnable):
             if cell.id in asked:
-                ahead = (
-                    [probe for _, probe in runnable[at + 1 : at + 2]] if session.executor.slots == 1 else []
-                )
+                ahead = [probe for _, probe in runnable[at + 1 : at + 2]] if session.executor.slots == 1 else []
                 pending[session.submit(probe, cell.id, self.step, ahead=ahead)] = cell
         while pending:
             taken = [result.seconds for result in self.results.values() if result.seconds]

@@ -89,9 +89,7 @@ class Gauge:
         if not self.pattern:  # a busy machine only ever adds time, so one quick run settles it
             return False if values[-1] <= threshold else True if len(values) >= 3 else None
         distance = (statistics.median(values) - threshold) * (1 if self.rising else -1)
-        clear = abs(distance) > 3 * self.noise / math.sqrt(len(values)) and (
-            len(values) > 1 or not self.noise
-        )
+        clear = abs(distance) > 3 * self.noise / math.sqrt(len(values)) and (len(values) > 1 or not self.noise)
         return distance > 0 if clear or len(values) >= _MOST else None
 
     def _show(self, value: float) -> str:

@@ -63,10 +63,7 @@ def project_commits(
         (project and project_name(project)) or top.name,
         lambda commit: replace(template, recipe=replace(recipe, project=replace(source, commit=commit))),
         options.first_parent,
-        [
-            path if path.startswith(":") else _pathspec(path, top, session.request.cwd)
-            for path in options.path
-        ],
+        [path if path.startswith(":") else _pathspec(path, top, session.request.cwd) for path in options.path],
     )
 
 

@@ -97,9 +97,7 @@ def history_of(request: Request, history: History) -> TableResult:
     cells = list(dict.fromkeys(night.cell for night in history.nights(name)))
     asked = set((options.cell or "").split(",")) - {""}
     if not (chosen := [cell for cell in cells if asked <= set(cell.split(","))]):
-        raise UsageError(
-            f"no night of {options.cell or 'any cell'} is stored{did_you_mean(options.cell or '', cells)}"
-        )
+        raise UsageError(f"no night of {options.cell or 'any cell'} is stored{did_you_mean(options.cell or '', cells)}")
     rows, notes = [], []
     for cell in chosen:
         some, note = _nights(history, history.nights(name, cell), options.test)
@@ -122,11 +120,7 @@ def _changes(before: CellResult, after: CellResult) -> str:
         f"{name} {(old or 'absent')[:24]} → {(new or 'absent')[:24]}"
         for name, (old, new) in changes_between(before, after).items()
     ]
-    return (
-        "; ".join(filter(None, [hardware_change(before.point, after.point), *parts]))
-        if before.point.key
-        else ""
-    )
+    return "; ".join(filter(None, [hardware_change(before.point, after.point), *parts])) if before.point.key else ""
 
 
 def _nights(history: History, nights: list[Night], test: str | None) -> tuple[list[dict[str, str]], str]:
@@ -149,9 +143,5 @@ def _nights(history: History, nights: list[Night], test: str | None) -> tuple[li
     if last is None:
         return rows, f"{what} has not passed on any of {count(len(seen), 'night')}"
     latest = next((cell for _, cell, _ in seen if cell.point.key), last[1])
-    since = (
-        ""
-        if last is seen[0]
-        else f"; changed since: {_changes(last[1], latest) or 'nothing that is recorded'}"
-    )
+    since = "" if last is seen[0] else f"; changed since: {_changes(last[1], latest) or 'nothing that is recorded'}"
     return rows, f"{what} last passed at {last[0].time}, in run {last[0].run}{since}"

@@ -45,9 +45,7 @@ def merge_indexes(under: Indexes, over: Indexes) -> Indexes:
 
 
 def index_options(options: Options) -> Indexes:
-    return Indexes(
-        options.index_url, tuple(options.extra_index_url), tuple(options.find_links), options.no_index
-    )
+    return Indexes(options.index_url, tuple(options.extra_index_url), tuple(options.find_links), options.no_index)
 
 
 def _requirement(text: str, cwd: Path) -> str:
@@ -77,9 +75,7 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
     base_env = options.base_env or wanted.base_env
     if options.base_env and options.executor == "local" and not Path(options.base_env, "bin").is_dir():
         raise UsageError(f"--base-env {options.base_env} is not an environment: it has no bin folder")
-    python = options.python and (
-        str(session.request.cwd / options.python) if "/" in options.python else options.python
-    )
+    python = options.python and (str(session.request.cwd / options.python) if "/" in options.python else options.python)
     recipe = replace(
         recipe,
         env={**recipe.env, **parse_variables(options.env)},
@@ -144,14 +140,6 @@ def single_test_commands(
         if len(tests) == 1:
             return (fill_command(matrix.test_command, {"test": tests[0]}),)
         if "{test}" in matrix.test_command:
-            return (
-                tuple(
-                    part for word in matrix.test_command for part in (files if word == "{test}" else [word])
-                ),
-            )
+            return (tuple(part for word in matrix.test_command for part in (files if word == "{test}" else [word])),)
     first = next(filter(is_pytest, commands), None)
-    return (
-        ((*first, *(f"./{file}" if file[:1] in "-@" else file for file in files)),)
-        if first
-        else tuple(commands)
-    )
+    return ((*first, *(f"./{file}" if file[:1] in "-@" else file for file in files)),) if first else tuple(commands)

@@ -65,9 +65,7 @@ class Samples:
         with self._lock:
             if key not in self._surroundings:
                 trees = self._test_trees(probe)
-                variables = {
-                    name: value for name, value in os.environ.items() if not _HARMLESS.fullmatch(name)
-                }
+                variables = {name: value for name, value in os.environ.items() if not _HARMLESS.fullmatch(name)}
                 self._surroundings[key] = digest(key, trees, variables, None in trees and self._run)
             return digest(self._surroundings[key], probe.select, recipe.devices)
 
@@ -104,9 +102,7 @@ class Samples:
             used = () if again else self._used[step]
             return tuple({point: None for row, _, point in self._known(fingerprint) if row not in used})
 
-    def take(
-        self, fingerprint: str, step: str, point: str, cap: float, *, again: bool
-    ) -> tuple[Outcome, str] | None:
+    def take(self, fingerprint: str, step: str, point: str, cap: float, *, again: bool) -> tuple[Outcome, str] | None:
         """An outcome at this point that this search has not counted yet, and its origin."""
         with self._lock:
             for row, run, key in self._known(fingerprint):

@@ -69,11 +69,7 @@ def run(session: Session) -> RunResult:
 def make_quarry(session: Session, judge: Judge) -> Quarry:
     options = session.options
     measured = options.slower_than or options.metric
-    gauge = (
-        Gauge(options.slower_than, parse_pattern(options.metric) if options.metric else None)
-        if measured
-        else None
-    )
+    gauge = Gauge(options.slower_than, parse_pattern(options.metric) if options.metric else None) if measured else None
     limit = options.max_probes or (math.inf if options.scan else 500)
     return Quarry(judge, gauge, options.deterministic, options.confidence, limit)
 
@@ -138,26 +134,18 @@ def _in_cell(session: Session, matrix: Matrix, cell: Cell, *, own_commits: bool 
 def _commits(setting: Setting, good: End | None, bad: End) -> None:
     session, descent, options = setting.session, setting.descent, setting.session.options
     repository = repository_of(session.request.cwd)
-    commits = project_commits(
-        session, repository, setting.template, setting.matrix and setting.matrix.install
-    )
+    commits = project_commits(session, repository, setting.template, setting.matrix and setting.matrix.install)
 
     def commit(end: End, tip: str = "HEAD") -> str:
         if end.kind == "date":
             return commits.at_date(end.text, tip)
-        return repository.commit(
-            "HEAD" if end.text == "latest" and not repository.find("latest") else end.text
-        )
+        return repository.commit("HEAD" if end.text == "latest" and not repository.find("latest") else end.text)
 
     new = session.memo("bad", str, lambda: commit(bad))
     if good:
-        old: str | None = session.memo(
-            "good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD")
-        )
+        old: str | None = session.memo("good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD"))
     else:
-        old = descent.first_good(
-            commits.earlier(new), lambda old: commits.pair(old, new, fix=False), "commit"
-        )
+        old = descent.first_good(commits.earlier(new), lambda old: commits.pair(old, new, fix=False), "commit")
     if old is None:
         return
     if options.good_lock and options.bad_lock:
@@ -174,9 +162,7 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
 def _versions(setting: Setting, good: End | None, bad: End) -> None:
     descent, asked = setting.descent, parse_requirement(setting.session.options.package or "")
     if asked.specifier or asked.url:
-        raise UsageError(
-            f"--package takes the name alone ({asked.name}); the versions go in --good and --bad"
-        )
+        raise UsageError(f"--package takes the name alone ({asked.name}); the versions go in --good and --bad")
     package, recipe = canonicalize_name(asked.name), setting.template.recipe
     recipe = recipe.with_packages(requirements=(*recipe.wanted.requirements, str(asked)))
     releases = descent.listing(package, asking_for(replace(setting.template, recipe=recipe), package, ""))
@@ -193,9 +179,7 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
         return
     if old == new and good and good.text in ("latest", "nightly"):
         descent.trail.status, descent.trail.fix = "good-end-fails", True
-        descent.trail.reasons.append(
-            f"{package} {new.version} is the newest release, so there is no fix yet."
-        )
+        descent.trail.reasons.append(f"{package} {new.version} is the newest release, so there is no fix yet.")
         return
     descent.versions(releases, old, new)
 
@@ -219,9 +203,7 @@ def _read_locks(setting: Setting, *files: str) -> tuple[Probe, dict[str, str], d
     for file, pins in zip(files[::-1], listed[::-1], strict=True):
         lines = tuple(pin_requirement(name, pin) for name, pin in pins.items())
         others = tuple(
-            line
-            for line in wanted.requirements
-            if canonicalize_name(parse_requirement(line).name) not in pins
+            line for line in wanted.requirements if canonicalize_name(parse_requirement(line).name) not in pins
         )
         recipe = template.recipe.with_packages(
             requirements=(*lines, *others), overrides=lines, preferred=held, locked=False, allow_sdist=True,
@@ -272,9 +254,7 @@ def _dates(setting: Setting, good: End | None, bad: End) -> None:
 def _cells(setting: Setting, good: End | None, bad: End) -> None:
     matrix, session = setting.matrix, setting.session
     assert good and matrix and setting.cell
-    setting.descent.cells(
-        matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell)
-    )
+    setting.descent.cells(matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell))
 
 
 _SEARCHES: dict[str, Callable[[Setting, End | None, End], None]] = {

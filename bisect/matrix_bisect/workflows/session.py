@@ -56,9 +56,7 @@ def run_lock(history: History, id: str) -> Path:
 class Session:
     """A resumed run does the same steps again, and finds the outcomes of those that it had finished."""
 
-    def __init__(
-        self, request: Request, listener: Listener | None = None, resumed: StoredRun | None = None
-    ) -> None:
+    def __init__(self, request: Request, listener: Listener | None = None, resumed: StoredRun | None = None) -> None:
         self.request, self.options = request, request.options
         self.id, self.started = (resumed.id, resumed.started) if resumed else (new_id(), now())
         self.notes: dict[str, None] = {}
@@ -84,11 +82,7 @@ class Session:
     def _outputs(self) -> set[Path]:
         """Files that we write into the user's folder are no change to their tests."""
         options = self.options
-        mine = [
-            path
-            for path in (options.json, options.markdown, options.html, options.junit, options.bundle)
-            if path
-        ]
+        mine = [path for path in (options.json, options.markdown, options.html, options.junit, options.bundle) if path]
         known = list(dict.fromkeys([*mine, *(self.history.recall("", "outputs") or [])]))[:200]
         if mine:
             self.history.remember("", "outputs", known)
@@ -182,9 +176,7 @@ class Session:
 
         control.report = report
         record = Record(step, label, probe, Outcome("cancelled"))
-        fingerprint = (
-            self.samples.fingerprint(probe) if probe.stage == "run" and probe.recipe.packages else None
-        )
+        fingerprint = self.samples.fingerprint(probe) if probe.stage == "run" and probe.recipe.packages else None
         job = Job(self.logs / f"{number:04}.log", control)
         pending = Pending(control, self._pool.submit(self._work, record, job, number, fingerprint, reuse))
         self._pending.add(pending)
@@ -195,16 +187,9 @@ class Session:
         if job.control.cancelled.is_set():
             return record
         probe, step, again = record.probe, record.step, reuse == "freely"
-        known = (
-            self.samples.points(fingerprint, step, again=again) if fingerprint and reuse != "never" else ()
-        )
+        known = self.samples.points(fingerprint, step, again=again) if fingerprint and reuse != "never" else ()
         outcome, origin = self._run(replace(probe, known_points=(*probe.known_points, *known)), job), "run"
-        if (
-            fingerprint
-            and outcome.kind == "pass"
-            and not outcome.ran
-            and outcome.point.key not in probe.known_points
-        ):
+        if fingerprint and outcome.kind == "pass" and not outcome.ran and outcome.point.key not in probe.known_points:
             cap = min(probe.timeout, job.control.cap or probe.timeout)
             taken = self.samples.take(fingerprint, step, outcome.point.key, cap, again=again)
             resolved = outcome.point
@@ -230,9 +215,7 @@ class Session:
 
     def wait(self, pending: Collection[Pending], timeout: float | None = None) -> list[Pending]:
         """Until one of them ends, or the time is up. Returns those that have ended."""
-        limit = min(
-            math.inf if timeout is None else timeout, 3600.0, max(0.0, self.deadline - time.monotonic())
-        )
+        limit = min(math.inf if timeout is None else timeout, 3600.0, max(0.0, self.deadline - time.monotonic()))
         futures.wait([one.future for one in pending], limit, futures.FIRST_COMPLETED)
         return [one for one in pending if one.future.done()]
 
@@ -276,9 +259,7 @@ class Session:
 
     def stamp(self, result: R) -> R:
         notes = tuple(dict.fromkeys([*self.notes, *result.notes]))
-        result = replace(
-            result, id=self.id, started=self.started, seconds=time.monotonic() - self.clock, notes=notes
-        )
+        result = replace(result, id=self.id, started=self.started, seconds=time.monotonic() - self.clock, notes=notes)
         return from_data(redact_data(to_data(result)), type(result))
 
     def finish(self, result: R) -> R:

@@ -65,9 +65,7 @@ def _own_commands(probe: Probe, test: str | None) -> Sequence[Command]:
     pytest = next(filter(is_pytest, probe.commands), None)
     if not tests or not pytest:
         return probe.commands
-    paths = [
-        word for word in pytest if any(id.startswith(word.removeprefix("./").rstrip("/.")) for id in tests)
-    ]
+    paths = [word for word in pytest if any(id.startswith(word.removeprefix("./").rstrip("/.")) for id in tests)]
     return [
         (
             *(word for at, word in enumerate(pytest) if word not in paths or pytest[at - 1] in ("-k", "-m")),
@@ -82,10 +80,7 @@ def shell(request: Request, history: History, listener: Listener) -> int:
     probe = replace(record.probe, known_points=())
     if probe.recipe.packages:
         probe = pinned(probe, pins_at(record.outcome.point))
-    env = {
-        name: os.environ.get(name, value) if MASK in value else value
-        for name, value in probe.recipe.env.items()
-    }
+    env = {name: os.environ.get(name, value) if MASK in value else value for name, value in probe.recipe.env.items()}
     probe = replace(probe, recipe=replace(probe.recipe, env=env))
     try:
         with contextlib.ExitStack() as stack:
@@ -100,11 +95,7 @@ def shell(request: Request, history: History, listener: Listener) -> int:
                     for command in _own_commands(probe, request.options.test)
                 ]
                 return next(filter(None, statuses), 0)
-            listener(
-                Event(
-                    "note", f"this is {record.label}, in {stage.cwd}; it ran: {shlex.join(probe.commands[0])}"
-                )
-            )
+            listener(Event("note", f"this is {record.label}, in {stage.cwd}; it ran: {shlex.join(probe.commands[0])}"))
             return _run(request.command or (os.environ.get("SHELL") or "sh",), stage, None)
     except SetupFailed as failure:
         raise InfraError(f"{record.label} cannot be set up again: {failure.reason}") from None

@@ -38,9 +38,7 @@ def source_commits(
         for (version, _), probe in zip(sides, installs, strict=True)
     ]
     build = Build(parse_command(options.build), isolation=True) if options.build else None
-    held = {
-        name: pin for _, outcome in sides for name, pin in pins_at(outcome.point).items() if name != package
-    }
+    held = {name: pin for _, outcome in sides for name, pin in pins_at(outcome.point).items() if name != package}
     recipe = template.recipe.with_packages(preferred=held, as_of=None)
 
     def probe(commit: str) -> Probe:
@@ -64,9 +62,7 @@ def _open(session: Session, place: str, folder: str) -> tuple[Repository, str]:
 def _commit(session: Session, repository: Repository, package: str, version: str, installed: Probe) -> str:
     if text := session.options.revision_command:
         # A bare dotted name, such as torch.version.git_version, is printed.
-        attribute = (
-            re.fullmatch(r"([A-Za-z_]\w*)(\.\w+)+", text) and not (session.request.cwd / text).exists()
-        )
+        attribute = re.fullmatch(r"([A-Za-z_]\w*)(\.\w+)+", text) and not (session.request.cwd / text).exists()
         code = f"import pkgutil; print(pkgutil.resolve_name({text!r}))"
         probe = replace(
             installed, commands=(("python", "-c", code) if attribute else parse_command(text),), select=None
@@ -79,7 +75,5 @@ def _commit(session: Session, repository: Repository, package: str, version: str
             raise UsageError(f"--revision-command named no commit of {repository.path} for {version}: {said}")
         return commit
     if not (commit := commit_of(repository, package, version)):
-        raise UsageError(
-            f"no tag in {repository.path} spells {version}; fetch the tags, or use --revision-command"
-        )
+        raise UsageError(f"no tag in {repository.path} spells {version}; fetch the tags, or use --revision-command")
     return commit

@@ -60,9 +60,7 @@ def sweep(session: Session) -> SweepResult:
         _investigate(state, comparison)
         _keep_wheels(state)
         result = _result(state)
-        session.history.remember(
-            f"open {state.name}", "findings", _Open(state.night, comparison.open, state.open)
-        )
+        session.history.remember(f"open {state.name}", "findings", _Open(state.night, comparison.open, state.open))
     return result
 
 
@@ -104,9 +102,7 @@ def _take_merged(state: Sweep) -> None:
     state.night, state.time = merged.id, merged.started
     state.cells = [
         brought.get(cell.id)
-        or CellResult(
-            id=cell.id, status="infra", reason="no bundle was merged for this cell", values=cell.names
-        )
+        or CellResult(id=cell.id, status="infra", reason="no bundle was merged for this cell", values=cell.names)
         for cell in select_cells(state.matrix, state.session.options)[0]
     ]
     with history.transaction():
@@ -119,11 +115,7 @@ def _compare(state: Sweep) -> Comparison:
     session, history, lanes = state.session, state.session.history, {}
     for cell in state.cells:
         nights = history.nights(state.name, cell.id, limit=_NIGHTS)
-        nights = [
-            n
-            for n in nights
-            if n.run != state.night and n.time <= state.time and n.status not in SAYS_NOTHING
-        ]
+        nights = [n for n in nights if n.run != state.night and n.time <= state.time and n.status not in SAYS_NOTHING]
         lanes[cell.id] = Lane(history, cell, nights, state.matrix.root)
         if nights and (changed := hardware_change(history.cell(nights[0], tests=False).point, cell.point)):
             session.note(f"the hardware of {cell.id} has changed since its last night: {changed}")
@@ -158,9 +150,7 @@ def _investigate(state: Sweep, comparison: Comparison) -> None:
     for tracked in state.open:
         finding = tracked.finding
         if finding.state == "ongoing" and not comparison.was_seen(tracked):
-            finding = replace(
-                finding, notes=(*finding.notes, "Not seen tonight, but its tests did not pass either.")
-            )
+            finding = replace(finding, notes=(*finding.notes, "Not seen tonight, but its tests did not pass either."))
         state.shown += [] if comparison.is_quiet(tracked) else [finding]
     state.open = [tracked for tracked in state.open if tracked.finding.state != "flaky"]
 
@@ -202,9 +192,7 @@ def _one_for_each_culprit(findings: Sequence[Tracked]) -> list[Tracked]:
                 verdicts=verdicts,
                 title=title(first.signatures[0], tests, list(seen)),
             )
-            tracked = replace(
-                first, finding=whole, signatures=(*first.signatures, *tracked.signatures), seen=seen
-            )
+            tracked = replace(first, finding=whole, signatures=(*first.signatures, *tracked.signatures), seen=seen)
         merged[key] = tracked
     return list(merged.values())
 
@@ -218,11 +206,7 @@ def _keep_wheels(state: Sweep) -> None:
         for problem in kept.keep(replace(wanted, kept_wheels=str(folder)), cell.point, resolver):
             session.note(problem)
     needed = [
-        point
-        for tracked in state.open
-        if tracked.case
-        for point in (tracked.case.good, tracked.case.bad)
-        if point
+        point for tracked in state.open if tracked.case for point in (tracked.case.good, tracked.case.bad) if point
     ]
     for cell in state.matrix.cells() if folder.exists() else ():
         nights = [

@@ -72,13 +72,8 @@ class Tracker:
         return _Entry(
             issue,
             frozenset(id for match in matches if not match.problem for id in match.ids),
-            tuple(
-                of_error(Error(name, message))
-                for name, message in dict.fromkeys(_RAISED.findall(prose)[:200])
-            ),
-            frozenset(
-                name for name, pattern in _FATAL.items() if re.search(f"(?i)(?<![\\w-])({pattern})", prose)
-            ),
+            tuple(of_error(Error(name, message)) for name, message in dict.fromkeys(_RAISED.findall(prose)[:200])),
+            frozenset(name for name, pattern in _FATAL.items() if re.search(f"(?i)(?<![\\w-])({pattern})", prose)),
         )
 
     def same(self, test: str, signature: Signature) -> TrackerMatch | None:
@@ -93,9 +88,7 @@ class Tracker:
 
     def filed(self, fingerprint: str) -> TrackerMatch | None:
         issues = (entry.issue for entry in self._entries)
-        found = next(
-            (issue for issue in issues if issue.open and fingerprint in issue.body + issue.title), None
-        )
+        found = next((issue for issue in issues if issue.open and fingerprint in issue.body + issue.title), None)
         return found and _match(found, True, "it carries this finding's fingerprint")
 
     def similar(
@@ -112,9 +105,7 @@ class Tracker:
                 and v != "none"
                 and re.search(rf"(?<![\w.]){re.escape(v)}(?!\.?\w)", f"{title} {entry.issue.body}")
             ]
-            words = sorted(
-                messages.telling(title) & messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}")
-            )
+            words = sorted(messages.telling(title) & messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}"))
             reasons = [
                 (
                     named and shown is not False,

@@ -83,9 +83,7 @@ class Trail:
                 for node, before, between in transitions(hunt.search)
             )  # fmt: skip
         damaged = [
-            t.outcome.reason
-            for t in hunt.evidence.counted
-            if t.outcome.kind == "infra" and t.node in answer.nodes
+            t.outcome.reason for t in hunt.evidence.counted if t.outcome.kind == "infra" and t.node in answer.nodes
         ]
         if damaged and not found and not self.culprits:
             self.fault = damaged[0]
@@ -96,9 +94,7 @@ class Trail:
             )
         elif rescued := sorted({t.node for t in hunt.evidence.counted if t.dated}):
             names_ = ", ".join(hunt.space.names[node] for node in rescued)
-            self.session.note(
-                f"tried again with dependencies as of the release date, as today's failed: {names_}"
-            )
+            self.session.note(f"tried again with dependencies as of the release date, as today's failed: {names_}")
         return found
 
     def blame(self, *culprits: Culprit) -> None:
@@ -118,9 +114,7 @@ class Trail:
             if judgement == "bad"
             for found in judge.hunted(trial.outcome)[:1]
         ]
-        return (
-            replace(judge.targets[0], text=common_text([judge.targets[0], *seen])) if judge.targets else None
-        )
+        return replace(judge.targets[0], text=common_text([judge.targets[0], *seen])) if judge.targets else None
 
     def result(self) -> RunResult:
         others: dict[str, dict[str, None]] = defaultdict(dict)
@@ -163,31 +157,24 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
         if deeper
         else ""
     )
-    if (
-        deeper
-        and level.kind == "commit"
-        and level.name
-        and level.status in ("good-end-fails", "not-reproduced")
-    ):
+    if deeper and level.kind == "commit" and level.name and level.status in ("good-end-fails", "not-reproduced"):
         lead += "Built from source, it does not behave as it did before. "
     if level.status == "not-reproduced":
         if problem.bad in search.untestable:
             return f"{lead}The bad end, {bad}, could not be tested: {reasons.get(problem.bad, '')}."
-        swapped = any(
-            outcome.kind != "pass" and outcome.ran for outcome in hunt.evidence.outcomes(problem.good)
-        )
+        swapped = any(outcome.kind != "pass" and outcome.ran for outcome in hunt.evidence.outcomes(problem.good))
         hint = " The good end failed: are the two swapped?" if swapped else ""
         gauge = hunt.quarry.gauge
         if gauge and gauge.threshold is not None:
             return f"{lead}The bad end, {bad}, is not worse by enough: {gauge.signature().text}."
-        return f"{lead}The bad end, {bad}, did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
+        return (
+            f"{lead}The bad end, {bad}, did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
+        )
     if level.status == "good-end-fails":
         return f"{lead}The good end, {good}, shows the same failure{': it is not fixed yet' if problem.fix else ''}."
     if level.status == "no-culprit":
         runs = search.fails.total() + search.passes.total()
-        return (
-            f"{lead}The failure comes and goes on both sides: {search.fails.total()} of {runs} runs failed."
-        )
+        return f"{lead}The failure comes and goes on both sides: {search.fails.total()} of {runs} runs failed."
     if level.status == "range":
         end = (
             f" The good end could not be tested: {reasons.get(problem.good, '')}."

@@ -94,17 +94,14 @@ def _read_inputs(session: Session) -> Named:
             root = _read_run(session, text, mentions) or root
         else:
             raise UsageError(f"{text} is not a file, a folder, a test's id or a stored run")
-    return Named(
-        list(mentions.names), mentions.orders, mentions.unnamed, mentions.never_ran, mentions.notes, root
-    )
+    return Named(list(mentions.names), mentions.orders, mentions.unnamed, mentions.never_ran, mentions.notes, root)
 
 
 def _read_run(session: Session, id: str, mentions: Mentions) -> str | None:
     run, root = session.history.run(id), None
     records = list(session.history.probes(run.id).values())
     merged = [
-        from_data(cell["tests"], list[TestResult])
-        for cell in (session.history.result(run.id) or {}).get("cells", [])
+        from_data(cell["tests"], list[TestResult]) for cell in (session.history.result(run.id) or {}).get("cells", [])
     ]
     if session.options.cell and (cell := open_matrix(session.request).cell(session.options.cell).id):
         records = [record for record in records if record.label == cell] or records
@@ -123,12 +120,7 @@ def _read_run(session: Session, id: str, mentions: Mentions) -> str | None:
 def _prepare(session: Session, named: Named) -> Triage:
     options, more = session.options, session.request.command
     matrix = open_matrix(session.request) if options.cell else None
-    cap = (
-        seconds(options.test_timeout)
-        or seconds(options.timeout)
-        or (matrix and matrix.test_timeout)
-        or DEFAULT_CAP
-    )
+    cap = seconds(options.test_timeout) or seconds(options.timeout) or (matrix and matrix.test_timeout) or DEFAULT_CAP
     commands: Sequence[Command] = [_PYTEST]
     if matrix:
         template, note = cell_probe(session, matrix, matrix.cell(options.cell or ""))
@@ -168,8 +160,7 @@ def _match_names(state: Triage) -> Suite:
     for name in sorted(names, key=lambda name: name.weak):
         match = suite.find(name.text, weak=name.weak)
         if name.weak and (
-            found.keys() & set(match.ids)
-            or any(_tail(match.name) == _tail(other) for other in state.unmatched)
+            found.keys() & set(match.ids) or any(_tail(match.name) == _tail(other) for other in state.unmatched)
         ):
             continue
         if match.problem:
@@ -195,9 +186,7 @@ def _replay_workers(state: Triage) -> None:
         if innocent and last >= 0:
             suite = state.collector.suite(order[: last + 1])
             matches = [suite.find(name) for name in order[: last + 1]]
-            verifier.find_poisoners(
-                [id for match in matches if not match.problem for id in match.ids if "::" in id]
-            )
+            verifier.find_poisoners([id for match in matches if not match.problem for id in match.ids if "::" in id])
 
 
 def _with_commands(state: Triage, verdict: TestVerdict) -> TestVerdict:
@@ -231,30 +220,23 @@ def group_verdicts(verdicts: Iterable[TestVerdict]) -> tuple[Group, ...]:
     for test in verdicts:
         if test.signature and test.verdict:
             same = (
-                ids
-                for verdict, first, ids in groups
-                if verdict == test.verdict and same_cause(first, test.signature)
+                ids for verdict, first, ids in groups if verdict == test.verdict and same_cause(first, test.signature)
             )
             if (ids := next(same, None)) is None:
                 groups.append((test.verdict, test.signature, ids := []))
             ids.append(test.id)
     groups.sort(key=lambda group: (_TROUBLE.index(group[0]), -len(group[2])))
-    return tuple(
-        Group(verdict=verdict, signature=first.text, tests=tuple(ids)) for verdict, first, ids in groups
-    )
+    return tuple(Group(verdict=verdict, signature=first.text, tests=tuple(ids)) for verdict, first, ids in groups)
 
 
 def _result(state: Triage) -> TriageResult:
     listed, verifier = state.session.options.list, state.verifier
     verdicts = [
-        TestVerdict(id=test) if listed else _with_commands(state, verifier.verdict(test))
-        for test in state.tests
+        TestVerdict(id=test) if listed else _with_commands(state, verifier.verdict(test)) for test in state.tests
     ]
     verdicts += [replace(_with_commands(state, verifier.verdict(test)), sibling=True) for test in state.extra]
     verdicts += [
-        TestVerdict(id=name, verdict="missing", reason=why)
-        for name, why in state.unmatched.items()
-        if not listed
+        TestVerdict(id=name, verdict="missing", reason=why) for name, why in state.unmatched.items() if not listed
     ]
     # What passed in the logs counts among the passing siblings too.
     suite = Suite(state.collector.tests)
@@ -264,9 +246,7 @@ def _result(state: Triage) -> TriageResult:
         else []
     )
     failing = [verdict.id for verdict in verdicts if verdict.verdict in FAILURES]
-    seen = dict.fromkeys(
-        siblings(failing, (id for match in logged if not match.problem for id in match.ids)), "pass"
-    )
+    seen = dict.fromkeys(siblings(failing, (id for match in logged if not match.problem for id in match.ids)), "pass")
     seen |= {verdict.id: verdict.verdict for verdict in verdicts if verdict.verdict}
     return TriageResult(
         tests=tuple(verdicts), unmatched=tuple(state.unmatched), unmatched_reasons=state.unmatched,

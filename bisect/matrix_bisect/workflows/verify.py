@@ -29,13 +29,9 @@ def result_in(outcome: Outcome, test: str) -> TestResult | None:
     if own and own.outcome in FAILURES:
         return own
     if outcome.kind in FAILURES and outcome.signature and not outcome.signature.test:
-        when = (
-            "after the test had ended" if own and own.outcome in ("pass", "skipped") else "outside the test"
-        )
+        when = "after the test had ended" if own and own.outcome in ("pass", "skipped") else "outside the test"
         if outcome.kind != "fail" or not own:
-            return TestResult(
-                test, outcome.kind, outcome.seconds, "", outcome.signature, f"This happened {when}."
-            )  # type: ignore[arg-type]
+            return TestResult(test, outcome.kind, outcome.seconds, "", outcome.signature, f"This happened {when}.")  # type: ignore[arg-type]
     return own if own and own.outcome in ("pass", "skipped") else None
 
 
@@ -62,9 +58,7 @@ class Verifier:
         )
 
     def _kinds(self, test: str) -> list[str]:
-        return [
-            found.outcome if (found := result_in(outcome, test)) else "missing" for outcome in self.runs[test]
-        ]
+        return [found.outcome if (found := result_in(outcome, test)) else "missing" for outcome in self.runs[test]]
 
     def _wanted(self, test: str) -> int:
         """A hang costs the whole cap, so one is enough."""
@@ -95,17 +89,13 @@ class Verifier:
         return set(self._kinds(test)) == {"pass"} and test not in self.causes
 
     def _replay(self, orders: Sequence[Sequence[str]]) -> list[dict[str, TestResult]]:
-        probes = [
-            (f"{count(len(order) - 1, 'test')}, then {order[-1]}", self.probe(order)) for order in orders
-        ]
+        probes = [(f"{count(len(order) - 1, 'test')}, then {order[-1]}", self.probe(order)) for order in orders]
         outcomes = self.session.run_all(probes, self.session.step("replay"))
         return [{test.id: test for test in usable(outcome).tests} for outcome in outcomes]
 
     def find_poisoners(self, order: Sequence[str]) -> None:
         """One search serves every victim of the same cause."""
-        order = [
-            test for test in dict.fromkeys(order) if not {"crash", "hang"}.intersection(self._kinds(test))
-        ]
+        order = [test for test in dict.fromkeys(order) if not {"crash", "hang"}.intersection(self._kinds(test))]
         victims = [test for test in order[1:] if self.passes_alone(test)]
         while victims and not self.session.out_of_time:
             order = order[: order.index(victims[-1]) + 1]
@@ -114,9 +104,7 @@ class Verifier:
             for test in victims:
                 if test in seen and seen[test].outcome == "pass":
                     self.remarks[test] = "and after the tests that its worker ran before it"
-            killer = next(
-                (test for test in order if test in seen and seen[test].outcome in ("crash", "hang")), None
-            )
+            killer = next((test for test in order if test in seen and seen[test].outcome in ("crash", "hang")), None)
             unreached = [test for test in victims if test not in seen or seen[test].outcome == "not-run"]
             while fallen:
                 fallen = self._explain(fallen, order, seen[fallen[0]])
@@ -128,18 +116,14 @@ class Verifier:
         victim, before = fallen[0], order[: order.index(fallen[0])]
         self.session.emit(Event("step", f"Searching {count(len(before), 'test')} for what poisons {victim}"))
         quarry = Quarry(Judge(any_failure=True, test=victim), deterministic=True)
-        changes = Changes(
-            "test", before, lambda mix: self.probe([*(test for test in before if test in mix), victim])
-        )
+        changes = Changes("test", before, lambda mix: self.probe([*(test for test in before if test in mix), victim]))
         search = MixSearch(changes, lambda space: Hunt(self.session, quarry, space))
         if search.run() != "found":
             self.causes[victim] = ((), failure)
             return list(fallen[1:])
         causes = tuple(test for test in before if test in search.failing)
         self.causes[victim] = (causes, failure)
-        for test, seen in zip(
-            fallen[1:], self._replay([[*causes, test] for test in fallen[1:]]), strict=True
-        ):
+        for test, seen in zip(fallen[1:], self._replay([[*causes, test] for test in fallen[1:]]), strict=True):
             if test in seen and seen[test].outcome in FAILURES:
                 self.causes[test] = (causes, seen[test])
         return [test for test in fallen if test not in self.causes]
@@ -184,9 +168,7 @@ class Verifier:
                 reason=f"failed {len(failed)} of {len(runs)} runs: {text}",
             )
         if result.outcome == "hang":
-            state = next(
-                (word for word in ("spinning", "blocked") if f"was {word}" in result.detail), "running"
-            )
+            state = next((word for word in ("spinning", "blocked") if f"was {word}" in result.detail), "running")
             where = f" in {result.signature.place}" if result.signature and result.signature.place else ""
             text = f"still {state}{where} after {format_duration(self.cap)}"
         return replace(verdict, verdict=result.outcome, reason=text)  # type: ignore[arg-type]

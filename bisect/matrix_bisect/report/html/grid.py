@@ -50,8 +50,7 @@ def pivot(cells: Sequence[CellResult]) -> Grid | None:
         for at, key in enumerate(down)
     ]
     heads = [
-        [(across[at][depth], span) for at, span in _spans(across, depth).items()]
-        for depth in range(len(axes) - split)
+        [(across[at][depth], span) for at, span in _spans(across, depth).items()] for depth in range(len(axes) - split)
     ]
     return Grid(axes[:split], axes[split:], heads, rows)
 
@@ -71,9 +70,7 @@ def _key(cell: CellResult, axes: Sequence[str]) -> Key:
 def _keys(cells: Sequence[CellResult], axes: Sequence[str]) -> list[Key]:
     keys = list(dict.fromkeys(_key(cell, axes) for cell in cells))
     orders = [list(dict.fromkeys(values)) for values in zip(*keys, strict=True)]
-    return sorted(
-        keys, key=lambda key: [order.index(value) for order, value in zip(orders, key, strict=True)]
-    )
+    return sorted(keys, key=lambda key: [order.index(value) for order, value in zip(orders, key, strict=True)])
 
 
 def _spans(keys: Sequence[Key], depth: int) -> dict[int, int]:

@@ -71,9 +71,7 @@ def cells(results: Sequence[CellResult], found: Sequence[Finding] = ()) -> dict[
 
 def statuses_of(finding: Finding, entries: dict[str, CellEntry]) -> list[str]:
     """Filtering by a cell's status keeps the findings that explain it."""
-    return list(
-        dict.fromkeys([finding.state, *(entries[id].cell.status for id in finding.cells if id in entries)])
-    )
+    return list(dict.fromkeys([finding.state, *(entries[id].cell.status for id in finding.cells if id in entries)]))
 
 
 def _failing(cell: CellResult) -> list[TestResult]:

@@ -19,9 +19,7 @@ class Guard:
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name not in self.names:
             return None
-        spec = PathFinder.find_spec(
-            name, [entry for entry in sys.path if str(entry).startswith(self.prefixes)]
-        )
+        spec = PathFinder.find_spec(name, [entry for entry in sys.path if str(entry).startswith(self.prefixes)])
         return spec if spec and spec.origin else None  # a namespace package shadows nothing
 
 

@@ -18,9 +18,7 @@ from typing import Any, Dict, List, Optional, Set
 
 import pytest
 
-_INHERITED = re.compile(
-    r"(-n|--numprocesses|--tx|--dist|--max-worker-restart|--timeout\S*?|--reruns\S*?)(=.*)?$"
-)
+_INHERITED = re.compile(r"(-n|--numprocesses|--tx|--dist|--max-worker-restart|--timeout\S*?|--reruns\S*?)(=.*)?$")
 _NEUTRAL = {
     "numprocesses": 0, "dist": "no", "distload": False, "tx": [], "markexpr": "", "keyword": "",
     "deselect": None, "maxfail": 0, "reruns": 0, "lf": False, "stepwise": False, "forked": False,
@@ -198,9 +196,7 @@ class Recorder:
             error = getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
             cause = error and _describe(error.__cause__ or error)
             outcome = "skipped" if report.skipped else "fail"
-            self.write(
-                "collector", id=self.id_of(collector), outcome=outcome, text=_text(report), error=cause
-            )
+            self.write("collector", id=self.id_of(collector), outcome=outcome, text=_text(report), error=cause)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: List[Any]) -> Any:
@@ -276,9 +272,7 @@ class Recorder:
         if self.stacks is not None and (report.failed or (report.skipped and not subtest)):
             expected = hasattr(report, "wasxfail") and "[NOTRUN]" not in report.wasxfail
             outcome = "fail" if report.failed else "pass" if expected else "skipped"
-            self.write(
-                "report", outcome=outcome, text=_text(report), error=self.error if report.failed else None
-            )
+            self.write("report", outcome=outcome, text=_text(report), error=self.error if report.failed else None)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:

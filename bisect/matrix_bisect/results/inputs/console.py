@@ -24,9 +24,7 @@ _TOTALS = re.compile(r"(?:\d+ [a-z ]+,? ?)+ in [\d.]+ ?s(?:econds)?(?: \(.*\))?|
 _HEADING = re.compile(r"_+ (?:ERROR at \w+ of )?((?:\w+\.)*\w+(?:\[.*\])?)(?: [(\[].*)? _+")
 _TEST_FRAME = re.compile(r'\s*File "(.+\.py)", line \d+,? in (test\w*)')
 _DOTS = re.compile(r"(?:(\S+\.py) )?([.FEsxXRu]+)(?=$|\s+\[|Fatal Python|\[gw\d|\s*$)")
-_COLLECTED = re.compile(
-    r"collected (\d+) items?(?:.*?(\d+) selected)?|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]"
-)
+_COLLECTED = re.compile(r"collected (\d+) items?(?:.*?(\d+) selected)?|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]")
 _BAD = ("FAILED", "ERROR", "SUBFAILED", "SUBFAIL")
 _LONGEST_ORDER = 100_000
 
@@ -166,9 +164,7 @@ class ConsoleReader:
                 self.session.hint(heading[1])
         elif line.startswith("-") and " Captured " in line:
             self.captured = True
-        elif not self.captured and (
-            crashed := re.match(r"worker '\w+' crashed while running ['\"](.*)", line)
-        ):
+        elif not self.captured and (crashed := re.match(r"worker '\w+' crashed while running ['\"](.*)", line)):
             self.session.fail(crashed[1])
 
     def _progress_line(self, line: str, bare: str) -> bool:
@@ -185,9 +181,7 @@ class ConsoleReader:
                 if "::" in rest and NODE_ID.search(rest):
                     return False
                 session.finish("", id, status[1], line)
-            elif (self.part == "progress" and ".py::" in id) or (
-                rest[:1] == " " and "::" not in rest and "." in id
-            ):
+            elif (self.part == "progress" and ".py::" in id) or (rest[:1] == " " and "::" not in rest and "." in id):
                 session.start(id, line)
             else:
                 return False
@@ -195,11 +189,7 @@ class ConsoleReader:
         if session.started and (status := re.match(rf"({_WORDS})(\s+\(.*\))?(\s+\[.*\])?$", bare)):
             id = next(reversed(session.started))  # with -s, the test's own output comes in between
             session.finish("", id, status[1], session.started[id])
-        elif (
-            self.part != "summary"
-            and (dots := _DOTS.match(bare))
-            and (self.part == "progress" or len(dots[2]) > 3)
-        ):
+        elif self.part != "summary" and (dots := _DOTS.match(bare)) and (self.part == "progress" or len(dots[2]) > 3):
             session.marks(dots[1], dots[2])
         elif self.part == "progress" and (found := _COLLECTED.search(line)):
             session.collected = int(found[2] or found[1] or found[3] or found[4])

@@ -50,9 +50,9 @@ class _Cases:
 
 
 def is_junit(head: str) -> bool:
-    return bool(
-        re.match(r"(?s)\s*(<\?xml|<!DOCTYPE test|(<!--.*?-->\s*)*<(\w+:)?testsuites?\b)", head)
-    ) or bool(re.search(r"^[^\n]{0,200}\n\s*(<\?xml|<testsuites?\b)", head))
+    return bool(re.match(r"(?s)\s*(<\?xml|<!DOCTYPE test|(<!--.*?-->\s*)*<(\w+:)?testsuites?\b)", head)) or bool(
+        re.search(r"^[^\n]{0,200}\n\s*(<\?xml|<testsuites?\b)", head)
+    )
 
 
 def read_junit(chunks: Iterable[str], mentions: Mentions, where: str) -> None:

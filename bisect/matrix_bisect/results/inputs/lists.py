@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 
 NODE_ID = re.compile(r"(?<![\w./\\@+-])(?:[A-Za-z]:)?[\w./\\@+-]*\w::(?=[A-Za-z_(])")
-_CASE = re.compile(
-    r"\W*[\w-]*\"?\s*[,;\t]\s*\"?([\w./-]*[A-Za-z][\w./-]*)\"?\s*[,;\t]\s*(\"?)([A-Za-z_]\w*.*)"
-)
+_CASE = re.compile(r"\W*[\w-]*\"?\s*[,;\t]\s*\"?([\w./-]*[A-Za-z][\w./-]*)\"?\s*[,;\t]\s*(\"?)([A-Za-z_]\w*.*)")
 _UNITTEST = re.compile(r"\b(test\w*) \(([\w.]+\.\w+)\)")
 _DOTTED = re.compile(r"(?:[\w-]+\.)*(?:test|Test)\w*(?:\.\w+)*(?:\[.*\])?")
 _FILE = re.compile(r"(?:(?:ERROR|FAILED) )?([\w./\\-]+\.py)(?: - .*)?")
@@ -51,9 +49,7 @@ def names_in(line: str) -> Iterator[str]:
         if re.search(r"(?i)\.(py|rst|txt|md|ipynb)::|test", id):
             any_found = True
             passed = _CLEARED.search(line[: found.start()]) or re.match(r"\W*(PASSED|SKIPPED|XFAIL)\b", rest)
-            repeated = (
-                any_found and line[: found.start()].endswith("crashed while running '") and "FAILED" in line
-            )
+            repeated = any_found and line[: found.start()].endswith("crashed while running '") and "FAILED" in line
             if not passed and not repeated:
                 yield line[found.start() :]
     if any_found:
@@ -66,9 +62,5 @@ def names_in(line: str) -> Iterator[str]:
     bare = re.sub(r"^(FAILED|ERROR|DISABLED):? (?=\S+$)", "", _BULLET.sub("", line).strip().strip("`'\",;*"))
     if (file := _FILE.fullmatch(bare)) and "test" in file[1]:
         yield file[1]
-    elif (
-        _DOTTED.fullmatch(bare)
-        and re.search(r"(^|\.)test_?\w+(\[.*)?$", bare)
-        and "_" in bare + "_" * ("." in bare)
-    ):
+    elif _DOTTED.fullmatch(bare) and re.search(r"(^|\.)test_?\w+(\[.*)?$", bare) and "_" in bare + "_" * ("." in bare):
         yield bare
