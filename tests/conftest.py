@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+
 from kit import Bisect, Index, Repo, repack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -7,7 +8,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def pytest_wheels(tmp_path_factory):
+def runner_wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheels")
     repack(folder, "pytest", "pluggy", "iniconfig", "packaging", "pygments", "pytest-xdist", "execnet")
     repack(folder, "exceptiongroup", "tomli", "typing-extensions")
@@ -28,9 +29,9 @@ def make_index(tmp_path):
 
 
 @pytest.fixture
-def index(make_index, pytest_wheels):
+def index(make_index, runner_wheels):
     index = make_index()
-    index.link(pytest_wheels)
+    index.link(runner_wheels)
     return index
 
 

@@ -137,7 +137,7 @@ class Index:
                 "url": f"/files/{file.name.replace('+', '%2B')}",
                 "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
                 "yanked": file.name in self.yanked,
-                "upload-time": self.uploaded.get(file.name),
+                **({"upload-time": self.uploaded[file.name]} if file.name in self.uploaded else {}),
             }
             for file in files
         ]

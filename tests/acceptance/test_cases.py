@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli
+
 from kit import TOP, Bisect, write
 
 pytestmark = pytest.mark.acceptance

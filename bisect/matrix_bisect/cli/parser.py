@@ -29,6 +29,7 @@ COMMANDS: dict[str, tuple[str, list[tuple[str, str]], str]] = {
     "gc": ("keep the cache under a size", [], ""),
     "completion": ("print the script that sets up shell completion", [("bash|zsh|fish", "")], ""),
 }
+_KINDS: dict[str, dict[str, Any]] = {"list": {"action": "append"}, "number": {"type": float}, "count": {"type": int}}
 _ENDS = "a git ref, a version (with --package), a lock file, a cell, or date:2026-07-01"
 
 
@@ -61,7 +62,7 @@ def _add_command(parser: argparse.ArgumentParser, name: str) -> None:
         if about["group"] not in groups:
             groups[about["group"]] = parser.add_argument_group(about["group"])
         more: dict[str, Any] = {"action": "store_true"} if about["kind"] == "flag" else {"metavar": about["value"]}
-        more |= {"list": {"action": "append"}, "number": {"type": float}, "count": {"type": int}}.get(about["kind"], {})
+        more |= _KINDS.get(about["kind"], {})
         more |= {"choices": about["choices"]} if "choices" in about else {}
         names = [*filter(None, [about.get("short")]), f"--{flag}"]
         groups[about["group"]].add_argument(
@@ -86,7 +87,8 @@ def build_parser(
         description="Test a matrix of dependency versions, and name the axis, release and commit that broke it.",
     )
     parser.add_argument("--version", action="store_true", help="print the version")
-    commands, parsers = parser.add_subparsers(dest="name", metavar="COMMAND", title="commands"), {}
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", title="commands")
+    parsers: dict[str, argparse.ArgumentParser] = {}
     for name, (summary, positionals, tail) in COMMANDS.items():
         shapes = {"": "{}", "?": "[{}]", "*": "[{}...]", "+": "{}..."}
         words = [

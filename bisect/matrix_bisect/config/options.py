@@ -105,7 +105,7 @@ class Options:
 
     root: str | None = _option(_TRIAGE, "DIR", "the folder that the tests run in", path=True)
     siblings: bool = _option(_TRIAGE, "", "also run the other variants of each failing test")
-    repeats: int = _option(_TRIAGE, "N", "runs that tell flaky from steady (3)", 3, kind="count")
+    repeats: int = _option(_TRIAGE, "N", "runs that tell flaky from steady (3)", 3, kind="count", commands="triage sweep")
 
     out: str | None = _option(_SWEEP, "DIR", "write the reports here", path=True, commands="sweep report")
     no_run: bool = _option(_SWEEP, "", "compare merged results, and run nothing")

@@ -62,7 +62,7 @@ def make_request(
     """Fill what was left out from `[tool.bisect]`. `given` names options that were set to their default."""
     cwd = (cwd or Path.cwd()).resolve()
     table = _project_table(cwd)
-    values = {}
+    values: dict[str, Any] = {}
     for key, option in _FIELDS.items():
         value, folder = getattr(options, option.name), cwd
         applies = kind in option.metadata["commands"].split() or key == "matrix"

@@ -163,7 +163,7 @@ class Builder:
             Uv(tools.settings, self.job, tools.first).run(
                 *("build", "--wheel", "--no-sources", "--out-dir", out, project),
                 *(["--python", tools.python.base] if build.isolation else []),
-                *([] if build.isolation else ["--no-build-isolation", "--python", environment.prefix]),
+                *([] if build.isolation else ["--no-build-isolation", "--python", str(environment.prefix)]),
                 variables=variables,
                 cap=build.timeout,
             )

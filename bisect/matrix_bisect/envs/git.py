@@ -19,7 +19,7 @@ from .uv import Job
 
 # Set inside a git hook, these would point every command at the user's own repository.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-_QUIET = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "core.fsmonitor=false")
+_QUIET: tuple[str, ...] = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "core.fsmonitor=false")
 _QUIET += ("-c", "log.showSignature=false", "-c", "submodule.recurse=false")
 
 
@@ -59,7 +59,7 @@ class Repository:
             *map(str, arguments),
         ]
         with open(stdin or os.devnull, "rb") as source:
-            status, output, errors = Git("/").execute(  # type: ignore[call-overload]
+            status, output, errors = Git("/").execute(
                 command, istream=source, with_extended_output=True, with_exceptions=False, stdout_as_string=False,
                 strip_newline_in_stdout=False, env={"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"},
                 start_new_session=True,

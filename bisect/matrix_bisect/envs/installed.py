@@ -76,7 +76,7 @@ class Distribution:
     def describe(self, markers: Mapping[str, str]) -> Package:
         wanted = [requirement for requirement in self.requirements if applies(requirement, markers)]
         always = {canonicalize_name(r.name) for r in wanted if "extra" not in str(r.marker)}
-        links = {"homepage": url for url in self.headers["home-page"]}
+        links = dict(zip(["homepage"], self.headers["home-page"], strict=False))
         for entry in self.headers["project-url"]:
             label, _, url = entry.partition(",")
             links[label.strip().lower()] = url.strip()

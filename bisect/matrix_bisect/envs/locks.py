@@ -38,9 +38,9 @@ class Lock:
         overridden = {canonicalize_name(Requirement(line).name) for line in wanted.overrides}
         for requirement in map(Requirement, wanted.requirements):
             name = canonicalize_name(requirement.name)
-            if not (requirement.marker or requirement.url or name in overridden or name in wanted.floating):
-                if name not in self.pins or not requirement.specifier.contains(self.pins[name], prereleases=True):
-                    return str(requirement)
+            exempt = requirement.marker or requirement.url or name in overridden or name in wanted.floating
+            if not exempt and not (name in self.pins and requirement.specifier.contains(self.pins[name], True)):
+                return str(requirement)
         return None
 
     def text(self, cell: str) -> str:

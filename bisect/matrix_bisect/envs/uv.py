@@ -24,7 +24,7 @@ from matrix_bisect.support.text import shorten
 from .errors import SetupFailed
 from .settings import UV_INDEX_VARIABLES, Location, Settings, credential_prefix
 
-_DROPPED = (
+_DROPPED: tuple[str, ...] = (
     *UV_INDEX_VARIABLES,
     "UV_CONFIG_FILE",
     "UV_NO_CONFIG",
@@ -37,7 +37,7 @@ _MACHINE = re.compile(
     r"(?i)no space left|disk quota|os error (5|12|24|28|30|122)\b|failed to fetch|error sending request|"
     r"network timeout|operation timed out|HTTP status (client|server) error|could not be queried|"
     r"request failed after|failed to read `--find-links`|invalid peer certificate|network (was|is) disabled|"
-    r"returned a 40[13]|failed to clone|failed to acquire lock"
+    r"returned a 40[13]|received some unexpected|failed to clone|failed to acquire lock"
 )
 _CORRUPT = re.compile(r"(?i)hash mismatch|failed to (extract|unzip)|\bzip\b|bad crc|central directory")
 

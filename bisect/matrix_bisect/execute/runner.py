@@ -6,8 +6,9 @@ import errno
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from matrix_bisect.envs import bytecode
@@ -40,11 +41,8 @@ class DeviceDied(Exception):
 def missing_software(recipe: Recipe) -> list[str]:
     """The Python and the indexes that this machine lacks. Nothing is downloaded to find out."""
     wanted, problems = recipe.wanted, []
-    checks = [lambda: find_python(wanted.python, wanted.base_env)] if recipe.packages else []
-    for check in [
-        *checks,
-        *(lambda index=index: locate_index(index) for index in dict.fromkeys(wanted.ties.values())),
-    ]:  # type: ignore[misc]
+    checks: list[Callable[[], object]] = [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
+    for check in [partial(find_python, wanted.python, wanted.base_env), *checks] if recipe.packages else []:
         try:
             check()
         except SetupFailed as failure:

@@ -56,6 +56,9 @@ class Culprit:
     detail: str = ""  # a commit's subject, author and date; a release's date
     yanked: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "moved_with", tuple(self.moves) or self.moved_with)
+
     def __str__(self) -> str:
         if self.kind == "commit":
             return f"{self.name} commit {(self.value or '')[:10]}"

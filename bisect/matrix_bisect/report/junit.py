@@ -94,7 +94,9 @@ def _suites(result: Result) -> Iterator[tuple[str, list[_Case]]]:
             ],
         )
     elif isinstance(result, RunResult):
-        text = "\n".join(filter(None, [result.signature and result.signature.text, result.reason, result.reproduce]))
+        text = "\n".join(
+            filter(None, [result.signature.text if result.signature else "", result.reason, result.reproduce])
+        )
         yield (
             "run",
             [

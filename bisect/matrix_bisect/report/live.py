@@ -57,7 +57,8 @@ class Progress:
     def _render(self) -> Group:
         with self._lock:
             jobs = list(self._jobs.values())
-        frame, now = self._spinner.render(time.monotonic()), time.monotonic()
+        now = time.monotonic()
+        frame = self._spinner.frames[int(now * 8) % len(self._spinner.frames)]
         lines = [
             Text.assemble(
                 " ",
@@ -65,7 +66,7 @@ class Progress:
                 f" {activity:<10} ",
                 text(Code(label)),
                 (f"  {format_duration(now - since)}", "dim"),
-            )  # type: ignore[arg-type]
+            )
             for label, activity, since in jobs[:_MOST_ROWS]
         ]
         lines += [Text(f"   and {len(jobs) - _MOST_ROWS} more")] if len(jobs) > _MOST_ROWS else []

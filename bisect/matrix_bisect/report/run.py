@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from matrix_bisect.model.results import Culprit, Level, RunResult
+from matrix_bisect.model.results import Culprit, Level, RunResult, Transition
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
@@ -123,6 +123,12 @@ def advice(result: RunResult) -> Iterator[Block]:
         yield Paragraph(result.latest)
 
 
+def _transition(transition: Transition) -> Line:
+    value, previous = (Code(short_name(name)) for name in (transition.value, transition.previous))
+    between = f" ({len(transition.untestable)} untestable in between)" if transition.untestable else ""
+    return [value, " turns ", Status(transition.to), " after ", previous, between]
+
+
 def run_blocks(result: RunResult) -> Iterator[Block]:
     if result.status == "found":
         last = [str(culprit) for culprit in result.culprits if culprit.kind == result.culprits[-1].kind]
@@ -147,10 +153,7 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
     yield Facts([("Failure", failure), *search_facts(result)])
     if result.transitions:
         yield Heading(count(len(result.transitions), "transition"))
-        yield Bullets([
-            [Code(short_name(t.value)), " turns ", Status(t.to), " after ", Code(short_name(t.previous)), f" ({len(t.untestable)} untestable in between)" if t.untestable else ""]
-            for t in result.transitions
-        ])  # fmt: skip
+        yield Bullets([_transition(transition) for transition in result.transitions])
     if result.other_failures:
         yield Heading("Untestable, and so not blamed")
         yield Bullets([

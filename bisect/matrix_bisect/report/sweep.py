@@ -30,8 +30,8 @@ from .triage import cases_block, environment
 
 _SUMMARIES = {
     "new": "This failure is new: the cell passed it before.",
-    "new-lane": "This lane is new and has never passed, so no commit is to blame. It is compared with the nearest cell that passes.",
-    "lost": "These tests passed before, and no longer run although their source is still there. A green lane hides this.",
+    "new-lane": "This lane is new, so no commit is to blame. It is compared with the nearest cell that passes.",
+    "lost": "These tests passed before, and no longer run although their source is still there.",
 }
 
 
@@ -101,9 +101,8 @@ def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
     search = finding.search
     yield Heading(Code(draft_title(finding)), 1)
     yield Heading("Summary")
-    yield Paragraph(
-        f"{_SUMMARIES[finding.state]} It affects {count(len(finding.tests), 'test') + ' in ' if finding.tests else ''}{count(len(cells), 'lane')}."
-    )
+    tests = f"{count(len(finding.tests), 'test')} in " if finding.tests else ""
+    yield Paragraph(f"{_SUMMARIES[finding.state]} It affects {tests}{count(len(cells), 'lane')}.")
     if finding.hardware_change:
         yield Paragraph(f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}.")
     yield Heading("Affected lanes")
@@ -127,7 +126,7 @@ def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
     yield Heading("Culprit and evidence")
     if search:
         yield Facts(search_facts(search, logs=False))
-    yield Bullets([*filter(None, [_unfinished(finding), search and short_name(search.reason)]), *finding.notes])
+    yield Bullets([*filter(None, [_unfinished(finding), short_name(search.reason) if search else ""]), *finding.notes])
     yield Heading("Representative failures")
     verified = {verdict.id: verdict for verdict in finding.verdicts}
     yield Bullets(

@@ -53,7 +53,7 @@ def environment(point: Point) -> list[Block]:
 def _by_scope(tests: Sequence[TestVerdict]) -> list[Block]:
     scopes = defaultdict(list)
     for test in tests:
-        head, bracket, parameters = test.id.partition("[")
+        head = test.id.partition("[")[0]
         scopes[head.rpartition("::")[0] or head].append(test)
     return [
         block

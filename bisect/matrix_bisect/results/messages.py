@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 
 from matrix_bisect.support.text import strip_escapes
 
+_TEMPORARY = "/(?:private/)?(?:tmp|var/tmp|var/folders|dev/shm)"
 _NOISE = [
     (r"\b0x[0-9a-fA-F]{5,}\b", "<address>"),
     (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<id>"),
     (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?|\b\d\d:\d\d:\d\d([.,]\d+)?", "<time>"),
     (r"(?<![\w.:/\]\[<])/[^\s'\"(),:;\]]*/(?:site|dist)-packages/", ""),
-    (r"(?<![\w.:/\]\[<])/(?:private/)?(?:tmp|var/tmp|var/folders|dev/shm)/[^\s'\"(),:;\]]*?(\w+\.py\b|(?=[\s'\"(),:;\]]|$))", r"<tmp>/\1"),
+    (rf"(?<![\w.:/\]\[<]){_TEMPORARY}/[^\s'\"(),:;\]]*?(\w+\.py\b|(?=[\s'\"(),:;\]]|$))", r"<tmp>/\1"),
     (r"(?<![\w.:/\]\[<>])/(?:[^\s'\"(),:;/\]]+/){3,}", "<dir>/"),
     (r"\btmp[a-z\d_]{8}\b", "<tmp>"),
     (r"(\.[a-z]{1,4}):\d+(:\d+)?\b", r"\1"),

@@ -125,11 +125,11 @@ class Search:
         """The fewest nodes that hold the culprit with the confidence asked for."""
         weights = self.posterior.culprit
         if self.problem.deterministic or not weights.any():
-            return np.flatnonzero(weights).tolist()  # type: ignore[no-any-return]
+            return np.flatnonzero(weights).tolist()
         ranked = np.sort(weights)[::-1]
         last = np.searchsorted(np.cumsum(ranked), self.problem.confidence * weights.sum())
         least = ranked[min(last, len(ranked) - 1)]
-        return np.flatnonzero(self.possible & (weights >= least * 0.999)).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(self.possible & (weights >= least * 0.999)).tolist()
 
     def _leaders(self) -> Mask:
         """The likeliest culprit, and those that no probe so far tells from it."""

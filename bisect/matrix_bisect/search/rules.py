@@ -25,7 +25,7 @@ def simplest_rule(failing: Sequence[Values], passing: Sequence[Values]) -> str |
     if not failing or not passing:
         return None
     uncovered, passes = (1 << len(failing)) - 1, (1 << len(cells)) - (1 << len(failing))
-    terms = []
+    terms: list[str] = []
     while uncovered and len(terms) < 4:
         seed = cells[(uncovered & -uncovered).bit_length() - 1]
         choices = [list(_conditions(axis, value, cells)) for axis, value in seed.items()]

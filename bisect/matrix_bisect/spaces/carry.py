@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from matrix_bisect.envs.git import Repository
@@ -19,7 +20,7 @@ def named_paths(commands: Iterable[Command], cwd: Path) -> Iterator[tuple[str, P
     """Each word that names a file or a folder, also inside a shell script or a test's id."""
     for command in commands:
         words = [*command, *(piece for word in command if " " in word for piece in _split(word))]
-        modules = [name.replace(".", "/") + ".py" for flag, name in zip(words, words[1:], strict=False) if flag == "-m"]
+        modules = [name.replace(".", "/") + ".py" for flag, name in pairwise(words) if flag == "-m"]
         for word in (*words, *modules):
             text = re.sub(r"^--?[\w-]+=", "", word).partition("::")[0]
             if text and "\0" not in text and os.path.exists(cwd / text):
@@ -67,7 +68,7 @@ def carried(
         if inside in (None, ".") or not os.path.exists(text):
             raise UsageError(f"--carry {text}: it must be a file or a folder that exists inside {top}")
         found.append(str(inside))
-    todo, seen = [path for _, path in named_paths(commands, cwd)], set()
+    todo, seen = [path for _, path in named_paths(commands, cwd)], set[str | None]()
     while todo:
         path = todo.pop()
         inside = relative_to(path, top)

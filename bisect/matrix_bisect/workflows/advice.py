@@ -48,7 +48,8 @@ def _specifiers(blamed: Blamed, fixed_in: str | None) -> list[str]:
     numbers = list(first.release)
     while len(numbers) > 1 and not numbers[-1]:
         numbers.pop()
-    below = f"<{first.public if first.is_prerelease or first.is_postrelease or first.epoch else '.'.join(map(str, numbers))}"
+    plain = not (first.is_prerelease or first.is_postrelease or first.epoch)
+    below = "<" + (".".join(map(str, numbers)) if plain else first.public)
     # Leaving out single releases is only worth a try where the trouble may have ended with them.
     ended = bool(fixed_in) or len(known) == 1
     excluded = [",".join(f"!={version}" for version in known)] if ended and len(known) <= _MOST_EXCLUDED else []

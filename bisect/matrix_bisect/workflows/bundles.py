@@ -118,7 +118,7 @@ def _read(path: Path, history: History) -> Bundle:
             if log and cell.log:
                 with archive.open(cell.log) as member:
                     write_atomically(log, member.read(2 * _MOST_LOG))
-            cells.append(replace(cell, log=log and str(log)))
+            cells.append(replace(cell, log=str(log) if log else None))
     return replace(bundle, cells=tuple(cells), investigations=_without_logs(bundle.investigations))
 
 

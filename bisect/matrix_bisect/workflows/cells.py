@@ -139,7 +139,7 @@ def nearest_passing(history: History, name: str, matrix: Matrix, cell: Cell) -> 
     latest = {night.cell: night.status for night in reversed(history.nights(name, limit=5000))}
     passing = [other for other in matrix.cells() if other.id != cell.id and latest.get(other.id) == "pass"]
     if not passing:
-        return "No commit is to blame in this cell. Run `bisect matrix` to find a cell that passes, and search between the two."
+        return "Run `bisect matrix` to find a cell that passes, and search between the two cells."
     nearest = min(passing, key=lambda other: distance(other.names, cell.names, matrix))
     return (
         f"The nearest cell that passes is {nearest.id}. To compare them: {deeper_command(matrix, nearest.id, cell.id)}"

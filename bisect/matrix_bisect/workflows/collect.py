@@ -116,5 +116,6 @@ class Collector:
         """Why a name has no test, if its file could not be collected."""
         for file in self._files_for(name) if "::" in name and "." in name.partition("::")[0] else ():
             if found := self.tests.get(file):
-                return f"{file} {'is skipped as a whole' if found.outcome == 'skipped' else 'cannot be collected'}: {found.signature.text if found.signature else found.detail}"
+                what = "is skipped as a whole" if found.outcome == "skipped" else "cannot be collected"
+                return f"{file} {what}: {found.signature.text if found.signature else found.detail}"
         return None

@@ -134,7 +134,7 @@ class Descent:
             parent = space.parent(commit, hunt.space.names[previous])
             detail = space.repository.describe(commit)
             self.trail.blame(
-                Culprit(kind="commit", name=space.name, value=commit, previous=parent, detail=detail, **moved)
+                Culprit(kind="commit", name=space.name, value=commit, previous=parent, detail=detail, moves=moved)
             )
 
     def _commit_hunt(self, commits: Commits, old: str, new: str, fix: bool, also_before: str | None) -> Hunt:
@@ -150,11 +150,11 @@ class Descent:
         return self._hunt(commits.pair(old, new, fix=fix), "", seen)
 
     @staticmethod
-    def _moved(hunt: Hunt, before: int, after: int, skip: str) -> dict[str, object]:
+    def _moved(hunt: Hunt, before: int, after: int, skip: str) -> dict[str, tuple[str | None, str | None]]:
         outcomes = [hunt.outcome_at(node) for node in (before, after)]
         changed = moves(*(pins_at(outcome.point) if outcome else {} for outcome in outcomes))
         changed.pop(skip, None)
-        return {"moved_with": tuple(changed), "moves": changed}
+        return changed
 
     # Releases
 
@@ -212,9 +212,14 @@ class Descent:
         (releases, release), (earlier, before) = line[node], line[previous]
         moved = self._moved(hunt, previous, node, skip=releases.package)
         culprit = Culprit(
-            kind="version", name=releases.package, value=release.version, previous=before.version, yanked=release.yanked,
-            detail=f"released {release.uploaded[:10]}" if release.uploaded else "", **moved,
-        )  # fmt: skip
+            kind="version",
+            name=releases.package,
+            value=release.version,
+            previous=before.version,
+            yanked=release.yanked,
+            detail=f"released {release.uploaded[:10]}" if release.uploaded else "",
+            moves=moved,
+        )
         self.trail.blame(culprit)
         if unfit := releases.unfit_between(before, release):
             self.session.note(
@@ -311,7 +316,6 @@ class Descent:
                         name=name,
                         value=after,
                         previous=before,
-                        moved_with=tuple(moved),
                         moves=moved,
                     )
                 )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES, Outcome, Probe
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe
 from matrix_bisect.model.results import Level, Sample
 from matrix_bisect.search.boundary import Answer, Problem, Search
 from matrix_bisect.search.choice import Costs
@@ -230,13 +230,10 @@ class Hunt:
         if self.space.graph.size > 5000:
             return []
         problem, seen = self.problem, self.evidence.observations
+        guesses: list[list[tuple[int, Judgement]]] = [[(node, "good")], [(node, "bad")]]
         if not self._ends_known:
-            guesses = (
-                [[(problem.good, "good")]] if node == problem.good else [[(problem.good, "good"), (problem.bad, "bad")]]
-            )
-        else:
-            guesses = [[(node, "good")], [(node, "bad")]]
-        nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]  # type: ignore[list-item]
+            guesses = [[(problem.good, "good"), *([] if node == problem.good else guesses[1])]]
+        nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
         return [self._probe(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
 
@@ -281,7 +278,7 @@ class Hunt:
                 outcome=trial.outcome.kind,
                 reason=judged[1] + (" (with the dependencies of its day)" if trial.dated else ""),
                 seconds=trial.outcome.seconds,
-                measure=gauge and gauge.value(trial.outcome),
+                measure=gauge.value(trial.outcome) if gauge else None,
                 reused=trial.origin != "run",
                 log=trial.outcome.log,
                 left=self._left.get(trial, (0, 0)),

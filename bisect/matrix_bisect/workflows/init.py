@@ -79,7 +79,8 @@ def _axis(folder: Path) -> str:
                 caps = ",".join(str(s) for s in requirement.specifier if s.operator in ("<", "<=", "~="))
                 newest = f'{{ name = "newest", version = "{caps}", float = true }}' if caps else '"latest"'
                 name = re.sub(r"\W", "-", requirement.name.lower())
-                return f'[axes.{name}]\npackage = "{requirement.name}"\nvalues = [{", ".join([*map(json.dumps, lowest), newest])}]'
+                values = ", ".join([*map(json.dumps, lowest), newest])
+                return f'[axes.{name}]\npackage = "{requirement.name}"\nvalues = [{values}]'
     return '# [axes.numpy]\n# package = "numpy"\n# values = ["1.26.4", "latest"]'
 
 

@@ -103,9 +103,9 @@ class Lane:
         for _, cell in zip(range(_NIGHTS_FOR_LOSSES if self.ran else 0), earlier, strict=False):
             for test in cell.tests:
                 now = self.results.get(test.id)
-                if test.outcome == "pass" and (now is None or now.outcome == "skipped") and test.id not in lost:
-                    if found := self.loss(test.id, cell.sources):
-                        lost[test.id] = found
+                silent = test.outcome == "pass" and (now is None or now.outcome == "skipped")
+                if silent and test.id not in lost and (found := self.loss(test.id, cell.sources)):
+                    lost[test.id] = found
         return lost
 
     def loss(self, test: str, sources: dict[str, str]) -> Signature | None:

@@ -134,7 +134,7 @@ def _in_cell(session: Session, matrix: Matrix, cell: Cell, *, own_commits: bool 
 def _commits(setting: Setting, good: End | None, bad: End) -> None:
     session, descent, options = setting.session, setting.descent, setting.session.options
     repository = repository_of(session.request.cwd)
-    commits = project_commits(session, repository, setting.template, setting.matrix and setting.matrix.install)
+    commits = project_commits(session, repository, setting.template, setting.matrix.install if setting.matrix else None)
 
     def commit(end: End, tip: str = "HEAD") -> str:
         if end.kind == "date":

@@ -52,9 +52,8 @@ def _find(records: Sequence[Record], point: str | None) -> Record:
     if point:
         fitting = [point] if point in labels else [label for label in labels if label.startswith(point)]
         if len(fitting) != 1:
-            raise UsageError(
-                f"{point!r} names {'several points' if fitting else 'no point'} of this run{did_you_mean(point, labels)}"
-            )
+            problem = "several points" if fitting else "no point"
+            raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, labels)}")
         records = [record for record in records if record.label.partition(" (as of ")[0] == fitting[0]]
     return ([record for record in records if record.outcome.kind in FAILURES] or records)[-1]
 

@@ -208,11 +208,9 @@ def _keep_wheels(state: Sweep) -> None:
     needed = [
         point for tracked in state.open if tracked.case for point in (tracked.case.good, tracked.case.bad) if point
     ]
-    for cell in state.matrix.cells() if folder.exists() else ():
+    for id in [cell.id for cell in state.matrix.cells()] if folder.exists() else ():
         nights = [
-            night
-            for night in session.history.nights(state.name, cell.id, limit=_NIGHTS)
-            if night.status not in SAYS_NOTHING
+            night for night in session.history.nights(state.name, id, limit=_NIGHTS) if night.status not in SAYS_NOTHING
         ]
         passed = [night for night in nights if night.status in ("pass", "known")]
         needed += [session.history.cell(night, tests=False).point for night in (*nights[:1], *passed[:1])]

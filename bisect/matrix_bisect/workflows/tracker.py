@@ -89,7 +89,7 @@ class Tracker:
     def filed(self, fingerprint: str) -> TrackerMatch | None:
         issues = (entry.issue for entry in self._entries)
         found = next((issue for issue in issues if issue.open and fingerprint in issue.body + issue.title), None)
-        return found and _match(found, True, "it carries this finding's fingerprint")
+        return _match(found, True, "it carries this finding's fingerprint") if found else None
 
     def similar(
         self, tests: Collection[str], signature: Signature, values: Collection[str]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES, Outcome, Probe, TestResult
+from matrix_bisect.model.probe import FAILURES, Outcome, Probe, TestOutcome, TestResult
 from matrix_bisect.model.recipe import Command
-from matrix_bisect.model.results import TestVerdict
+from matrix_bisect.model.results import TestVerdict, Verdict
 from matrix_bisect.spaces.space import Changes
 from matrix_bisect.support.units import count, format_duration
 
@@ -31,7 +32,9 @@ def result_in(outcome: Outcome, test: str) -> TestResult | None:
     if outcome.kind in FAILURES and outcome.signature and not outcome.signature.test:
         when = "after the test had ended" if own and own.outcome in ("pass", "skipped") else "outside the test"
         if outcome.kind != "fail" or not own:
-            return TestResult(test, outcome.kind, outcome.seconds, "", outcome.signature, f"This happened {when}.")  # type: ignore[arg-type]
+            return TestResult(
+                test, cast(TestOutcome, outcome.kind), outcome.seconds, "", outcome.signature, f"This happened {when}."
+            )
     return own if own and own.outcome in ("pass", "skipped") else None
 
 
@@ -149,16 +152,16 @@ class Verifier:
             after = " and ".join(causes) or "its worker's earlier tests, none of which could be singled out"
             return replace(
                 verdict, verdict="collateral", caused_by=causes, reason=f"passes alone, and fails after {after}",
-                signature=failure and failure.signature, detail=failure.detail if failure else "",
+                signature=failure.signature if failure else None, detail=failure.detail if failure else "",
             )  # fmt: skip
         verdict = replace(verdict, signature=result.signature, detail=result.detail)
         if not failed:
             passed = f"passed alone in {count(len(runs), 'run')} {self.remarks.get(test, '')}".strip()
             return replace(
                 verdict,
-                verdict=result.outcome,
+                verdict=cast(Verdict, result.outcome),
                 reason=result.detail if result.outcome == "skipped" else passed,
-            )  # type: ignore[arg-type]
+            )
         text = result.signature.text if result.signature else ""
         if len(failed) < len(runs):
             return replace(
@@ -171,7 +174,7 @@ class Verifier:
             state = next((word for word in ("spinning", "blocked") if f"was {word}" in result.detail), "running")
             where = f" in {result.signature.place}" if result.signature and result.signature.place else ""
             text = f"still {state}{where} after {format_duration(self.cap)}"
-        return replace(verdict, verdict=result.outcome, reason=text)  # type: ignore[arg-type]
+        return replace(verdict, verdict=cast(Verdict, result.outcome), reason=text)
 
 
 def worker_orders(tests: Iterable[TestResult]) -> list[list[str]]:

@@ -57,7 +57,7 @@ def is_junit(head: str) -> bool:
 
 def read_junit(chunks: Iterable[str], mentions: Mentions, where: str) -> None:
     cases = _Cases(mentions, where)
-    parser = DefusedXMLParser(target=cases)  # type: ignore[arg-type]
+    parser = DefusedXMLParser(target=cases)
     try:
         for number, chunk in enumerate(chunks):
             if number == 0:  # already decoded, so what the declaration says no longer holds
