@@ -113,11 +113,7 @@ def add_sessions(file: str | os.PathLike[str] | None = None) -> None:
         """Run the matrix, compare it with history, and bisect what is new."""
         parsed = parse(["sweep", *session.posargs]) if path else None
         if status := main(
-            [
-                "sweep",
-                *([path] if path and parsed and "matrix" not in parsed.values else []),
-                *session.posargs,
-            ]
+            ["sweep", *([path] if path and parsed and "matrix" not in parsed.values else []), *session.posargs]
         ):
             session.error(f"bisect sweep exited with {status}")
 

@@ -58,13 +58,7 @@ def log(folder: Path, name: str, text: str = "") -> str:
 
 
 def level(
-    folder: Path,
-    kind: str,
-    names: Sequence[str],
-    culprit: int,
-    *,
-    name: str = DSL,
-    broken: Sequence[int] = (),
+    folder: Path, kind: str, names: Sequence[str], culprit: int, *, name: str = DSL, broken: Sequence[int] = ()
 ) -> Level:
     """A plain binary search, which steps aside from the `broken` positions."""
     low, high, samples = 1, len(names) - 1, []
@@ -138,12 +132,7 @@ def nightly_cells(folder: Path) -> tuple[CellResult, ...]:
     def make(id: str, cutlass: str, cudnn: str, arch: str) -> dict[str, Any] | None:
         if (cutlass, arch) == ("4.5.0", "sm_120a"):
             return None
-        cell = {
-            "status": "pass",
-            "point": POINT,
-            "seconds": 380.0 + int(sha(id)[:2], 16),
-            "log": log(folder, id),
-        }
+        cell = {"status": "pass", "point": POINT, "seconds": 380.0 + int(sha(id)[:2], 16), "log": log(folder, id)}
         tests = [probe.TestResult(f"test/test_norm.py::test_rms[{number}]", "pass") for number in range(20)]
         if cutlass == "latest" and arch != "sm_90a":
             tests.append(probe.TestResult(TEST, "fail", signature=FAILURE, detail=f"E   {FAILURE.text}"))

@@ -67,13 +67,7 @@ def test_every_link_leads_somewhere(build, tmp_path):
 
 @pytest.mark.parametrize(
     "result",
-    [
-        RunResult(status="not-reproduced"),
-        MatrixResult(),
-        TriageResult(),
-        SweepResult(),
-        TableResult(kind="gc"),
-    ],
+    [RunResult(status="not-reproduced"), MatrixResult(), TriageResult(), SweepResult(), TableResult(kind="gc")],
 )
 def test_an_empty_result_still_says_why_it_is_empty(result):
     text = Parsed(page(replace(result, error="the disk is full", interrupted=True, notes=("a note",)))).text
@@ -203,10 +197,7 @@ def test_each_status_of_a_cell_has_its_own_glyph():
 def test_a_strip_ends_with_tonight():
     (nights,) = samples.history([CellResult(id="c", status="hang")], 8).values()
     drawn = strip.draw(nights, 10)
-    assert [(part.start // strip.PITCH, part.end // strip.PITCH) for part in drawn.stretches] == [
-        (5, 10),
-        (2, 5),
-    ]
+    assert [(part.start // strip.PITCH, part.end // strip.PITCH) for part in drawn.stretches] == [(5, 10), (2, 5)]
     assert drawn.stretches[0].title == "hang: 5 nights, 2026-07-10 to 2026-07-14"
     assert drawn.label == "Last 8 nights: 5 hang, 3 pass"
 
@@ -219,13 +210,7 @@ def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
 
 
 def test_each_round_of_a_pin_search_has_its_own_scale():
-    probes = [
-        ("all", 4, (1, 4)),
-        ("none", 0, (1, 4)),
-        ("a-c", 3, (4, 4)),
-        ("d", 0, (1, 3)),
-        ("a,d", 1, (1, 1)),
-    ]
+    probes = [("all", 4, (1, 4)), ("none", 0, (1, 4)), ("a-c", 3, (4, 4)), ("d", 0, (1, 3)), ("a,d", 1, (1, 1))]
     found = tuple(
         Sample(candidate=name, position=at, judgement="good", outcome="pass", left=left) for name, at, left in probes
     )

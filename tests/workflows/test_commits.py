@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from kit import Repo, project_files, write
 
 CHECK = "import lib\nassert lib.answer() == 42, 'the answer has drifted'\n"
@@ -199,7 +200,9 @@ def test_stored_outcomes_are_reused_only_while_all_is_the_same(bisect, repo):
     write(repo.path, {"mine.py": CHECK})
 
     def probes(*more, env=None):
-        return bisect("run", "--good", first, "--deterministic", *more, "--", "python", "mine.py", env=env).json["probes"]
+        return bisect("run", "--good", first, "--deterministic", *more, "--", "python", "mine.py", env=env).json[
+            "probes"
+        ]
 
     ran = probes()["run"]
     assert probes() == {"run": 0, "reused": ran}
@@ -236,7 +239,10 @@ def test_a_commit_that_is_only_slow_is_not_blamed_for_a_hang(bisect, repo):
     first = repo.commit({"check.sh": "true\n"})
     repo.commit({"check.sh": "sleep 1.6\n"})
     culprit = repo.commit({"check.sh": "sleep 600\n"})
-    assert culprit_of(bisect("run", "--good", first, "--deterministic", "--timeout", "4", "--", "sh", "check.sh")) == culprit
+    assert (
+        culprit_of(bisect("run", "--good", first, "--deterministic", "--timeout", "4", "--", "sh", "check.sh"))
+        == culprit
+    )
 
 
 def test_slowdowns_by_wall_time_and_by_a_printed_number(bisect, repo):
@@ -256,7 +262,9 @@ def test_parallel_probes_begin_with_both_ends_and_the_useless_are_cancelled(bise
     repo.commit({"check.sh": "true # quick again\n"})
     repo.commits(8)
     culprit = repo.commit({"check.sh": "false\n"})
-    result = bisect("run", "--good", first, "--bad", repo.commit(), "-j", "5", "--deterministic", "--", "sh", "check.sh")
+    result = bisect(
+        "run", "--good", first, "--bad", repo.commit(), "-j", "5", "--deterministic", "--", "sh", "check.sh"
+    )
     assert culprit_of(result) == culprit
     assert "hang" not in [sample["outcome"] for sample in result.json["levels"][0]["samples"]]
 
@@ -285,4 +293,7 @@ def test_an_inherited_pythonpath_means_each_commit(bisect, repo):
     first = repo.commit({"src/lib.py": GOOD, "check.py": CHECK})
     culprit = repo.commit({"src/lib.py": BAD})
     env = {"PYTHONPATH": str(repo.path / "src")}
-    assert culprit_of(bisect("run", "--good", first, "--deterministic", "--", sys.executable, "check.py", env=env)) == culprit
+    assert (
+        culprit_of(bisect("run", "--good", first, "--deterministic", "--", sys.executable, "check.py", env=env))
+        == culprit
+    )

@@ -1,6 +1,7 @@
 """From locks, cells and dates down to a commit."""
 
 import pytest
+
 from kit import Repo, project_files, write
 
 RUN = ("--deterministic", "--", "python", "repro.py")
@@ -52,7 +53,10 @@ def test_a_pin_that_was_added_or_removed(bisect, index, added):
     repro = f"import importlib.util as u\nassert bool(u.find_spec('plugin')) != {added}, 'the plugin matters'\n"
     locks(bisect, "a==1" + " plugin==2" * (not added), "a==2" + " plugin==2" * added, repro)
     (culprit,) = bisect(*LOCKS).json["culprits"]
-    assert (culprit["name"], culprit["previous"], culprit["value"]) == ("plugin", *((None, "2") if added else ("2", None)))
+    assert (culprit["name"], culprit["previous"], culprit["value"]) == (
+        "plugin",
+        *((None, "2") if added else ("2", None)),
+    )
 
 
 def test_two_dates_resolve_a_requirements_file(bisect, index, make_index):
@@ -154,7 +158,11 @@ def test_a_cell_that_always_failed_points_to_the_nearest_that_passes(bisect, rep
 
 @pytest.mark.parametrize(
     ("failure", "kinds"),
-    [("new", ["commit"]), ("dep.VERSION > '1'", ["pin", "version"]), ("new and dep.VERSION > '1'", ["pin", "version", "commit"])],
+    [
+        ("new", ["commit"]),
+        ("dep.VERSION > '1'", ["pin", "version"]),
+        ("new and dep.VERSION > '1'", ["pin", "version", "commit"]),
+    ],
 )
 def test_the_project_and_its_dependencies_both_moved(bisect, repo, index, failure, kinds):
     releases(index, ["dep"])

@@ -7,6 +7,7 @@ import zipfile
 from xml.etree import ElementTree
 
 import pytest
+
 from kit import TOP, write
 
 
@@ -36,7 +37,17 @@ def test_cells_keep_their_states_apart_and_none_stops_the_rest(bisect, index, tm
         ]
     """
     matrix(bisect, text.replace("3s", "6s"), {"test_a.py": "import pytest\npytest.importorskip('gone')\n"})
-    result = bisect("matrix", "-j", "2", "--junit", tmp_path / "j.xml", "--markdown", tmp_path / "m.md", "--html", tmp_path / "p.html")
+    result = bisect(
+        "matrix",
+        "-j",
+        "2",
+        "--junit",
+        tmp_path / "j.xml",
+        "--markdown",
+        tmp_path / "m.md",
+        "--html",
+        tmp_path / "p.html",
+    )
     assert result.status == 1
     assert all(id == f"state={status}" for id, status in result.by_id().items()) and len(result.by_id()) == 9
     reasons = result.by_id(field="reason")
@@ -73,7 +84,11 @@ def test_must_run_and_known_failures(bisect):
 
 def test_the_shipped_matrix_takes_internal_and_xpu_wheels_from_their_indexes_alone(bisect, index, make_index):
     private, xpu = make_index(password="s3cret-p4ss"), make_index(as_json=False)
-    for name, version in (("apache-tvm-ffi", "0.1.11"), ("nvidia-cudnn-frontend", "1.27.0"), ("nvidia-cudnn-cu13", "9.25.1.1")):
+    for name, version in (
+        ("apache-tvm-ffi", "0.1.11"),
+        ("nvidia-cudnn-frontend", "1.27.0"),
+        ("nvidia-cudnn-cu13", "9.25.1.1"),
+    ):
         index.add(name, version)
     for name, version in (("nvidia-cutlass-dsl-internal", "4.7.9"), ("internal-libs", "99"), ("torch", "2.14.1")):
         index.add(name, version, "raise SystemExit('an impostor')")
@@ -81,14 +96,28 @@ def test_the_shipped_matrix_takes_internal_and_xpu_wheels_from_their_indexes_alo
     private.add("internal-libs", "4.7.0")
     xpu.add("torch", "2.14.0.dev20260801+xpu", requires=["triton-xpu==3.7.0+git1a2b3c4"])
     xpu.add("triton-xpu", "3.7.0+git1a2b3c4")
-    smoke = {f"smoke/test_{name}.py": "import os\ndef test_it(): print(os.environ); assert 0 not in os.environ['ZE_AFFINITY_MASK'].split()" for name in ("compile", "cudnn")}
+    smoke = {
+        f"smoke/test_{name}.py": "import os\ndef test_it(): print(os.environ); assert 0 not in os.environ['ZE_AFFINITY_MASK'].split()"
+        for name in ("compile", "cudnn")
+    }
     matrix(bisect, (TOP / "matrices/default.toml").read_text(), smoke)
-    only = ("--only", "cutlass=4.7.0-internal,cudnn=9.25.1.1,torch=xpu", "--devices", "xpu:0", "--env", "PYTEST_ADDOPTS=-s")
+    only = (
+        "--only",
+        "cutlass=4.7.0-internal,cudnn=9.25.1.1,torch=xpu",
+        "--devices",
+        "xpu:0",
+        "--env",
+        "PYTEST_ADDOPTS=-s",
+    )
     env = {"CUTLASS_INTERNAL_INDEX": private.url.replace("//", "//ci:s3cret-p4ss@"), "TORCH_XPU_INDEX": xpu.url}
     result = bisect("matrix", *only, env=env)
     (cell,) = result.json["cells"]
     assert cell["status"] == "pass"
-    expected = {"nvidia-cutlass-dsl-internal": "4.7.0.dev20260801", "internal-libs": "4.7.0", "torch": "2.14.0.dev20260801+xpu"}
+    expected = {
+        "nvidia-cutlass-dsl-internal": "4.7.0.dev20260801",
+        "internal-libs": "4.7.0",
+        "torch": "2.14.0.dev20260801+xpu",
+    }
     assert expected.items() <= cell["installed"].items()
     assert bisect("lock", *only[:2], env=env).status == 0
     files = [f for top in (bisect.home, bisect.cwd, bisect.cache) for f in top.rglob("*") if f.is_file()]
@@ -152,10 +181,14 @@ def test_setup_fetches_the_tests_that_match_the_installed_version(bisect, index)
         env = { WHERE = "{site-packages}" }
         axes.lib = { package = "lib", values = ["1", "2"] }
     """
-    test = "import lib, os\ndef test_v{0}(): assert lib.VERSION == '{0}' and lib.__file__.startswith(os.environ['WHERE'])"
+    test = (
+        "import lib, os\ndef test_v{0}(): assert lib.VERSION == '{0}' and lib.__file__.startswith(os.environ['WHERE'])"
+    )
     matrix(bisect, text, {f"suite-{v}/test_a.py": test.format(v) for v in "12"})
     cells = bisect("matrix").json["cells"]
-    assert [(t["id"], t["outcome"]) for c in cells for t in c["tests"]] == [(f"test_a.py::test_v{v}", "pass") for v in "12"]
+    assert [(t["id"], t["outcome"]) for c in cells for t in c["tests"]] == [
+        (f"test_a.py::test_v{v}", "pass") for v in "12"
+    ]
 
 
 BUILD = """
@@ -209,7 +242,10 @@ def test_a_build_backend_sees_the_cells_packages(bisect, index, repo):
     files = {**project_files("app"), "backend.py": "import engine\n" + BACKEND, "src/app.py": "old = 1"}
     repo.commit(files)
     write(repo.path, {"src/app.py": "uncommitted = 1"})
-    matrix(bisect, 'root = ".."\nrequirements = ["engine"]\ncommand = "python -c \'from app import uncommitted\'"\n[build]\n')
+    matrix(
+        bisect,
+        'root = ".."\nrequirements = ["engine"]\ncommand = "python -c \'from app import uncommitted\'"\n[build]\n',
+    )
     assert bisect("matrix").by_id() == {"default": "pass"}
 
 
@@ -235,11 +271,15 @@ def test_a_users_noxfile_gets_a_session_for_each_cell_and_a_grid(bisect):
 
 def test_shards_and_bundles_give_the_answer_of_one_run(bisect, tmp_path):
     tests = "import os, pytest\n@pytest.mark.parametrize('n', range(7))\ndef test_n(n): assert (n, os.environ['X']) != (3, 'b')\n"
-    text = 'must-run = ["*::test_n"]\n[axes.x]\nenv = "X"\nvalues = ["a", "b", { name = "c", requires = "cuda>=9.0" }]\n'
+    text = (
+        'must-run = ["*::test_n"]\n[axes.x]\nenv = "X"\nvalues = ["a", "b", { name = "c", requires = "cuda>=9.0" }]\n'
+    )
     matrix(bisect, text, {"test_a.py": tests})
 
     def outcomes(result):
-        return {c["id"]: (c["status"], sorted((t["id"], t["outcome"]) for t in c["tests"])) for c in result.json["cells"]}
+        return {
+            c["id"]: (c["status"], sorted((t["id"], t["outcome"]) for t in c["tests"])) for c in result.json["cells"]
+        }
 
     whole = bisect("matrix")
     jobs = json.loads(bisect.text("export", "--shards", "2", "--durations", "durations.json").out)["include"]
@@ -276,7 +316,9 @@ def test_a_bundle_cannot_write_outside_its_folder(bisect, tmp_path):
     assert cell["log"].startswith(str(bisect.home / "logs")) and not list(tmp_path.parent.glob("**/escaped*"))
 
 
-@pytest.mark.parametrize("arguments", [("--shard", "3/2"), ("--only", "nope"), ("--timeout", "soon"), ("--json", "matrices")])
+@pytest.mark.parametrize(
+    "arguments", [("--shard", "3/2"), ("--only", "nope"), ("--timeout", "soon"), ("--json", "matrices")]
+)
 def test_bad_options_stop_before_any_work(bisect, arguments):
     matrix(bisect, 'command = "touch ran"')
     result = bisect.text("matrix", *arguments)

@@ -1,6 +1,7 @@
 """`bisect run --package`."""
 
 import pytest
+
 from kit import write
 
 OK, BROKEN = "def work(): pass", "def work(): raise ValueError('the widget lost its shape')"
@@ -39,7 +40,11 @@ def test_the_fix_and_whether_there_is_one(bisect, index):
     for version in ("1.3", "1.4"):
         index.add("pkg", version, OK)
     fixed = search(bisect, "latest", "1.1")
-    assert (fixed.json["direction"], fixed.culprits(), fixed.json["constraint"]) == ("fixed", [("version", "pkg", "1.3")], "pkg>=1.3")
+    assert (fixed.json["direction"], fixed.culprits(), fixed.json["constraint"]) == (
+        "fixed",
+        [("version", "pkg", "1.3")],
+        "pkg>=1.3",
+    )
     checked = search(bisect, "1.0", "1.2", "--check-latest").json
     assert (checked["constraint"], checked["latest"]) == ("pkg!=1.1,!=1.2", "It is fixed in pkg 1.3.")
 

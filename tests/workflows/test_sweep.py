@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+
 from kit import write
 
 MATRIX = """
@@ -53,11 +54,22 @@ def test_a_fortnight(night, bisect, repo, index, tmp_path):
     status, (found,) = night(env=env)
     assert (status, brief([found]), len(found["cells"]), len(found["tests"])) == (1, [("new", "1.2")], 2, 2)
     draft = Path(found["draft"]).read_text()
-    for part in ("ci.example.org/jobs/7", "lib 1.1 → 1.2", "Last good", "Tracker check", "lib==1.3", "lib<1.2", found["fingerprint"]):
+    for part in (
+        "ci.example.org/jobs/7",
+        "lib 1.1 → 1.2",
+        "Last good",
+        "Tracker check",
+        "lib==1.3",
+        "lib<1.2",
+        found["fingerprint"],
+    ):
         assert part in draft
     assert "lost its shape" in bisect.sh(found["reproduce"]).out
     assert "lost its shape" in bisect.sh(found["elsewhere"] + " --override lib==1.3").out
-    assert "lost its shape" in (tmp_path / "summary").read_text() and "lost its shape" in (tmp_path / "out/index.html").read_text()
+    assert (
+        "lost its shape" in (tmp_path / "summary").read_text()
+        and "lost its shape" in (tmp_path / "out/index.html").read_text()
+    )
     assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "1"
 
     status, (ongoing,) = night()
@@ -105,14 +117,21 @@ def test_a_search_that_the_budget_cuts_short_goes_on_the_next_night(night, index
 def test_a_tracker_match_needs_the_test_and_the_failure(night, bisect, index):
     index.add("lib", "1.1", BROKEN)
     issues = [
-        {"iid": 1, "title": "Shapes", "state": "opened", "description": "Cases:\nop_ut,ci.test_it,test_shape\n\nValueError: the widget lost its shape"},
+        {
+            "iid": 1,
+            "title": "Shapes",
+            "state": "opened",
+            "description": "Cases:\nop_ut,ci.test_it,test_shape\n\nValueError: the widget lost its shape",
+        },
         {"number": 2, "title": "test_size fails", "body": "test_it.py::test_size - OSError: out of memory"},
         {"number": 3, "title": "The latest lane is slow", "body": "since Monday"},
         {"number": 4, "title": "App trouble", "body": "`test_it.py::test_app`"},
     ]
     write(bisect.folder, {"issues.json": json.dumps(issues)})
     result = bisect("sweep", "--only", "arch=a", "--repeats", "1", "--issues", bisect.folder / "issues.json").json
-    matches = {f["tests"][0]: (f["state"], [(m["source"], m["same"]) for m in f["tracker"]]) for f in result["findings"]}
+    matches = {
+        f["tests"][0]: (f["state"], [(m["source"], m["same"]) for m in f["tracker"]]) for f in result["findings"]
+    }
     assert matches == {
         "test_it.py::test_shape": ("known", [("#1", True)]),
         "test_it.py::test_size": ("new-lane", [("#2", False), ("#3", False)]),
@@ -122,7 +141,10 @@ def test_a_tracker_match_needs_the_test_and_the_failure(night, bisect, index):
 
 
 def test_outside_git_with_a_flake_a_deleted_test_and_a_new_driver(bisect, tmp_path):
-    smi = write(tmp_path, {"bin/nvidia-smi": f"#!/bin/sh\necho 0, H100, 9.0, $(cat {tmp_path}/driver), GPU-1\n", "driver": "580"})
+    smi = write(
+        tmp_path,
+        {"bin/nvidia-smi": f"#!/bin/sh\necho 0, H100, 9.0, $(cat {tmp_path}/driver), GPU-1\n", "driver": "580"},
+    )
     (smi / "bin/nvidia-smi").chmod(0o755)
     bisect.env["PATH"] = f"{tmp_path}/bin:{bisect.env['PATH']}"
     tests = f"""

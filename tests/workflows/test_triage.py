@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+
 from kit import DATA, alive, write
 
 TRIAGE = DATA / "triage"
@@ -15,13 +16,19 @@ def suite(bisect):
 
 
 def verdicts(result):
-    return {id.rpartition("/")[2].partition("::")[2] or id: verdict for id, verdict in result.by_id("tests", "verdict").items()}
+    return {
+        id.rpartition("/")[2].partition("::")[2] or id: verdict
+        for id, verdict in result.by_id("tests", "verdict").items()
+    }
 
 
 @pytest.mark.usefixtures("suite")
 def test_crashes_and_hangs_get_their_verdicts_whatever_options_are_inherited(bisect, tmp_path):
     names = "tests/test_crash.py\ntests/test_hang.py\ntests/test_collect_error.py\ntests/test_crash.py::test_gone\n"
-    env = {"SUITE_PIDS": str(tmp_path / "pids"), "PYTEST_ADDOPTS": "-n 2 --tx popen -m L0 --timeout 1 --timeout_method=thread -x"}
+    env = {
+        "SUITE_PIDS": str(tmp_path / "pids"),
+        "PYTEST_ADDOPTS": "-n 2 --tx popen -m L0 --timeout 1 --timeout_method=thread -x",
+    }
     result = bisect("triage", "-", "--timeout", "7", "-j", "4", "--repeats", "1", input=names, env=env)
     crashes = ("test_segfault", "test_abort", "test_exit_70", "test_exit_0", "test_teardown_crash")
     assert verdicts(result) == {
@@ -33,14 +40,20 @@ def test_crashes_and_hangs_get_their_verdicts_whatever_options_are_inherited(bis
     }
     assert (result.status, result.json["unmatched"]) == (0, ["tests/test_crash.py::test_gone"])
     reasons, details = (result.by_id("tests", field) for field in ("reason", "detail"))
-    assert [reasons[f"tests/test_crash.py::{name}"].split(" in ")[0] for name in crashes[:3]] == ["SIGSEGV", "SIGABRT", "exit status 70"]
+    assert [reasons[f"tests/test_crash.py::{name}"].split(" in ")[0] for name in crashes[:3]] == [
+        "SIGSEGV",
+        "SIGABRT",
+        "exit status 70",
+    ]
     assert re.search(r"(?s)blocked.*in _deadlock", details["tests/test_hang.py::test_hang_c_gil_held"])
     assert [line for line in (tmp_path / "pids").read_text().splitlines() if alive(line.split()[0])] == []
 
 
 @pytest.mark.usefixtures("suite")
 def test_a_real_log_leads_to_the_tests_that_did_the_poisoning(bisect, tmp_path):
-    result = bisect("triage", TRIAGE / "logs/serial-plain.log", "-j", "2", "--repeats", "1", "--markdown", tmp_path / "r.md")
+    result = bisect(
+        "triage", TRIAGE / "logs/serial-plain.log", "-j", "2", "--repeats", "1", "--markdown", tmp_path / "r.md"
+    )
     causes = {id: caused_by for id, caused_by in result.by_id("tests", "caused_by").items() if caused_by}
     assert causes == {
         "tests/test_order.py::test_victim": ["tests/test_order.py::test_polluter"],
@@ -79,7 +92,10 @@ def test_a_name_that_fits_two_files_is_reported_and_nothing_runs_under_list(bise
     test = "def test_x(): open('ran', 'w')\n"
     write(bisect.cwd, {"a/test_ops.py": test, "b/test_ops.py": test})
     result = bisect("triage", "--list", input="test_ops.py::test_x\nCases:\nop_ut,vendor.b.test_ops,test_x\n")
-    assert (list(result.by_id("tests", "id")), result.json["unmatched"]) == (["b/test_ops.py::test_x"], ["test_ops.py::test_x"])
+    assert (list(result.by_id("tests", "id")), result.json["unmatched"]) == (
+        ["b/test_ops.py::test_x"],
+        ["test_ops.py::test_x"],
+    )
     assert not (bisect.cwd / "ran").exists()
 
 
@@ -104,9 +120,16 @@ def test_a_dead_device_is_retired_and_its_test_is_not_blamed(bisect, tmp_path):
 def test_a_stored_run_is_triaged_in_its_cell_and_the_hunt_line_works(bisect, repo, index):
     index.add("lib", "1")
     tests = "import lib, os\nstate = []\ndef test_a(): state.append(1)\ndef test_b(): assert not state\ndef test_c(): assert {}\n"
-    repo.commit({"matrices/default.toml": 'root = ".."\naxes.lib = { package = "lib", values = ["1"] }', "test_it.py": tests.format(True)})
+    repo.commit(
+        {
+            "matrices/default.toml": 'root = ".."\naxes.lib = { package = "lib", values = ["1"] }',
+            "test_it.py": tests.format(True),
+        }
+    )
     culprit = repo.commit({"test_it.py": tests.format(False)})
     result = bisect("triage", bisect("matrix").json["id"], "--cell", "lib=1", "--repeats", "1")
     assert verdicts(result) == {"test_b": "collateral", "test_c": "fail"}
-    hunt = result.by_id("tests", "hunt")["test_it.py::test_c"].replace("bisect run", "bisect run --deterministic --json -")
+    hunt = result.by_id("tests", "hunt")["test_it.py::test_c"].replace(
+        "bisect run", "bisect run --deterministic --json -"
+    )
     assert bisect.sh(hunt).culprits()[0][2] == culprit

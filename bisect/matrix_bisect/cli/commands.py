@@ -45,10 +45,7 @@ def present(result: Result, options: Options) -> int:
         for entry in result.cells if isinstance(result, MatrixResult) else result.tests:
             console.print(printable(entry.id), soft_wrap=True)
         if isinstance(result, TriageResult):
-            remarks = [
-                *(f"unmatched: {name}: {why}" for name, why in result.unmatched_reasons.items()),
-                *gaps(result),
-            ]
+            remarks = [*(f"unmatched: {name}: {why}" for name, why in result.unmatched_reasons.items()), *gaps(result)]
         else:
             remarks = [f"--pairwise leaves out {id}" for id in result.left_out]
         show(make_console(stderr=True), [Bullets(remarks)])
@@ -137,10 +134,7 @@ def _export(request: Request) -> int:
         jobs, left_out = export(request, history)
     sys.stdout.write(FORMATS[request.options.format](jobs))
     if left_out:
-        print(
-            printable(f"--pairwise left out {count(len(left_out), 'cell')}: {'; '.join(left_out)}"),
-            file=sys.stderr,
-        )
+        print(printable(f"--pairwise left out {count(len(left_out), 'cell')}: {'; '.join(left_out)}"), file=sys.stderr)
     return 0
 
 

@@ -78,9 +78,7 @@ def _add_command(parser: argparse.ArgumentParser, name: str) -> None:
             )
 
 
-def build_parser(
-    only: str | None = None,
-) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """With `only`, the other commands are just listed, which is quicker."""
     parser = _Parser(
         prog="bisect",

@@ -52,10 +52,7 @@ class Options:
         _ENVIRONMENT, "REQ", "win over another package's pin", (), commands="matrix run triage"
     )
     python: str | None = _option(
-        _ENVIRONMENT,
-        "X.Y",
-        "a version, or the path of an interpreter",
-        commands="matrix lock run triage sweep",
+        _ENVIRONMENT, "X.Y", "a version, or the path of an interpreter", commands="matrix lock run triage sweep"
     )
     env: Sequence[str] = _option(_ENVIRONMENT, "K=V", "set a variable", (), commands="matrix run triage sweep")
     base_env: str | None = _option(
@@ -105,7 +102,9 @@ class Options:
 
     root: str | None = _option(_TRIAGE, "DIR", "the folder that the tests run in", path=True)
     siblings: bool = _option(_TRIAGE, "", "also run the other variants of each failing test")
-    repeats: int = _option(_TRIAGE, "N", "runs that tell flaky from steady (3)", 3, kind="count", commands="triage sweep")
+    repeats: int = _option(
+        _TRIAGE, "N", "runs that tell flaky from steady (3)", 3, kind="count", commands="triage sweep"
+    )
 
     out: str | None = _option(_SWEEP, "DIR", "write the reports here", path=True, commands="sweep report")
     no_run: bool = _option(_SWEEP, "", "compare merged results, and run nothing")

@@ -253,10 +253,7 @@ def pins_of(requirements: Iterable[str], markers: Mapping[str, str], where: obje
                 f"{where}: {requirement} is not pinned to one version; a lock file is what pip-compile or "
                 "`pip freeze` writes"
             )
-        name, pin = (
-            canonicalize_name(requirement.name),
-            f"@ {requirement.url}" if requirement.url else exact[0],
-        )
+        name, pin = (canonicalize_name(requirement.name), f"@ {requirement.url}" if requirement.url else exact[0])
         if pins.setdefault(name, pin) != pin:
             raise UsageError(f"{where} pins {name} twice, to {pins[name]} and to {pin}")
     return pins

@@ -34,12 +34,7 @@ from .uv import Job, Uv, scratch
 
 def places(environment: Environment, checkout: Path, work: Path) -> dict[str, str]:
     """What the placeholders stand for."""
-    found = {
-        "env": environment.prefix,
-        "site-packages": environment.site_packages,
-        "checkout": checkout,
-        "work": work,
-    }
+    found = {"env": environment.prefix, "site-packages": environment.site_packages, "checkout": checkout, "work": work}
     return {name: str(path) for name, path in found.items()}
 
 
@@ -61,8 +56,7 @@ def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str
         if "No space left on device" in output:
             raise SetupFailed("infra", f"{what} failed: the disk is full")
         raise SetupFailed(
-            "unbuildable",
-            f"{what} failed: {signature.of_output(ended.returncode, ended.stderr, output).text}",
+            "unbuildable", f"{what} failed: {signature.of_output(ended.returncode, ended.stderr, output).text}"
         )
 
 
@@ -84,10 +78,7 @@ class Builder:
         if not package or (nearest and project_name(nearest) == package):
             return nearest
         files = [file for pattern in ("*/", "*/*/", "*/*/*/") for file in sorted(top.glob(pattern))]
-        return next(
-            (folder for folder in files if is_installable(folder) and project_name(folder) == package),
-            nearest,
-        )
+        return next((folder for folder in files if is_installable(folder) and project_name(folder) == package), nearest)
 
     def _key(self) -> str:
         build, resolution = self.source.build, self.resolution
@@ -101,15 +92,7 @@ class Builder:
         base = resolution.base and resolution.base.key
         own = dict(self.variables) if not build else None
         return digest(
-            self.checkout.tree,
-            where,
-            self.source.package,
-            build,
-            inputs,
-            own,
-            resolution.python.base,
-            base,
-            flags,
+            self.checkout.tree, where, self.source.package, build, inputs, own, resolution.python.base, base, flags
         )
 
     def wheel(self) -> Path | None:

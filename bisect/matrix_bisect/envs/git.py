@@ -50,14 +50,7 @@ class Repository:
         except ImportError:
             raise InfraError("git was not found on PATH") from None
         unset = [word for name in _REDIRECTS if name in os.environ for word in ("-u", name)]
-        command = [
-            *(["env", *unset] if unset else []),
-            "git",
-            "-C",
-            str(self.path),
-            *_QUIET,
-            *map(str, arguments),
-        ]
+        command = [*(["env", *unset] if unset else []), "git", "-C", str(self.path), *_QUIET, *map(str, arguments)]
         with open(stdin or os.devnull, "rb") as source:
             status, output, errors = Git("/").execute(
                 command, istream=source, with_extended_output=True, with_exceptions=False, stdout_as_string=False,
@@ -127,14 +120,7 @@ def mirror(url: str, job: Job) -> Repository:
         for stale in folder.glob("**/*.lock"):
             stale.unlink()
         job.control.report("fetching")
-        fetch = [
-            "fetch",
-            "--quiet",
-            "--force",
-            "--update-shallow",
-            "--no-write-fetch-head",
-            "--end-of-options",
-        ]
+        fetch = ["fetch", "--quiet", "--force", "--update-shallow", "--no-write-fetch-head", "--end-of-options"]
         ended = process.run(
             ["git", *_QUIET, *fetch, url.removeprefix("git+"), "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"],
             cwd=folder, env={**inherited(), "GIT_TERMINAL_PROMPT": "0"}, log=job.log, cap=3600, control=job.control,

@@ -68,10 +68,7 @@ class _Links(HTMLParser):
         if tag == "base":
             self.url = url
         elif tag == "a":
-            name, python = (
-                unquote(urlsplit(url).path.rpartition("/")[2]),
-                found.get("data-requires-python") or "",
-            )
+            name, python = (unquote(urlsplit(url).path.rpartition("/")[2]), found.get("data-requires-python") or "")
             self.files.append(File(name, url, python, "data-yanked" in found, found.get("data-upload-time")))
 
 

@@ -21,17 +21,7 @@ from packaging.utils import canonicalize_name
 from matrix_bisect.config.requirements import applies
 from matrix_bisect.model.probe import Package
 
-_NOT_THE_PACKAGE = {
-    "test",
-    "tests",
-    "testing",
-    "docs",
-    "doc",
-    "examples",
-    "scripts",
-    "benchmarks",
-    "conftest",
-}
+_NOT_THE_PACKAGE = {"test", "tests", "testing", "docs", "doc", "examples", "scripts", "benchmarks", "conftest"}
 _LIBRARY = re.compile(r"lib[^/]*\.so(\.\d+)*")
 
 

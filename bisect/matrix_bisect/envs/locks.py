@@ -110,10 +110,7 @@ def make_lock(
     python = find_python(wanted.python)
     # uv goes first in any case: it explains a conflict better, and tells it from an index that is down.
     resolution = resolver.resolve(wanted, job)
-    pins, tool = (
-        {name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url},
-        "uv",
-    )
+    pins, tool = ({name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url}, "uv")
     if pins and not wanted.overrides and not wanted.ties:
         sources = {name for name, pin in resolution.pins.items() if "wheels" not in pin.entry}
         compiled = _pip_compile(wanted, python, set(wanted.subjects) - sources, resolver, job)

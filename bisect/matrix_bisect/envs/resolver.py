@@ -252,14 +252,7 @@ class _Attempt:
             self._write_question(folder)
             self.uv.run(
                 *("pip", "compile", "--quiet", "pyproject.toml", "--output-file", "pylock.toml"),
-                *(
-                    "--python",
-                    self.python.base,
-                    "--constraints",
-                    "constraints.txt",
-                    "--overrides",
-                    "overrides.txt",
-                ),
+                *("--python", self.python.base, "--constraints", "constraints.txt", "--overrides", "overrides.txt"),
                 *(f"--constraints={file}" for file in self.uv.settings.constraints if not wanted.exact),
                 *(f"--only-binary={name}" for name in sorted(self.wheels_only)),
                 *(f"--refresh-package={name}" for name in (*wanted.floating, *wanted.newest)),
@@ -282,11 +275,7 @@ class _Attempt:
         indexes = self.uv.indexes()
         names = {place: entry["name"] for entry, place in reversed(indexes)}
         sources = {name: {"index": names[place]} for name, place in self.ties.items() if name not in direct}
-        project = {
-            "name": "matrix-bisect-point",
-            "version": "0",
-            "dependencies": list(map(str, requirements)),
-        }
+        project = {"name": "matrix-bisect-point", "version": "0", "dependencies": list(map(str, requirements))}
         tool = {"uv": {"sources": sources, "index": [e for e, place in indexes if place in self.ties.values()]}}
         (folder / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "tool": tool}))
         (folder / "constraints.txt").write_text("\n".join(self.constraints))
@@ -302,10 +291,7 @@ def _pin(entry: dict[str, Any], folder: Path) -> Pin:
     if entry.get("wheels"):
         entry.pop("sdist", None)
     marks: list[object] = [entry.get("version"), entry.get("vcs")]
-    for file in [
-        *entry.get("wheels", []),
-        *(entry[key] for key in ("sdist", "archive", "directory") if key in entry),
-    ]:
+    for file in [*entry.get("wheels", []), *(entry[key] for key in ("sdist", "archive", "directory") if key in entry)]:
         if "path" in file:
             file["path"] = os.path.normpath(folder / file["path"])
         if "url" in file:

@@ -25,15 +25,7 @@ from .errors import SetupFailed
 UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _UV_KEYS = (
     *("native-tls", "system-certs", "keyring-provider", "allow-insecure-host", "offline", "index-strategy"),
-    *(
-        "exclude-newer",
-        "link-mode",
-        "cache-dir",
-        "concurrent-downloads",
-        "http-proxy",
-        "https-proxy",
-        "no-proxy",
-    ),
+    *("exclude-newer", "link-mode", "cache-dir", "concurrent-downloads", "http-proxy", "https-proxy", "no-proxy"),
 )
 
 

@@ -90,11 +90,7 @@ class Stagehand:
             if recipe.packages is None:
                 python = python_on_path()
                 installed = {name: found.version for name, found in distributions(python.path).items()}
-                yield Plan(
-                    Point("", python.version, installed, {}, recipe.env, hardware, platform.node()),
-                    None,
-                    work,
-                )
+                yield Plan(Point("", python.version, installed, {}, recipe.env, hardware, platform.node()), None, work)
                 return
             wanted = _without(recipe.packages, recipe.dependency.package if recipe.dependency else None)
             plan = Plan(Point(), self.resolver.resolve(wanted, job), work)

@@ -67,12 +67,7 @@ def _suites(result: Result) -> Iterator[tuple[str, list[_Case]]]:
         yield (
             "findings",
             [
-                _Case(
-                    f.title,
-                    tags.get(f.state, "skipped"),
-                    f.state,
-                    "\n".join([*map(str, f.culprits), *f.cells]),
-                )
+                _Case(f.title, tags.get(f.state, "skipped"), f.state, "\n".join([*map(str, f.culprits), *f.cells]))
                 for f in result.findings
             ],
         )
@@ -83,13 +78,7 @@ def _suites(result: Result) -> Iterator[tuple[str, list[_Case]]]:
         yield (
             "triage",
             [
-                _Case(
-                    t.id,
-                    tags.get(t.verdict or "", "skipped"),
-                    f"{t.verdict}: {t.reason}",
-                    t.detail,
-                    t.seconds,
-                )
+                _Case(t.id, tags.get(t.verdict or "", "skipped"), f"{t.verdict}: {t.reason}", t.detail, t.seconds)
                 for t in result.tests
             ],
         )
@@ -132,11 +121,7 @@ def junit(result: Result) -> bytes:
         suite = ElementTree.SubElement(root, "testsuite", {"name": printable(name), "tests": str(len(cases)), **counts})
         for case in cases:
             element = ElementTree.SubElement(
-                suite,
-                "testcase",
-                classname=printable(name),
-                name=printable(case.name),
-                time=f"{case.seconds:.3f}",
+                suite, "testcase", classname=printable(name), name=printable(case.name), time=f"{case.seconds:.3f}"
             )
             if case.tag:
                 ElementTree.SubElement(element, case.tag, message=printable(case.message)).text = printable(case.text)

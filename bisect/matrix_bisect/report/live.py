@@ -61,11 +61,7 @@ class Progress:
         frame = self._spinner.frames[int(now * 8) % len(self._spinner.frames)]
         lines = [
             Text.assemble(
-                " ",
-                frame,
-                f" {activity:<10} ",
-                text(Code(label)),
-                (f"  {format_duration(now - since)}", "dim"),
+                " ", frame, f" {activity:<10} ", text(Code(label)), (f"  {format_duration(now - since)}", "dim")
             )
             for label, activity, since in jobs[:_MOST_ROWS]
         ]

@@ -56,8 +56,7 @@ def reasons(cells: Sequence[CellResult]) -> Iterator[Block]:
 def rule_blocks(rules: Sequence[Rule]) -> Iterator[Block]:
     for rule in rules:
         yield Heading(
-            [Code(shorten(rule.signature, 120)), f": {rule.text}"] if rule.signature else f"The matrix {rule.text}",
-            3,
+            [Code(shorten(rule.signature, 120)), f": {rule.text}"] if rule.signature else f"The matrix {rule.text}", 3
         )
         if rule.signature or len(rules) == 1:
             yield Verbatim(rule.deeper)

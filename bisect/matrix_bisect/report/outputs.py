@@ -10,15 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrix_bisect.config.options import Options
-from matrix_bisect.model.results import (
-    ALARMS,
-    MatrixResult,
-    Result,
-    RunResult,
-    SweepResult,
-    TableResult,
-    TriageResult,
-)
+from matrix_bisect.model.results import ALARMS, MatrixResult, Result, RunResult, SweepResult, TableResult, TriageResult
 from matrix_bisect.store.history import History, Night
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import make_own_folder, write_atomically

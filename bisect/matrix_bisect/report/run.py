@@ -70,11 +70,7 @@ def _side(level: Level, name: str | None, judgement: str) -> Line:
     seen = Counter(sample.judgement for sample in samples)
     log = next((s.log for s in reversed(samples) if s.judgement == judgement and s.log), None)
     runs = f" was {judgement} in {seen[judgement]} of {count(len(samples), 'run')}"
-    return [
-        Code(short_name(samples[0].candidate)),
-        runs,
-        *([f"; log: {log}"] if log and os.path.exists(log) else []),
-    ]
+    return [Code(short_name(samples[0].candidate)), runs, *([f"; log: {log}"] if log and os.path.exists(log) else [])]
 
 
 def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:

@@ -9,20 +9,7 @@ from matrix_bisect.model.results import Finding, Sighting, SweepResult, TrackerM
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 
-from .document import (
-    Block,
-    Bullets,
-    Code,
-    Facts,
-    Heading,
-    Line,
-    Link,
-    Paragraph,
-    Status,
-    Table,
-    Verbatim,
-    joined,
-)
+from .document import Block, Bullets, Code, Facts, Heading, Line, Link, Paragraph, Status, Table, Verbatim, joined
 from .live import short_name
 from .matrix import grid, reasons, rule_blocks
 from .run import advice, change, culprit_line, search_facts
@@ -109,11 +96,7 @@ def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
     yield Table(
         ["Lane", "Status", "Job"],
         [
-            [
-                Code(cell.id),
-                Status(cell.status),
-                joined([Link(url) for url in cell.job_urls]) or "not run in CI",
-            ]
+            [Code(cell.id), Status(cell.status), joined([Link(url) for url in cell.job_urls]) or "not run in CI"]
             for cell in cells
         ],
     )

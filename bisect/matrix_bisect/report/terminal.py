@@ -43,8 +43,7 @@ def text(line: Line, style: str = "") -> Text:
             whole.append(f"{mark} {printable(span)}", colour)
         else:
             whole.append(
-                printable(span),
-                "bold" if isinstance(span, Strong) else "cyan" if isinstance(span, Code) else "",
+                printable(span), "bold" if isinstance(span, Strong) else "cyan" if isinstance(span, Code) else ""
             )
     return whole
 
@@ -88,6 +87,5 @@ def _print_trimmed(console: Console, table: RichTable) -> None:
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         console.print(
-            line if not line.plain.startswith("──") else line[: min(len(line), 100, console.width)],
-            soft_wrap=True,
+            line if not line.plain.startswith("──") else line[: min(len(line), 100, console.width)], soft_wrap=True
         )

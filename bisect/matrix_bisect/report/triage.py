@@ -10,20 +10,7 @@ from matrix_bisect.model.results import TestVerdict, TriageResult
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
-from .document import (
-    Block,
-    Bullets,
-    Code,
-    Facts,
-    Heading,
-    InFull,
-    Line,
-    Paragraph,
-    Status,
-    Table,
-    Verbatim,
-    joined,
-)
+from .document import Block, Bullets, Code, Facts, Heading, InFull, Line, Paragraph, Status, Table, Verbatim, joined
 
 _CONFIRMED = {"hang": "Hangs", "crash": "Crashes", "fail": "Failures", "flaky": "Flaky"}
 _RULED_OUT = {"collateral": "Collateral", "pass": "Pass alone", "skipped": "Skipped", "missing": "Missing"}

@@ -58,14 +58,7 @@ class Commits:
             graph, names = Graph.walk(top, {**kept, top: (*kept[top], old)})
         before = frozenset(node for node, name in enumerate(names) if name not in kept and name != old)
         return Space(
-            "commit",
-            self.name,
-            names,
-            lambda node: self.probe(names[node]),
-            graph,
-            names.index(old),
-            before,
-            fix,
+            "commit", self.name, names, lambda node: self.probe(names[node]), graph, names.index(old), before, fix
         )
 
     def pair(self, old: str, new: str, *, fix: bool) -> Space:

@@ -126,8 +126,7 @@ class Releases:
         twins = [r.version for r in self.listed if r.version.startswith(f"{release.version}+")]
         recipe = self.template.recipe
         recipe = recipe.with_packages(
-            preferred={**recipe.wanted.preferred, **held},
-            allow_sdist=recipe.wanted.allow_sdist or not release.wheel,
+            preferred={**recipe.wanted.preferred, **held}, allow_sdist=recipe.wanted.allow_sdist or not release.wheel
         )
         specifier = ",".join([f"=={release.version}", *(f"!={twin}" for twin in twins)])
         return asking_for(replace(self.template, recipe=recipe), self.package, specifier)

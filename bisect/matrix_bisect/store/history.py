@@ -211,10 +211,7 @@ class History:
 
     def cell(self, night: Night, *, tests: bool = True) -> CellResult:
         ((blob,),) = self._rows(
-            "SELECT result FROM cells WHERE run = ? AND matrix = ? AND cell = ?",
-            night.run,
-            night.matrix,
-            night.cell,
+            "SELECT result FROM cells WHERE run = ? AND matrix = ? AND cell = ?", night.run, night.matrix, night.cell
         )
         return from_data(self._unpack(blob, tests=tests), CellResult)
 

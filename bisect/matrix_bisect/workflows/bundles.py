@@ -81,23 +81,14 @@ def write_matrix_bundle(session: Session, matrix: Matrix, name: str, result: Mat
     _write(
         session,
         Bundle(
-            FORMAT,
-            session.id,
-            matrix.file.name,
-            session.started,
-            name,
-            pipeline,
-            part,
-            matrix.must_run,
-            result.cells,
+            FORMAT, session.id, matrix.file.name, session.started, name, pipeline, part, matrix.must_run, result.cells
         ),
     )
 
 
 def write_finding_bundle(session: Session, matrix: Matrix, ticket: str, learnt: object) -> None:
     _write(
-        session,
-        Bundle(FORMAT, session.id, matrix.file.name, session.started, investigations={ticket: to_data(learnt)}),
+        session, Bundle(FORMAT, session.id, matrix.file.name, session.started, investigations={ticket: to_data(learnt)})
     )
 
 
@@ -144,15 +135,7 @@ def merge(history: History, paths: Sequence[Path]) -> MatrixResult:
     for path in _files(paths):
         try:
             bundles.append(_read(path, history))
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            EOFError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             problems.append(f"{path} is missing, cut off or not a bundle: {error}")
     if not bundles:
         raise UsageError(
@@ -197,10 +180,7 @@ def _add(history: History, night: MergedNight | None, bundle: Bundle) -> MergedN
         same = night.pipeline == bundle.pipeline and (bool(bundle.pipeline) or not (repeated or night.closed))
         night = replace(night, closed=False) if same else None
     night = night or MergedNight(new_id(), bundle.file, bundle.matrix, now(), bundle.pipeline, bundle.must_run)
-    parts = {
-        **night.parts,
-        **{cell.id: {**night.parts.get(cell.id, {}), part: cell} for cell in bundle.cells},
-    }
+    parts = {**night.parts, **{cell.id: {**night.parts.get(cell.id, {}), part: cell} for cell in bundle.cells}}
     return replace(night, parts=parts)
 
 

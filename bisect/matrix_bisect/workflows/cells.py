@@ -167,8 +167,7 @@ def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:
         text = f"fails if and only if {text}" if text else f"no short rule fits the {len(some)} failing cells"
         several = signature and len(failures_of(bad)) > 1 and len(groups) > 1
         test = next(
-            (t for t, s in failures_of(bad).items() if signature and several and same_cause(s, signature)),
-            None,
+            (t for t, s in failures_of(bad).items() if signature and several and same_cause(s, signature)), None
         )
         return Rule(
             text=text,

@@ -35,11 +35,7 @@ class Collector:
         """By name, without the ending."""
         root, found = Path(self.template.folder), defaultdict(list)
         for path in source_files(root) if "{" not in self.template.folder else ():
-            if path.suffix in (".py", ".rst", ".txt") and path.name not in (
-                "conftest.py",
-                "setup.py",
-                "__init__.py",
-            ):
+            if path.suffix in (".py", ".rst", ".txt") and path.name not in ("conftest.py", "setup.py", "__init__.py"):
                 found[path.name.removesuffix(".py")].append(path.relative_to(root).as_posix())
         return found
 

@@ -310,15 +310,7 @@ class Descent:
             moved = {name: changes.moved[name] for name in sorted(search.lockstep.mix([group])) if name not in leaders}
             for name in leaders:
                 before, after = changes.moved[name]
-                culprits.append(
-                    Culprit(
-                        kind="pin",
-                        name=name,
-                        value=after,
-                        previous=before,
-                        moves=moved,
-                    )
-                )
+                culprits.append(Culprit(kind="pin", name=name, value=after, previous=before, moves=moved))
         self.trail.blame(*culprits)
         names = [culprit.name for culprit in culprits]
         for culprit in culprits:
@@ -377,10 +369,7 @@ class Descent:
             self.listing(name, asking_for(replace(probe, recipe=probe.recipe.with_packages(preferred=held)), name, ""))
             for name, probe in ((old[0], passing), (new[0], failing))
         ]
-        low, high = (
-            lanes[0].find(End("version", before[old[0]])),
-            lanes[1].find(End("version", after[new[0]])),
-        )
+        low, high = (lanes[0].find(End("version", before[old[0]])), lanes[1].find(End("version", after[new[0]])))
         levels = len(self.trail.levels)
         if old == new and passing.recipe.wanted.ties.get(old[0]) == failing.recipe.wanted.ties.get(old[0]):
             self.versions(lanes[1], low, high)
@@ -397,8 +386,7 @@ class Descent:
 
         def probe(changed: frozenset[str]) -> Probe:
             return pinned(
-                commits.probe(bad if "project" in changed else good),
-                after if "dependencies" in changed else before,
+                commits.probe(bad if "project" in changed else good), after if "dependencies" in changed else before
             )
 
         title = "Finding whether the project or its dependencies matter"
@@ -415,9 +403,7 @@ class Descent:
             self.pins(commits.probe(bad if both else good), before, after)
         if "project" in failing:
             self.commits(
-                replace(commits, probe=lambda c: pinned(commits.probe(c), after if both else before)),
-                good,
-                bad,
+                replace(commits, probe=lambda c: pinned(commits.probe(c), after if both else before)), good, bad
             )
 
 

@@ -37,10 +37,7 @@ def doctor(request: Request) -> TableResult:
     checks = [*_tools(), *_indexes(request, matrix), *_devices(), *_disks(), *_cells(request, matrix)]
     rows = tuple({"check": what, "status": status, "detail": redact(detail)} for what, status, detail in checks)
     return TableResult(
-        kind="doctor",
-        title="This machine",
-        rows=rows,
-        status=3 if any(c[1] == "problem" for c in checks) else 0,
+        kind="doctor", title="This machine", rows=rows, status=3 if any(c[1] == "problem" for c in checks) else 0
     )
 
 

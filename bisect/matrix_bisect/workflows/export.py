@@ -38,16 +38,8 @@ def runner_tags(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
     tags: list[str] = []
     for text in matrix.recipe(cell).requires:
         need = Need.parse(text)
-        parts = [
-            need.kind,
-            _COMPARISONS.get(need.comparison or ""),
-            ".".join(map(str, need.capability)),
-            need.name,
-        ]
-        tags += matrix.runners.get(text) or [
-            need.kind,
-            re.sub(r"[^\w.-]+", "-", "-".join(filter(None, parts))),
-        ]
+        parts = [need.kind, _COMPARISONS.get(need.comparison or ""), ".".join(map(str, need.capability)), need.name]
+        tags += matrix.runners.get(text) or [need.kind, re.sub(r"[^\w.-]+", "-", "-".join(filter(None, parts)))]
     return tuple(dict.fromkeys(tags or matrix.runners.get("default", ())))
 
 
@@ -65,14 +57,7 @@ def export(request: Request, history: History) -> tuple[list[CiJob], list[str]]:
         for tracked in open_findings(history, name):
             if tracked.case and tracked.finding.pending:
                 label = f"bisect {tracked.finding.fingerprint}"
-                add(
-                    label,
-                    matrix.cell(tracked.case.cell),
-                    "",
-                    "sweep",
-                    "--finding",
-                    write_ticket(tracked.case),
-                )
+                add(label, matrix.cell(tracked.case.cell), "", "sweep", "--finding", write_ticket(tracked.case))
         return jobs, []
     cells, left_out = select_cells(matrix, options)
     balance = []

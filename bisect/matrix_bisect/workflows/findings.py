@@ -227,11 +227,7 @@ class Comparison:
 
     def _nearest_passing(self, lane: Lane, test: str) -> Lane | None:
         passing = [other for other in self.lanes.values() if other.passed(test) and other.cell.status != "empty"]
-        return min(
-            passing,
-            key=lambda other: distance(other.cell.values, lane.cell.values, self.matrix),
-            default=None,
-        )
+        return min(passing, key=lambda other: distance(other.cell.values, lane.cell.values, self.matrix), default=None)
 
     def _follow(self, tracked: Tracked, again: Mapping[str, list[str]]) -> None:
         """A test that did not run is not fixed."""
@@ -256,11 +252,7 @@ class Comparison:
         tests = tuple(dict.fromkeys(test for some in seen.values() for test in some if test))
         filed = self.tracker.filed(finding.fingerprint)
         finding = replace(
-            finding,
-            state="ongoing",
-            cells=tuple(seen),
-            tests=tests,
-            tracker=(filed,) if filed else finding.tracker,
+            finding, state="ongoing", cells=tuple(seen), tests=tests, tracker=(filed,) if filed else finding.tracker
         )
         self.still_open.append(replace(tracked, finding=finding, seen=seen))
 

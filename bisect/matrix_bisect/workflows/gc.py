@@ -88,15 +88,7 @@ def gc(limit: int) -> TableResult:
         total -= sum(size for inode, size in sizes[item].items() if not links[inode])
     if sum(_sizes(cache).values()) > limit and (cache / "uv").exists():
         # Environments keep their files, which are hard links. uv refuses while another uv is at work.
-        command = [
-            find_uv_bin(),
-            "cache",
-            "clean",
-            "--quiet",
-            "--no-config",
-            "--cache-dir",
-            str(cache / "uv"),
-        ]
+        command = [find_uv_bin(), "cache", "clean", "--quiet", "--no-config", "--cache-dir", str(cache / "uv")]
         subprocess.run(command, env={**os.environ, "UV_LOCK_TIMEOUT": "5"}, capture_output=True, check=False)
     after = sum(_sizes(cache).values())
     rows = {

@@ -206,11 +206,7 @@ class Hunt:
         return (dated and self.space.dated(node)) or self.space.probe(node)
 
     def _submit(self, chore: Chore) -> Pending:
-        evidence, label, probe = (
-            self.evidence,
-            self.space.names[chore.node],
-            self._probe(chore.node, chore.dated),
-        )
+        evidence, label, probe = (self.evidence, self.space.names[chore.node], self._probe(chore.node, chore.dated))
         earlier = [trial for trial in evidence.trials if trial.node == chore.node]
         if chore.dated:
             label += f" (as of {(probe.recipe.wanted.as_of or '')[:10]})"

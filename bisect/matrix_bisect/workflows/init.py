@@ -23,10 +23,7 @@ _STARTERS = Path(__file__).with_name("starters")
 _SCHEDULES = {
     "github": {".github/workflows/bisect-sweep.yml": "github.yml"},
     "gitlab": {".gitlab/bisect-sweep.yml": "gitlab.yml"},
-    "systemd": {
-        "systemd/bisect-sweep.service": "systemd.service",
-        "systemd/bisect-sweep.timer": "systemd.timer",
-    },
+    "systemd": {"systemd/bisect-sweep.service": "systemd.service", "systemd/bisect-sweep.timer": "systemd.timer"},
 }
 
 

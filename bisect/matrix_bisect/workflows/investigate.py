@@ -92,8 +92,7 @@ class Investigator:
     def _probe(self, cell: Cell, tests: Sequence[str] = ()) -> Probe:
         probe = cell_probe(self.session, self.matrix, cell)[0]
         probe = replace(
-            probe,
-            recipe=probe.recipe.with_packages(kept_wheels=str(kept_wheels(self.session.history, self.name))),
+            probe, recipe=probe.recipe.with_packages(kept_wheels=str(kept_wheels(self.session.history, self.name)))
         )
         return self._verifier(probe).probe(tests) if tests else probe
 
@@ -180,10 +179,7 @@ class Investigator:
             raise UsageError("neither a floating package nor the commit has changed")
 
     def _commits(self, template: Probe) -> Commits | None:
-        case, root = (
-            self.case,
-            Path(self.matrix.root if "{" not in self.matrix.root else self.matrix.file.parent),
-        )
+        case, root = (self.case, Path(self.matrix.root if "{" not in self.matrix.root else self.matrix.file.parent))
         repository = Repository.around(root)
         if not repository or not case.good_commit or not case.bad_commit:
             return None

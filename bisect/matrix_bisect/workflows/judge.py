@@ -122,10 +122,7 @@ class Judge:
                 return "untestable", f"{self._name()} {why}"
         if outcome.kind == "pass":
             return "good", ""
-        return (
-            "untestable",
-            f"another failure: {outcome.reason}" if outcome.kind in FAILURES else outcome.reason,
-        )
+        return ("untestable", f"another failure: {outcome.reason}" if outcome.kind in FAILURES else outcome.reason)
 
     def _name(self) -> str:
         return (self.targets[0].test if self.targets else None) or self.test or ""

@@ -27,12 +27,7 @@ def changes_between(before: CellResult, after: CellResult) -> Changed:
 
     def facts(cell: CellResult) -> dict[str, str]:
         variables = {f"${name}": value for name, value in cell.point.env.items()}
-        return {
-            **pins_at(cell.point),
-            **variables,
-            "(python)": cell.point.python,
-            "(commit)": cell.commit or "",
-        }
+        return {**pins_at(cell.point), **variables, "(python)": cell.point.python, "(commit)": cell.commit or ""}
 
     changed = moves(facts(before), facts(after))
     return changed if after.point.key else {key: pair for key, pair in changed.items() if key == "(commit)"}

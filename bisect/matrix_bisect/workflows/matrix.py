@@ -106,11 +106,7 @@ class MatrixRun:
         def record(cell: Cell, outcome: Outcome) -> None:
             result = cell_result(self.matrix, cell, outcome, sharded=bool(self.shard))
             result = replace(
-                result,
-                notes=(*notes.get(cell.id, ()), *result.notes),
-                job_urls=_job_url(),
-                commit=commit,
-                dirty=dirty,
+                result, notes=(*notes.get(cell.id, ()), *result.notes), job_urls=_job_url(), commit=commit, dirty=dirty
             )
             self.results[cell.id] = result
             for note in result.notes:

@@ -98,6 +98,5 @@ class Gauge:
     def signature(self) -> Signature:
         what = f"the number in /{self.pattern.pattern}/" if self.pattern else "the wall time"
         return Signature(
-            "slow",
-            f"{what} is {self._show(self.ends[1])}, against {self._show(self.ends[0])} at the good end",
+            "slow", f"{what} is {self._show(self.ends[1])}, against {self._show(self.ends[0])} at the good end"
         )

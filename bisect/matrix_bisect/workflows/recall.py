@@ -28,12 +28,7 @@ from .lanes import changes_between, hardware_change
 from .recipes import open_matrix
 from .session import run_lock
 
-_KINDS: dict[str, Any] = {
-    "run": RunResult,
-    "matrix": MatrixResult,
-    "triage": TriageResult,
-    "sweep": SweepResult,
-}
+_KINDS: dict[str, Any] = {"run": RunResult, "matrix": MatrixResult, "triage": TriageResult, "sweep": SweepResult}
 _RESUMABLE = ("run", "matrix", "triage", "sweep")
 _LISTED = 30
 
@@ -47,11 +42,7 @@ def stored_result(history: History, run: StoredRun) -> Result:
         ]
         state = run.summary or f"it has not finished; `bisect resume {run.id}` goes on with it"
         return TableResult(
-            id=run.id,
-            started=run.started,
-            kind="probes",
-            title=f"{run.kind} {run.id}: {state}",
-            rows=tuple(rows),
+            id=run.id, started=run.started, kind="probes", title=f"{run.kind} {run.id}: {state}", rows=tuple(rows)
         )
     result: Result = from_data(data, _KINDS.get(data["kind"], TableResult))
     return result

@@ -60,10 +60,7 @@ def _requirement(text: str, cwd: Path) -> str:
 def with_options(recipe: Recipe, session: Session) -> Recipe:
     """Options win over the matrix file, except that a cell's own Python and variables make it that cell."""
     options, wanted = session.options, recipe.wanted
-    requirements = [
-        *wanted.requirements,
-        *(_requirement(text, session.request.cwd) for text in options.with_),
-    ]
+    requirements = [*wanted.requirements, *(_requirement(text, session.request.cwd) for text in options.with_)]
     constraints, indexes = list(wanted.constraints), wanted.indexes
     for file in options.requirement:
         found = read_requirements(Path(file))

@@ -53,14 +53,7 @@ class Samples:
     def fingerprint(self, probe: Probe) -> str:
         """Equal where all but the point is the same. The point's own key says the rest."""
         recipe = probe.recipe
-        what = (
-            probe.commands,
-            probe.folder,
-            recipe.setup,
-            recipe.setup_folder,
-            probe.test_timeout,
-            probe.shard,
-        )
+        what = (probe.commands, probe.folder, recipe.setup, recipe.setup_folder, probe.test_timeout, probe.shard)
         key = digest(what, recipe.env.get("PYTHONPATH"))
         with self._lock:
             if key not in self._surroundings:

@@ -170,9 +170,7 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
     if good:
         old = releases.find(good)
     elif found := descent.first_good(
-        releases.earlier(new),
-        lambda old: release_space([(releases, old), (releases, new)], {}, fix=False),
-        "release",
+        releases.earlier(new), lambda old: release_space([(releases, old), (releases, new)], {}, fix=False), "release"
     ):
         old = found
     else:

@@ -65,12 +65,7 @@ def _own_commands(probe: Probe, test: str | None) -> Sequence[Command]:
     if not tests or not pytest:
         return probe.commands
     paths = [word for word in pytest if any(id.startswith(word.removeprefix("./").rstrip("/.")) for id in tests)]
-    return [
-        (
-            *(word for at, word in enumerate(pytest) if word not in paths or pytest[at - 1] in ("-k", "-m")),
-            *tests,
-        )
-    ]
+    return [(*(word for at, word in enumerate(pytest) if word not in paths or pytest[at - 1] in ("-k", "-m")), *tests)]
 
 
 def shell(request: Request, history: History, listener: Listener) -> int:

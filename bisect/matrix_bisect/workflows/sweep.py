@@ -94,10 +94,7 @@ def _run_matrix(state: Sweep) -> None:
 
 def _take_merged(state: Sweep) -> None:
     """A cell that no bundle brought is reported, and never counts as a pass."""
-    history, merged = (
-        state.session.history,
-        bundles.merged_night(state.session.history, state.matrix, state.name),
-    )
+    history, merged = (state.session.history, bundles.merged_night(state.session.history, state.matrix, state.name))
     brought = {cell.id: cell for cell in merged.joined()}
     state.night, state.time = merged.id, merged.started
     state.cells = [

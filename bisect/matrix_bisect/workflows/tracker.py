@@ -112,10 +112,7 @@ class Tracker:
                     "it has the test and the failure but is closed, so this may be its return",
                 ),
                 (named, "it names the same test, with another failure"),
-                (
-                    shown and signature.kind == "fail",
-                    "it has the same failure, but names none of these tests",
-                ),
+                (shown and signature.kind == "fail", "it has the same failure, but names none of these tests"),
                 (lanes, f"it only shares the lane name {', '.join(lanes)}"),
                 (len(words) >= 2, f"it only shares the words {', '.join(words)}"),
             ]

@@ -49,11 +49,7 @@ class Trail:
         return self.hunts[-1]
 
     def close(
-        self,
-        hunt: Hunt,
-        status: str | None = None,
-        candidates: Sequence[str] | None = None,
-        level: Level | None = None,
+        self, hunt: Hunt, status: str | None = None, candidates: Sequence[str] | None = None, level: Level | None = None
     ) -> bool:
         """End a level, and say whether it found its culprit. One that did not leaves the earlier answer."""
         level = level or hunt.level()

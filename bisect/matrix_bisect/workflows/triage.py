@@ -23,15 +23,7 @@ from matrix_bisect.support.serial import from_data
 from matrix_bisect.support.units import count
 
 from .collect import Collector
-from .recipes import (
-    DEFAULT_CAP,
-    cell_probe,
-    is_pytest,
-    open_matrix,
-    single_test_commands,
-    with_options,
-    with_pytest,
-)
+from .recipes import DEFAULT_CAP, cell_probe, is_pytest, open_matrix, single_test_commands, with_options, with_pytest
 from .session import Session
 from .verify import Verifier, worker_orders
 
@@ -144,10 +136,7 @@ def _prepare(session: Session, named: Named) -> Triage:
         return tuple((*command, *more) for command in single_test_commands(matrix, commands, tests))
 
     return Triage(
-        session,
-        named,
-        Collector(session, template, (*commands[0], *more)),
-        Verifier(session, template, for_tests, cap),
+        session, named, Collector(session, template, (*commands[0], *more)), Verifier(session, template, for_tests, cap)
     )
 
 
@@ -179,10 +168,7 @@ def _replay_workers(state: Triage) -> None:
     verifier = state.verifier
     for order in state.named.orders:
         innocent = {_tail(test) for test in state.tests if verifier.passes_alone(test)}
-        last = max(
-            (at for at, name in enumerate(order) if _tail(name) in innocent or name.endswith(".py")),
-            default=-1,
-        )
+        last = max((at for at, name in enumerate(order) if _tail(name) in innocent or name.endswith(".py")), default=-1)
         if innocent and last >= 0:
             suite = state.collector.suite(order[: last + 1])
             matches = [suite.find(name) for name in order[: last + 1]]

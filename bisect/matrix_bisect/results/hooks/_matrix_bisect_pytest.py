@@ -122,10 +122,7 @@ class Recorder:
         self.stream = os.open(self.stem + ".jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.stacks: Optional[int] = None
         given = getattr(config, "workerinput", {})
-        self.session = given.get("bisect") or {
-            "key": _session_key(config, folder),
-            "embedded": _is_embedded(),
-        }
+        self.session = given.get("bisect") or {"key": _session_key(config, folder), "embedded": _is_embedded()}
         self.replay = plan["replay"].get(self.session["key"], {})
         self.start_folder = os.getcwd()
         self.ids: Dict[str, str] = {}
