@@ -42,7 +42,11 @@ def test_lockstep_packages_move_as_one_and_no_broken_mix_is_run(bisect, index, t
 
 def test_packages_that_belong_together_without_saying_so_hide_no_culprit(bisect, index):
     releases(index, "abcz", "12")
-    repro = "import a, c, z\nif a.VERSION != z.VERSION: raise ImportError('ABI mismatch')\nassert c.VERSION == '1', 'regressed'\n"
+    repro = """
+        import a, c, z
+        if a.VERSION != z.VERSION: raise ImportError("ABI mismatch")
+        assert c.VERSION == "1", "regressed"
+    """
     locks(bisect, "a==1 b==1 c==1 z==1", "a==2 b==2 c==2 z==2", repro)
     assert bisect(*LOCKS).culprits() == [("pin", "c", "2"), ("version", "c", "2")]
 

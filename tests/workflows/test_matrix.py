@@ -97,7 +97,7 @@ def test_the_shipped_matrix_takes_internal_and_xpu_wheels_from_their_indexes_alo
     xpu.add("torch", "2.14.0.dev20260801+xpu", requires=["triton-xpu==3.7.0+git1a2b3c4"])
     xpu.add("triton-xpu", "3.7.0+git1a2b3c4")
     smoke = {
-        f"smoke/test_{name}.py": "import os\ndef test_it(): print(os.environ); assert 0 not in os.environ['ZE_AFFINITY_MASK'].split()"
+        f"smoke/test_{name}.py": "import os\ndef test_it(): print(os.environ); assert os.environ['ZE_AFFINITY_MASK']"
         for name in ("compile", "cudnn")
     }
     matrix(bisect, (TOP / "matrices/default.toml").read_text(), smoke)
@@ -270,7 +270,11 @@ def test_a_users_noxfile_gets_a_session_for_each_cell_and_a_grid(bisect):
 
 
 def test_shards_and_bundles_give_the_answer_of_one_run(bisect, tmp_path):
-    tests = "import os, pytest\n@pytest.mark.parametrize('n', range(7))\ndef test_n(n): assert (n, os.environ['X']) != (3, 'b')\n"
+    tests = """
+        import os, pytest
+        @pytest.mark.parametrize("n", range(7))
+        def test_n(n): assert (n, os.environ["X"]) != (3, "b")
+    """
     text = (
         'must-run = ["*::test_n"]\n[axes.x]\nenv = "X"\nvalues = ["a", "b", { name = "c", requires = "cuda>=9.0" }]\n'
     )

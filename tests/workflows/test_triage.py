@@ -119,7 +119,13 @@ def test_a_dead_device_is_retired_and_its_test_is_not_blamed(bisect, tmp_path):
 
 def test_a_stored_run_is_triaged_in_its_cell_and_the_hunt_line_works(bisect, repo, index):
     index.add("lib", "1")
-    tests = "import lib, os\nstate = []\ndef test_a(): state.append(1)\ndef test_b(): assert not state\ndef test_c(): assert {}\n"
+    tests = """
+        import lib, os
+        state = []
+        def test_a(): state.append(1)
+        def test_b(): assert not state
+        def test_c(): assert {}
+    """
     repo.commit(
         {
             "matrices/default.toml": 'root = ".."\naxes.lib = { package = "lib", values = ["1"] }',

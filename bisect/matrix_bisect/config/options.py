@@ -18,7 +18,7 @@ _LOCKS = ("Locks", "lock")
 _TRIAGE = ("Triage", "triage")
 _SWEEP = ("The sweep", "sweep")
 _EXPORT = ("Jobs", "export")
-_OUTPUT = ("Output", "matrix lock run triage sweep show history resume report merge doctor gc")
+_OUTPUT = ("Output", "matrix lock run triage sweep show history resume report merge init doctor gc")
 
 
 def _option(group: tuple[str, str], value: str, help: str, default: Any = None, **more: Any) -> Any:

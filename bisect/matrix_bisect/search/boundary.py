@@ -79,6 +79,7 @@ class Search:
         self.possible = np.ones(self.graph.size, dtype=np.bool_)
         self.possible[[problem.old, *problem.before]] = False
         self.doubtful: list[int] = []
+        self.behind = np.zeros(self.graph.size, dtype=np.bool_)  # where results no longer count
         self.superseded = self._superseded()
         self.posterior = self._infer()
 
@@ -100,6 +101,7 @@ class Search:
             if min(self.as_new[witness], self.as_old[later]) >= needed:
                 superseded.update(node for node in self.tested if ancestors[node] and node != later)
                 self.possible &= ~ancestors
+                self.behind |= ancestors & (np.arange(self.graph.size) != later)
             elif not self.doubtful:
                 self.doubtful = [later if self.as_old[later] < needed else witness]
         return superseded
@@ -165,10 +167,12 @@ class Search:
         if self.doubtful:
             return self.doubtful
         leaders = self._leaders()
-        confidence = float(post.culprit[leaders].sum())
-        if confidence < problem.confidence - 1e-9 and self._worth_more(leaders):
+        if not self._is_sure(leaders) and self._worth_more(leaders):
             return []
-        return self._settle(np.flatnonzero(leaders).tolist(), min(1.0, confidence))
+        return self._settle(np.flatnonzero(leaders).tolist(), min(1.0, float(post.culprit[leaders].sum())))
+
+    def _is_sure(self, leaders: Mask) -> bool:
+        return float(self.posterior.culprit[leaders].sum()) >= self.problem.confidence - 1e-9
 
     def _worth_more(self, leaders: Mask) -> bool:
         """With the good end untestable and no pass anywhere, repeating failures teaches nothing."""
@@ -192,8 +196,8 @@ class Search:
             unsure = [parent for parent in parents if not self.as_old[parent]]
             return Answer("range", (*unsure, culprit), confidence, failure_rate=rate)
         failing = previous if self.problem.fix else culprit
-        # A failure that is seen twice at the boundary is far less likely to be one that happens anywhere.
-        if self.fails[failing] < (1 if self.problem.deterministic else 2):
+        # A failure that is seen again at the boundary is far less likely to be one that happens anywhere.
+        if self.fails[failing] < (1 if self.problem.deterministic else 3 if self.passes[failing] else 2):
             return [failing]
         return Answer("found", (culprit,), confidence, previous, rate)
 
@@ -222,16 +226,23 @@ class Search:
         visited[list(self.tested)] = True
         testable = chance_testable(self.graph.size, list(self.untestable), list(self.tested))
         testable[list(self.problem.before)] = 0.0
-        if self.problem.deterministic:
-            testable[visited] = 0.0
+        testable[self.behind] = 0.0
+        leaders = self._leaders()
+        sure = self._is_sure(leaders)
+        if self.problem.deterministic or sure:  # then only a candidate that is new can tell more
+            testable[visited if self.problem.deterministic else visited | ~leaders] = 0.0
         choice = Choice(self.graph, self.posterior, self.problem.fix, testable, visited, costs or Costs())
         if number > 1 or running:
             inside = [node for node in running if not starting or node not in verdict]
-            repeats = not self.problem.deterministic and not starting
+            repeats = not (self.problem.deterministic or starting or sure)
+            # Equal parts of the posterior may all miss the one probe that would settle it.
+            if repeats and (best := choice.best()) is not None and best not in running:
+                chosen.append(best)
+                inside.append(best)
             chosen += choice.spread(number - len(chosen), inside, repeats)
         if not chosen and not running:
             best = choice.best()
-            untried = np.flatnonzero(self._leaders() & ~visited & (testable > 0)).tolist()
+            untried = np.flatnonzero(leaders & ~visited & (testable > 0)).tolist()
             if best is None or (self.tested == self.fails.keys() - self.passes.keys() and best in self.tested):
                 best = untried[len(untried) // 2] if untried else best
             chosen = [] if best is None else [best]

@@ -88,7 +88,7 @@ class Choice:
                 break
             node = int(np.argmin(np.where(useful, np.abs(below - target) + penalty, np.inf)))
             chosen.append(node)
-            useful[node] = repeats
+            useful[node] = repeats and self.visited[node]
         return chosen
 
 

@@ -142,6 +142,8 @@ class Evidence:
                 passes_then = set(kinds(bad, True)) == {"pass"} and len(kinds(bad, True)) >= self._patience
                 self.dependencies_at_fault = passes_then and bool(set(kinds(bad, False)) & set(FAILURES))
                 self.all_dated = not self.dependencies_at_fault
+                if passes_then and not any(trial.node == bad and not trial.dated for trial in self.trials):
+                    self.chores.append(Chore(bad, full_cap=True))
         elif not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
             if self._can_rescue(bad):
                 self.chores.append(Chore(bad, dated=True))

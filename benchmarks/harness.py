@@ -1,0 +1,50 @@
+"""What the benchmarks share. They borrow the real parts that the tests use."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@contextlib.contextmanager
+def workplace():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def timed(work):
+    """Its result and its wall time. What it prints is dropped."""
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        started = time.monotonic()
+        return work(), time.monotonic() - started
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def make_history(repo, size, *, merge_every=0):
+    """Commit n writes n to the file `n`. Returns the ids by number."""
+    lines = []
+    for n in range(size + 1):
+        merge = merge_every and n > merge_every and n % merge_every == 0
+        parent = n - merge_every // 2 if merge else n - 1  # the commits in between are then a merged branch
+        lines += ["commit refs/heads/main", f"mark :{n + 1}", f"committer ci <ci@example.org> {10**9 + n} +0000"]
+        lines += ["data 0", *([f"from :{parent + 1}"] if n else []), *([f"merge :{n}"] if merge else [])]
+        lines += ["M 644 inline n", f"data {len(str(n))}", str(n), ""]
+    marks = repo.path / ".git/marks"
+    command = ["git", "-C", repo.path, "fast-import", "--quiet", f"--export-marks={marks}"]
+    subprocess.run(command, input="\n".join(lines), text=True, check=True)
+    repo.git("checkout", "-q", "-f", "main")
+    return [line.split()[1] for line in marks.read_text().splitlines()]
