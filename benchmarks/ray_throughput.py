@@ -1,0 +1,50 @@
+"""
+How much of the ideal throughput the Ray executor reaches: 64 probes that each wait 5 s, on 8 slots across two
+nodes. The time is that of the whole `bisect matrix`, from its start to its exit, with empty caches.
+
+    unshare -n sh -c 'ip link set lo up && python benchmarks/ray_throughput.py'
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from cluster import HOW, Cluster, is_sealed
+from kit import Bisect
+
+PROBES, WAIT, SLOTS, NODES, GOAL = 64, 5, 8, 2, 0.85
+
+
+def main() -> int:
+    if not is_sealed():
+        sys.exit(f"Ray probes outside addresses as it starts, so run this as: {HOW}")
+    with tempfile.TemporaryDirectory() as folder:
+        bisect = Bisect(folder)
+        values = json.dumps([str(number) for number in range(PROBES)])
+        matrix = f'command = ["sleep", "{WAIT}"]\naxes.number = {{ env = "NUMBER", values = {values} }}\n'
+        (bisect.cwd / "matrix.toml").write_text(matrix)
+        with contextlib.closing(Cluster(bisect.env)) as cluster:
+            for number in range(NODES):
+                cluster.add(f"node{number}", cpus=SLOTS // NODES)
+            cluster.wait()
+            options = ("--executor", "ray", "--ray-address", cluster.address, "-j", SLOTS, "--json", "-")
+            started = time.monotonic()
+            process = bisect.start("matrix", "matrix.toml", *options, stdin=subprocess.DEVNULL)
+            out, err = process.communicate()
+            taken = time.monotonic() - started
+    if process.returncode or [cell["status"] for cell in json.loads(out)["cells"]] != ["pass"] * PROBES:
+        sys.exit(f"the matrix did not pass:\n{err}")
+    ideal = PROBES * WAIT / SLOTS
+    print(f"{PROBES} probes of {WAIT} s on {SLOTS} slots across {NODES} nodes: {taken:.1f} s, ideally {ideal:.0f} s")
+    print(f"{ideal / taken:.1%} of the ideal throughput (the goal is {GOAL:.0%})")
+    return 0 if ideal / taken >= GOAL else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
