@@ -7,7 +7,6 @@ nodes. The time is that of the whole `bisect matrix`, from its start to its exit
 
 import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -32,10 +31,9 @@ def main() -> int:
         with contextlib.closing(Cluster(bisect.env)) as cluster:
             for number in range(NODES):
                 cluster.add(f"node{number}", cpus=SLOTS // NODES)
-            cluster.wait()
             options = ("--executor", "ray", "--ray-address", cluster.address, "-j", SLOTS, "--json", "-")
             started = time.monotonic()
-            process = bisect.start("matrix", "matrix.toml", *options, stdin=subprocess.DEVNULL)
+            process = bisect.start("matrix", "matrix.toml", *options, env=cluster.access)
             out, err = process.communicate()
             taken = time.monotonic() - started
     if process.returncode or [cell["status"] for cell in json.loads(out)["cells"]] != ["pass"] * PROBES:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -65,7 +66,8 @@ class Cluster:
             raise RuntimeError(f"Ray may be started only where loopback is the one interface: {HOW}")
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # the path of a socket must be short
         self.env = {name: value for name, value in (env or os.environ).items() if not name.startswith("RAY_")}
-        self.env |= {"RAY_USAGE_STATS_ENABLED": "0"}
+        self.access = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # the variables that a driver needs
+        self.env |= {"RAY_USAGE_STATS_ENABLED": "0", **self.access}
         self.hidden, self.nodes, port = hidden, {}, free_port()
         self.address = f"127.0.0.1:{port}"
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={self.folder}"]
@@ -73,13 +75,12 @@ class Cluster:
         checks = {"initial_delay_ms": 0, "period_ms": 500, "failure_threshold": 5}
         try:
             self._start("head", [*head, "--num-cpus=0"], {f"RAY_health_check_{k}": str(v) for k, v in checks.items()})
-            self.wait()
         except BaseException:
             self.close()
             raise
 
     def add(self, name, *, cpus=4, cards=(), gpus=0, resources=None, env=None):
-        """It has joined once `wait` returns. Its probes see its name in $NODE."""
+        """Its probes see its name in $NODE."""
         options = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--resources={json.dumps(resources or {})}"]
         node = self._start(name, [f"--address={self.address}", *options], env or {})
         node.set_cards(dict(enumerate(cards)))
@@ -102,15 +103,10 @@ class Cluster:
                 command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
         self.nodes[name] = Node(folder, process)
+        # One at a time, since two that start together choose the same names for their sockets.
+        wait_for(lambda: "--block" in (folder / "log").read_text() or process.poll() is not None, 120)
+        assert process.poll() is None, (folder / "log").read_text()
         return self.nodes[name]
-
-    def wait(self):
-        def ready(node):
-            log = (node.folder / "log").read_text()
-            assert node.process.poll() is None or "--block" in log, log
-            return "--block" in log
-
-        wait_for(lambda: all(map(ready, self.nodes.values())), 120)
 
     def close(self):
         for node in reversed(self.nodes.values()):

@@ -195,7 +195,7 @@ class RayExecutor:
             while True:
                 cancelled = control.cancelled.is_set()
                 progress = node.call(Agent.follow, ticket, control.cap, cancelled, check=check, patience=_SILENCE)
-                if progress.log:
+                if progress.log or (isinstance(progress.result, Outcome) and progress.result.log):
                     job.log.parent.mkdir(parents=True, exist_ok=True)
                     with job.log.open("ab") as log:
                         log.write(os.fsencode(redact(node.driver_paths(os.fsdecode(progress.log)))))
