@@ -78,7 +78,7 @@ def repack(folder, *names):
 class Index:
     """A PEP 503 and PEP 691 index on loopback, which can be made to misbehave."""
 
-    def __init__(self, folder, *, password=None, as_json=True):
+    def __init__(self, folder, *, password=None, as_json=True, tls=None):
         self.folder, self.password, self.as_json = Path(folder), password, as_json
         self.folder.mkdir(parents=True, exist_ok=True)
         self.uploaded, self.yanked, self.requests = {}, set(), []
@@ -105,8 +105,10 @@ class Index:
                 pass
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
-        self.url = f"http://127.0.0.1:{self.server.server_port}/simple"
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server.server_port}/simple"
 
     def add(self, name, version, code="", *, date=None, yanked=False, **more):
         wheel = make_wheel(self.folder, name, version, code, **more)

@@ -40,6 +40,8 @@ class Base:
                 with zipfile.ZipFile(content := BytesIO(), "w") as archive:
                     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
                     archive.writestr(f"{stem}.dist-info/METADATA", metadata)
+                    archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+                    archive.writestr(f"{stem}.dist-info/RECORD", "")
                 write_atomically(wheel, content.getvalue())
         return folder
 

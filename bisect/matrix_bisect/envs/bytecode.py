@@ -3,17 +3,20 @@ Shares bytecode between environments.
 
 A new environment would compile every module on first import, which costs seconds where installing costs
 milliseconds. A package that did not change has the very same files as in the last environment that ran,
-so that one's bytecode is valid here, and is hard-linked.
+so that one's bytecode is valid here, and is hard-linked. Where the wheel was unpacked a second time, as it is
+from an index that allows no caching, the bytecode is copied under the new files' time stamps.
 """
 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
+import struct
 import uuid
 from pathlib import Path
 
-from matrix_bisect.support.files import cache_folder
+from matrix_bisect.support.files import cache_folder, write_atomically
 
 from .environment import Environment
 
@@ -36,9 +39,20 @@ def _link(source: str, target: str) -> None:
         # pytest's rewritten modules hold their own path, and unlike Python it does not mend that on loading.
         if name.endswith(".pyc") and "pytest" not in name.partition(".")[2]:
             with contextlib.suppress(OSError):
-                if os.path.samefile(f"{source}/{module}", f"{target}/{module}"):
-                    os.makedirs(f"{target}/__pycache__", exist_ok=True)
+                old, new = f"{source}/{module}", f"{target}/{module}"
+                os.makedirs(f"{target}/__pycache__", exist_ok=True)
+                if os.path.samefile(old, new):
                     os.link(f"{source}/__pycache__/{name}", f"{target}/__pycache__/{name}")
+                elif filecmp.cmp(old, new, shallow=False):
+                    code = Path(source, "__pycache__", name).read_bytes()
+                    if code[4:16] == _stamp(old):
+                        write_atomically(Path(target, "__pycache__", name), code[:4] + _stamp(new) + code[16:])
+
+
+def _stamp(module: str) -> bytes:
+    """The part of a bytecode file's header that ties it to its source (PEP 552)."""
+    status = os.stat(module)
+    return struct.pack("<III", 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size & 0xFFFFFFFF)
 
 
 def lend(environment: Environment) -> None:

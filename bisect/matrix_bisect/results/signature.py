@@ -26,6 +26,7 @@ _MACHINERY = re.compile(
     r"<frozen |/lib/(python|pypy)\d[\d.t]*/(?!(site|dist)-packages)|_matrix_bisect|/bin/py\.?test$"
     r"|-packages/(_pytest|pytest|pluggy|xdist|execnet)[/_.]"
 )
+_HEADER = re.compile(r"^(async|def|if|elif|else|for|while|with|try|except)\b.*?: *(?=(raise|assert)\b)")
 _LOOKUPS = ("AttributeError", "ImportError", "ModuleNotFoundError", "KeyError", "NameError", "TypeError")
 _UNKNOWN_EXIT = "process exit"
 
@@ -42,7 +43,7 @@ def signal_name(returncode: int | None) -> str | None:
 
 
 def _located(signature: Signature, frames: Sequence[Frame]) -> Signature:
-    own = [frame for frame in frames if not _MACHINERY.search(frame.file)]
+    own = [replace(f, line=_HEADER.sub("", f.line)) for f in frames if not _MACHINERY.search(f.file)]
     if not own:
         return signature
     path = PurePath(own[-1].file)
