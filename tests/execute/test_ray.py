@@ -225,7 +225,8 @@ def test_the_drivers_credentials_stay_with_it(bisect, on_ray, private, cluster):
     matrix(bisect, 'command = "true"\naxes.inner = { package = "inner", values = ["2"] }')
     index = ("--index-url", private.url.replace("//", f"//ci:{PASSWORD}@"))
     assert bisect("matrix", *index).by_id() == {"inner=2": "pass"}
-    assert bisect("matrix", *index, *on_ray).by_id() == {"inner=2": "infra"}
+    private.requests.clear()
+    assert bisect("matrix", *index, *on_ray).by_id()["inner=2"] != "pass" and "/simple/inner/" in private.requests
     left = [file for file in cluster.folder.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
     assert left == []
 
@@ -273,18 +274,21 @@ def test_a_card_that_dies_is_retired_and_its_probe_runs_on_another(bisect, on_ra
 
 
 def test_a_probe_goes_where_its_environment_is(bisect, on_ray, public):
-    public.add("heavy", "1")
+    for version in "12":
+        public.add("heavy", version)
     text = """
         command = ["sh", "-c", "echo on $NODE"]
-        requirements = ["heavy"]
+        axes.heavy = { package = "heavy", values = ["1", "2"] }
         axes.lane.values = [
           { name = "hopper", requires = "cuda==9.0" }, { name = "mixed", requires = "xpu" }, { name = "any" },
         ]
     """
     matrix(bisect, text)
-    for node, more in (("hopper", ()), ("mixed", ("--with", "iniconfig"))):
-        bisect("matrix", *on_ray, *more, "--only", f"lane={node}")
-        assert f"on {node}" in logs(bisect("matrix", *on_ray, *more, "--only", "lane=any"))["lane=any"]
+    for cell in ("heavy=1,lane=hopper", "heavy=2,lane=mixed"):
+        assert bisect("matrix", *on_ray, "--only", cell).status == 0
+    result = bisect("matrix", *on_ray, "--only", "lane=any", "-j", "1")
+    assert [log.split()[-1] for log in logs(result).values()] == ["hopper", "mixed"]
+    assert "ran on different hardware" in " ".join(result.json["notes"])
 
 
 # Ray leaves files open, and warns of its own plans.
@@ -331,7 +335,7 @@ def test_no_process_outlives_the_driver(bisect, on_ray, board, ending, status):
 
 
 def test_a_node_that_dies_in_mid_search_costs_no_verdict(bisect, repo, on_ray, cluster, board):
-    doomed = cluster.add("doomed", cpus=2)
+    doomed = cluster.add("doomed")  # it has no GPU to keep free, so it is the first choice
     script = """
         if [ $NODE = doomed ] && [ -e notes/2 ] && [ ! -e notes/8 ]; then
             echo "error: half of a run"; touch $BOARD/stuck; sleep 600
@@ -341,7 +345,7 @@ def test_a_node_that_dies_in_mid_search_costs_no_verdict(bisect, repo, on_ray, c
     commits = [repo.commit({"check.sh": script}), *repo.commits(7)]
     search = ("--good", commits[0], "--bad", commits[-1], "--deterministic", "--", "sh", "check.sh")
     with ThreadPoolExecutor() as pool:
-        searching = pool.submit(bisect, "run", *on_ray, *search)
+        searching = pool.submit(bisect, "run", *on_ray, "-j", "1", *search)
         try:
             wait_for(lambda: (board / "stuck").exists() or searching.done())
         finally:
@@ -350,6 +354,17 @@ def test_a_node_that_dies_in_mid_search_costs_no_verdict(bisect, repo, on_ray, c
     assert (result.status, result.culprits()) == (0, [("commit", "work", commits[5])])
     assert "was lost" in " ".join(result.json["notes"])
     assert not any("half of a run" in log.read_text() for log in bisect.home.glob("logs/*/*.log"))
+
+
+def test_an_agent_that_is_killed_is_started_again_but_not_for_ever(bisect, on_ray, board):
+    agent = "$(cut -d' ' -f4 /proc/$PPID/stat)"
+    kill = f"echo $$ >> $BOARD/runs; [ $(wc -l < $BOARD/runs) = 2 ] && exit; kill -9 {agent}; exec sleep 600"
+    lanes = 'axes.n = { env = "N", values = ["1", "2"] }\nrequires = "cuda==9.0"'
+    matrix(bisect, f"command = {json.dumps(['sh', '-c', kill])}\n{lanes}")
+    result = bisect("matrix", *on_ray, "-j", "1")
+    assert (result.status, result.by_id()) == (3, {"n=1": "pass", "n=2": "infra"})
+    assert "every node that could run this was lost" in result.by_id(field="reason")["n=2"]
+    wait_for(lambda: not any(map(alive, (board / "runs").read_text().split())), 30)
 
 
 def test_a_node_without_the_dependencies_says_so_and_the_others_go_on(bisect, on_ray, cluster, board):

@@ -39,6 +39,10 @@ from .resources import Demand, bundle
 _MOST_LOSSES = 3  # a probe that takes down every node it touches must not get them all
 _SILENCE = 120.0
 _TO_STOP = 30.0
+_UNLIKE = (
+    "probes with the same needs ran on different hardware; if the failure may depend on it, "
+    "use a cell whose `requires` fits one kind of card"
+)
 
 
 class RayExecutor:
@@ -50,6 +54,7 @@ class RayExecutor:
         self._options, self._packer, self._checkouts = options, Packer(), Checkouts()
         self._latest: Node | None = None
         self._guesses = Control(mark)
+        self._first_hardware: dict[Demand, tuple[str, ...]] = {}
         with contextlib.ExitStack() as stack:
             cpus = max(options.jobs or 1, os.cpu_count() or 1, len(named))
             stack.enter_context(connect(None if private else address, cpus))
@@ -164,6 +169,11 @@ class RayExecutor:
                 elif warmth and (result.ran or result.packages):
                     node.warm.add(warmth)
             if isinstance(result, Outcome):
+                if (
+                    result.ran
+                    and self._first_hardware.setdefault(demand, result.point.hardware) != result.point.hardware
+                ):
+                    notes.append(_UNLIKE)
                 return replace(result, point=replace(result.point, env=recipe.env if result.point.env else {}))
             if result is None:
                 job.control.report("waiting for a node")

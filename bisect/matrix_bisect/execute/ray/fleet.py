@@ -173,3 +173,5 @@ def _missing(node: Node, recipe: Recipe) -> list[str]:
         return node.missing_software(recipe)
     except NodeLost:
         return []
+    except SetupFailed as failure:
+        return [failure.reason]
