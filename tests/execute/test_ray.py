@@ -291,6 +291,15 @@ def test_a_probe_goes_where_its_environment_is(bisect, on_ray, public):
     assert "ran on different hardware" in " ".join(result.json["notes"])
 
 
+def test_the_next_environment_is_built_while_a_probe_runs(bisect, on_ray, public):
+    for version in "12":
+        public.add("early", version)
+    wait = "until find $BISECT_CACHE/envs -name early-2.dist-info | grep -q .; do sleep 0.2; done"
+    lanes = 'axes.early = { package = "early", values = ["1", "2"] }'
+    matrix(bisect, f"command = {json.dumps(['sh', '-c', wait])}\n{lanes}")
+    assert bisect("matrix", *on_ray, "-j", "1", "--timeout", "30").by_id() == {"early=1": "pass", "early=2": "pass"}
+
+
 # Ray leaves files open, and warns of its own plans.
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board, tmp_path, monkeypatch):
@@ -340,6 +349,8 @@ def test_a_node_that_dies_in_mid_search_costs_no_verdict(bisect, repo, on_ray, c
         if [ $NODE = doomed ] && [ -e notes/2 ] && [ ! -e notes/8 ]; then
             echo "error: half of a run"; touch $BOARD/stuck; sleep 600
         fi
+        # Long enough for Ray to announce the death, which must not get into the JSON.
+        [ -e $BOARD/stuck ] && mkdir $BOARD/waited 2>/dev/null && sleep 4
         [ ! -e notes/6 ] || { echo "error: the sixth note" >&2; exit 1; }
     """
     commits = [repo.commit({"check.sh": script}), *repo.commits(7)]
@@ -406,6 +417,7 @@ def test_what_keeps_ray_from_starting_is_said_plainly(bisect, public, tmp_path):
     matrix(bisect, 'command = "true"\naxes.n = { env = "N", values = ["1"] }')
     for address, status, words in (
         (f"127.0.0.1:{free_port()}", 3, "no Ray cluster answers"),
+        (f"127.0.0.1:{public.server.server_port}", 3, "another kind of server"),
         ("nowhere", 2, "HOST:PORT"),
     ):
         result = bisect.text("matrix", "--executor", "ray", "--ray-address", address)

@@ -41,6 +41,7 @@ def connect(address: str | None, cpus: int) -> Iterator[None]:
             except ImportError:
                 raise UsageError("--executor ray needs Ray: pip install 'matrix-bisect[ray]'") from None
             if not ray.is_initialized():
+                stack.enter_context(_silence())
                 with _own_signals(), _masked_command_line():
                     _join(address) if address else _start(cpus, stack)
                 stack.callback(ray.shutdown)
@@ -103,8 +104,9 @@ def _knock(address: str) -> None:
         with socket.create_connection((host, port), _KNOCK) as connection:
             connection.sendall(_HTTP2_GREETING)
             with contextlib.suppress(ConnectionResetError):  # as a cluster that speaks TLS may
-                if connection.recv(5) == b"HTTP/":
-                    raise OSError("that is a web server, such as the dashboard")
+                answer = connection.recv(9)
+                if answer[:1] not in (b"", b"\x00", b"\x15"):  # a short HTTP/2 frame, or a TLS alert
+                    raise OSError("that is another kind of server, such as the dashboard")
     except OSError as error:
         raise InfraError(
             f"no Ray cluster answers at {address}: {error.strerror or error}. "
@@ -132,6 +134,18 @@ def _own_signals() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    """Whatever its options, Ray announces a dead node on stdout, which may be in the middle of `--json -`."""
+    from ray._private import worker
+
+    before, worker._worker_logs_enabled = getattr(worker, "_worker_logs_enabled", True), False
+    try:
+        yield
+    finally:
+        worker._worker_logs_enabled = before
 
 
 @contextlib.contextmanager

@@ -125,6 +125,8 @@ class RayExecutor:
         return probe, self._packer.for_probe(probe)
 
     def run(self, probe: Probe, job: Job) -> Outcome:
+        import ray
+
         notes: list[str] = []
         try:
             outcome = self._run_somewhere(probe, job, notes)
@@ -132,7 +134,7 @@ class RayExecutor:
             outcome = Outcome(failure.kind, redact(failure.reason))
         except Cancelled:
             outcome = Outcome("cancelled")
-        except (InfraError, UsageError, OSError) as error:
+        except (InfraError, UsageError, OSError, ray.exceptions.RayError) as error:
             outcome = Outcome("infra", redact(str(error)))
         log = str(job.log) if job.log.exists() else None
         return replace(outcome, log=log, notes=(*outcome.notes, *notes, *self._fleet.troubles))

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import matrix_bisect
 from matrix_bisect.envs.checkouts import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job
@@ -29,11 +28,11 @@ from matrix_bisect.support.text import shorten
 from . import relay
 from .agent import About, Agent, Terms
 from .cargo import Cargo, on_this_disk, without_secrets
+from .reservations import Reservations
 from .shipping import Delivered, Shipment
 
 T = TypeVar("T")
 _TO_START = 120.0
-_TO_RESERVE = 1.0
 
 
 class NodeLost(Exception):
@@ -43,7 +42,7 @@ class NodeLost(Exception):
 @functools.cache
 def _code() -> tuple[str, bytes]:
     """This package as a zip file, with a name for its content."""
-    top, archive, hasher = Path(matrix_bisect.__file__).parent, io.BytesIO(), hashlib.sha256()
+    top, archive, hasher = Path(__file__).parents[2], io.BytesIO(), hashlib.sha256()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as files:
         for path in sorted(top.rglob("*.py")):
             name, content = str(path.relative_to(top.parent)), path.read_bytes()
@@ -73,6 +72,7 @@ class Node:
         self.retired: set[Device] = set()
         self.passed_over = -math.inf  # when it last turned out to be busy or faulty
         self._actor: Any = None
+        self._reservations = Reservations(self.id)
         self._lacks: dict[str, list[str]] = {}
         self._delivered, self._sending = Delivered(), threading.Lock()
 
@@ -147,6 +147,7 @@ class Node:
             with contextlib.suppress(NodeLost, SetupFailed):
                 self.call(Agent.close, patience=40)
         self.lose("the run is over")
+        self._reservations.close()
 
     def driver_paths(self, text: str) -> str:
         root = self.about.root
@@ -180,20 +181,11 @@ class Node:
     @contextlib.contextmanager
     def reserve(self, bundle: dict[str, float], check: Callable[[], None]) -> Iterator[list[str] | None]:
         """The ids of the GPUs among these resources, or None if the cluster's other work has them for now."""
-        import ray
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        # A placement group needs no worker process, and Ray takes it back if the driver dies.
-        group = ray.util.placement_group([bundle], bundle_label_selector=[{"ray.io/node-id": self.id}])
-        try:
-            if not group.wait(_TO_RESERVE):
-                yield None
-            elif "GPU" in bundle:
-                inside = PlacementGroupSchedulingStrategy(group)
+        with self._reservations.hold(bundle) as held:
+            if held and held.gpus is None and "GPU" in bundle:
+                inside = PlacementGroupSchedulingStrategy(held.group)
                 task = _remotes()[1].options(num_cpus=0, num_gpus=bundle["GPU"], scheduling_strategy=inside)
-                yield self._await(task.remote(), check, _TO_START)
-            else:
-                yield []
-        finally:
-            with contextlib.suppress(ray.exceptions.RayError):
-                ray.util.remove_placement_group(group)
+                held.gpus = self._await(task.remote(), check, _TO_START)
+            yield (held.gpus or []) if held else None
