@@ -67,6 +67,14 @@ def test_a_real_log_leads_to_the_tests_that_did_the_poisoning(bisect, tmp_path):
     assert set(listed.by_id("tests", "id")) == {id for id, v in result.by_id("tests", "verdict").items() if v == "fail"}
 
 
+@pytest.mark.usefixtures("suite")
+def test_a_log_of_dots_alone_still_leads_to_the_poisoner(bisect):
+    log = bisect.sh("pytest -n 1 tests/test_poison.py").out
+    assert "..FFFF" in log
+    causes = bisect("triage", "--repeats", "1", "-j", "2", input=log).by_id("tests", "caused_by")
+    assert list(causes.values()) == [["tests/test_poison.py::test_poisoner"]] * 4
+
+
 def test_siblings_test_the_pattern_and_flakiness_gets_a_rate(bisect, tmp_path):
     tests = f"""
         import os, pytest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import subprocess
 import time
@@ -13,6 +14,7 @@ import psutil
 from matrix_bisect.results.stream import STACK_SIGNAL
 
 _SAMPLE = 0.25
+_PYTESTS_OWN = re.compile(r"(?m)^ .*([(/](_?pytest|pluggy|xdist|execnet)/\S+\.py|<frozen runpy>).*\n")
 
 
 def descendant(root: psutil.Process, pid: int) -> psutil.Process | None:
@@ -40,12 +42,14 @@ def examine(process: psutil.Process, read_stack: Callable[[], str], path: str | 
     time.sleep(_SAMPLE)
     share = (_cpu_seconds(process) - before) / _SAMPLE
     state = f"spinning ({min(share, 99):.0%} of a core)" if share > 0.1 else "blocked (it used no CPU)"
-    parts = [f"The process was {state}.", read_stack().strip()]
+    parts = [f"The process was {state}.", _PYTESTS_OWN.sub("", read_stack()).strip()]
     if spy := shutil.which("py-spy", path=path):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = [spy, "dump", "--native", "--pid", str(process.pid)]
             native = subprocess.run(command, capture_output=True, timeout=10, check=True).stdout
-            parts.append("With native frames, from py-spy:\n" + native.decode(errors="replace")[:6000])
+            parts.append(
+                "With native frames, from py-spy:\n" + _PYTESTS_OWN.sub("", native.decode(errors="replace"))[:6000]
+            )
     return "\n\n".join(filter(None, parts))
 
 

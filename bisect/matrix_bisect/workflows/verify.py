@@ -106,7 +106,7 @@ class Verifier:
             fallen = [test for test in victims if test in seen and seen[test].outcome in FAILURES]
             for test in victims:
                 if test in seen and seen[test].outcome == "pass":
-                    self.remarks[test] = "and after the tests that its worker ran before it"
+                    self.remarks[test] = "and after the tests that came before it"
             killer = next((test for test in order if test in seen and seen[test].outcome in ("crash", "hang")), None)
             unreached = [test for test in victims if test not in seen or seen[test].outcome == "not-run"]
             while fallen:

@@ -39,11 +39,14 @@ class _Session:
         self.troubled: set[str] = set()
         self.named: set[str] = set()
         self.hinted: set[str] = set()
+        self.files: dict[str, None] = {}  # in which tests failed
         self.summary_lines = self.marked = self.reported = self.collected = 0
         self.totals: str | None = None
 
     def fail(self, text: str) -> None:
-        self.named.add(split_id(text)[0].rpartition("/")[2])
+        id = split_id(text)[0]
+        self.named.add(id.rpartition("/")[2])
+        self.files[id.partition("::")[0]] = None
         self.mentions.add(text)
 
     def hint(self, text: str) -> None:
@@ -84,6 +87,9 @@ class _Session:
                 self.troubled.add("")
         for worker in sorted(self.troubled):
             self.mentions.keep_order(self.orders[worker])
+        if self.marked and not self.orders:  # only dots, so each file's own order is the best guess
+            for file in self.files:
+                self.mentions.keep_order([file])
         counts = {word: int(number) for number, word in re.findall(r"(\d+) ([a-z]+)", self.totals or "")}
         failed = counts.get("failed", 0) + counts.get("errors", counts.get("error", 0))
         named = max(len(self.named), len(self.hinted), self.summary_lines)
