@@ -127,7 +127,7 @@ def test_a_matrix_gives_the_same_answers_as_locally(bisect, on_ray, cluster, tmp
             (c["status"], c["signature"], c["installed"], [(t["id"], t["outcome"]) for t in c["tests"]]) for c in cells
         ]
 
-    here, there = bisect("matrix", "-j", "2", env=env), bisect("matrix", *on_ray, env=env)
+    here, there = bisect("matrix", env=env), bisect("matrix", *on_ray, env=env)
     assert list(there.by_id().values()) == ["pass", "fail", "crash", "conflict"]
     assert (there.status, answers(there)) == (here.status, answers(here))
     assert f"running in {bisect.cwd}/tests\n" in logs(there)["lib=1"] and "/root/" + str(tmp_path)[1:] not in there.out

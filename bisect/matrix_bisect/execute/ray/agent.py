@@ -8,6 +8,7 @@ import pickle
 import platform
 import queue
 import re
+import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Collection, Sequence
@@ -221,6 +222,7 @@ def _claim(demand: Demand, usable: Sequence[Device], stack: contextlib.ExitStack
 def serve(descriptor: str) -> None:
     """Answers each question in a thread of its own, until the relay is gone."""
     secrets.learn_variables()
+    sysconfig.get_config_vars()  # before Python 3.12, a second thread can see them half filled in
     os.set_inheritable(int(descriptor), False)
     connection, agent, sending = Connection(int(descriptor)), Agent(), threading.Lock()
 
