@@ -64,8 +64,10 @@ with workplace() as folder:
         ours(bisect, ids, 1, "test $(cat n) -lt 1")
         result, seconds = ours(bisect, ids, 700, "sleep 1; test $(cat n) -lt 700")
         tests = [sample["seconds"] for sample in result["levels"][0]["samples"]]
-        own = (seconds - sum(tests)) / len(tests)
-        row("Our own time for each probe, start-up included", "", f"{own * 1000:.0f} ms", "", "50 ms")
+        short, brief = ours(bisect, ids[699:701], 1, "sleep 1; test $(cat n) -lt 700")
+        own, fixed = seconds - sum(tests), brief - sum(sample["seconds"] for sample in short["levels"][0]["samples"])
+        row("Our own time for each further probe", "", f"{(own - fixed) / (len(tests) - 2) * 1000:.0f} ms", "", "50 ms")
+        row("The same, with the start-up shared among all 12", "", f"{own / len(tests) * 1000:.0f} ms", "", "50 ms")
     if "large" in WANTED:
         (_, small, _), (wait, large, memory) = first_probe(folder, 10_000), first_probe(folder, 100_000)
         row("100,000 commits: the first probe starts", "", f"{wait:.1f} s", "", "3 s")

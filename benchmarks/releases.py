@@ -27,7 +27,9 @@ def halve(folder, bisect, make, install):
 
 def releases(folder):
     wheels, bisect, uv = folder / "wheels", Bisect(folder), find_uv_bin()
-    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", wheels, "pandas"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "download", "-q", "-d", wheels, "pandas"], check=True, capture_output=True
+    )
     for minor in range(64):
         make_wheel(wheels, "app", f"1.{minor}", f"import pandas\nfine = {minor < 41}", requires=["pandas"])
     links = ("--no-index", "--find-links", wheels)

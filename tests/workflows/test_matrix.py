@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kit import TOP, write
+from kit import BACKEND, TOP, project_files, write
 
 
 def matrix(bisect, text, files=None):
@@ -236,8 +236,6 @@ def test_a_c_extension_is_built_against_each_cells_header_and_only_once(bisect, 
 
 
 def test_a_build_backend_sees_the_cells_packages(bisect, index, repo):
-    from kit import BACKEND, project_files
-
     index.add("engine", "1")
     files = {**project_files("app"), "backend.py": "import engine\n" + BACKEND, "src/app.py": "old = 1"}
     repo.commit(files)

@@ -183,6 +183,17 @@ def test_a_plain_ci_fleet_gets_automatic_bisection(night, bisect, index, tmp_pat
     assert json.loads(bisect.text("export", "--pending").out) == {"include": []}
 
 
+@pytest.mark.parametrize("fault", [401, 404, 429])
+def test_an_index_that_refuses_a_pinned_package_is_no_finding(bisect, index, fault):
+    index.add("lib", "1")
+    write(bisect.cwd, {"m.toml": 'command = "true"\nrequirements = ["lib==1"]'})
+    assert bisect("sweep", "m.toml").status == 0
+    index.fault = lambda path: fault
+    result = bisect("sweep", "m.toml")
+    assert (result.status, brief(result.json["findings"])) == (3, [("infra",)])
+    assert str(fault) in result.json["cells"][0]["reason"]
+
+
 def test_overlapping_sweeps_report_a_finding_once(bisect):
     write(bisect.cwd, {"m.toml": 'command = "test ! -e broken"'})
     bisect("sweep", "m.toml")

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +20,11 @@ from uv import find_uv_bin
 
 from .errors import SetupFailed
 
+# Finding uv and listing wheel tags read these. Before Python 3.12, a second thread can see them half filled in.
+sysconfig.get_config_vars()
+
 _QUESTION = """
-import json, os, platform, sys, sysconfig
+import json, os, platform, sys
 version = platform.python_version()
 print(json.dumps([os.path.realpath(getattr(sys, "_base_executable", sys.executable)), sys.prefix,
     getattr(sys, "abiflags", ""), [p for p in sys.path if os.path.isdir(p)], {

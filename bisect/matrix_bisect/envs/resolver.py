@@ -28,7 +28,7 @@ from .errors import SetupFailed
 from .index import Release, list_releases
 from .pythons import Python, find_python
 from .settings import Location, Settings, load_settings, locate_index
-from .uv import Job, Uv, scratch
+from .uv import Job, Uv, missing_package, scratch
 
 _LOCK_HEAD = {"lock-version": "1.0", "created-by": "matrix-bisect"}
 
@@ -236,6 +236,8 @@ class _Attempt:
                     raise
 
     def _relax(self, reason: str, resolver: Resolver) -> bool:
+        if name := missing_package(reason):
+            resolver.releases(name, self.wanted)  # uv takes 401 for "not found", and this tells them apart
         if "wheel" in reason:
             named = [name for name in self.wheels_only if name in reason]
             if sources := {n for n in named if not any(r.has_wheels for r in resolver.releases(n, self.wanted))}:

@@ -132,6 +132,12 @@ class Uv:
             raise explain(ended.stderr)
 
 
+def missing_package(reason: str) -> str | None:
+    """The package that no index has at all, if that is the reason for a conflict."""
+    found = re.search(r"([\w.-]+)\S* was not found in the (package registry|provided package locations)", reason)
+    return found[1] if found else None
+
+
 def explain(stderr: str) -> SetupFailed:
     start = re.search(r"(?m)^\s*(error:|\u00d7)", stderr)
     text = stderr[start.start() :] if start else stderr

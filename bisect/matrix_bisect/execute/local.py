@@ -10,12 +10,13 @@ from pathlib import Path
 
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.table import parse_command
+from matrix_bisect.envs.checkouts import project_folder
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.index import Release
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Probe
-from matrix_bisect.model.recipe import Recipe
+from matrix_bisect.model.recipe import Recipe, Source
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.process import Cancelled, Control
 from matrix_bisect.support.serial import digest
@@ -40,7 +41,7 @@ class LocalExecutor:
         self.pool = DevicePool(devices, slots=slotted, per_probe=per_probe)
         self.slots = options.jobs or (len(devices) // (per_probe or 1) if slotted else 1)
         self.runner = Runner(parse_command(options.health_check) if options.health_check else ())
-        self._ahead = _Ahead(self.runner, mark)
+        self._ahead = Ahead(self.runner, mark)
 
     def run(self, probe: Probe, job: Job) -> Outcome:
         notes: list[str] = []
@@ -74,7 +75,7 @@ class LocalExecutor:
         self.runner.close()
 
 
-class _Ahead:
+class Ahead:
     """Builds environments in the background, one at a time, while a test runs."""
 
     def __init__(self, runner: Runner, mark: str) -> None:
@@ -126,4 +127,9 @@ def _worth_it(recipe: Recipe) -> bool:
     sources = [source for source in (recipe.project, recipe.dependency) if source]
     if any(source.build for source in sources):
         return False
-    return any(source.install for source in sources) if sources else bool(recipe.wanted.requirements)
+    return any(map(_installs, sources)) if sources else bool(recipe.wanted.requirements)
+
+
+def _installs(source: Source) -> bool:
+    top = Path(source.path)
+    return source.install and bool(source.package or project_folder(top / source.folder, top))

@@ -41,8 +41,9 @@ class DeviceDied(Exception):
 def missing_software(recipe: Recipe) -> list[str]:
     """The Python and the indexes that this machine lacks. Nothing is downloaded to find out."""
     wanted, problems = recipe.wanted, []
-    checks: list[Callable[[], object]] = [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
-    for check in [partial(find_python, wanted.python, wanted.base_env), *checks] if recipe.packages else []:
+    checks: list[Callable[[], object]] = [partial(find_python, wanted.python, wanted.base_env)]
+    checks += [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
+    for check in checks if recipe.packages else []:
         try:
             check()
         except SetupFailed as failure:

@@ -66,7 +66,7 @@ class Graph:
             mask[start : top + 1] = True
             low, high = np.searchsorted(self._from, (start, top + 1))
             outside = self._to[low:high]
-            todo.extend(np.unique(outside[~mask[outside]]).tolist())
+            todo.extend(sorted(set(outside[~mask[outside]].tolist())))
         if len(self._masks) * self.size > 40_000_000:
             self._masks.clear()
         self._masks[node] = mask

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.model.probe import Probe
@@ -13,6 +13,7 @@ from matrix_bisect.support.errors import UsageError
 from .space import Space
 from .strides import strides
 
+_History = tuple[dict[str, list[str]], dict[str, str]]
 _UNSHALLOW = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
 
 
@@ -23,11 +24,14 @@ class Commits:
     probe: Callable[[str], Probe]
     first_parent: bool = False
     paths: Sequence[str] = ()
+    _histories: dict[tuple[str, ...], _History] = field(default_factory=dict, init=False)
 
     def fork(self, good: str, bad: str) -> str:
         """Their nearest common ancestor, which is one of them unless they have diverged."""
         if good == bad:
             raise UsageError(f"both ends are the same commit, {good[:10]}")
+        if good in self._history(bad, [good])[1]:  # the usual case, in which the history is walked only once
+            return good
         base = self.repository.ask("merge-base", good, bad)
         if not base:
             remedy = _UNSHALLOW if self.repository.is_shallow else "Choose ends from one history"
@@ -71,8 +75,10 @@ class Commits:
         behind = (parent for parent in parents if self.repository.is_ancestor(tested, parent))
         return tested if tested in parents else next(behind, tested)
 
-    def _history(self, new: str, older: Sequence[str]) -> tuple[dict[str, list[str]], dict[str, str]]:
+    def _history(self, new: str, older: Sequence[str]) -> _History:
         """The parents of each commit in the range, children first, and the trees of those around it too."""
+        if known := self._histories.get((new, *older)):
+            return known
         first = ["--first-parent"] if self.first_parent else []
         listed = self.repository.run(
             "rev-list", "--topo-order", "--boundary", "--no-commit-header", "--format=%m %H %T %P", *first,
@@ -86,6 +92,7 @@ class Commits:
                 parents[commit] = some[:1] if self.first_parent else some
         if self.repository.is_shallow and not all(parents.values()):
             raise UsageError(f"the history between the two ends is cut off. {_UNSHALLOW}")
+        self._histories[(new, *older)] = parents, trees
         return parents, trees
 
     def _equivalents(self, parents: dict[str, list[str]], trees: dict[str, str], old: str, new: str) -> dict[str, str]:

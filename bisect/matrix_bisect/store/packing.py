@@ -74,7 +74,10 @@ def unpack(db: sqlite3.Connection, blob: bytes, *, tests: bool = True) -> Any:
         rows = zip(*(columns[key] for key in ("steps", "outcome", "milliseconds", "worker")), strict=True)
         for step, outcome, milliseconds, worker in rows:
             position += step
-            results.append({"id": ids[position], "outcome": outcome, "seconds": milliseconds / 1000, "worker": worker})
+            results.append({
+                "id": ids[position], "outcome": outcome, "seconds": milliseconds / 1000, "worker": worker,
+                "signature": None, "detail": "",
+            })  # fmt: skip
         for at, (signature, detail) in columns["rest"].items():
             results[int(at)].update(signature=signature, detail=detail)
         return results

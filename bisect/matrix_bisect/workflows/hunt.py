@@ -167,6 +167,8 @@ class Hunt:
         counted = {t: judged[0] for t, judged in self.evidence.counted.items() if t.outcome.ran}
         good = typical([t.outcome.seconds for t, seen in counted.items() if seen == "good"], 1.0)
         bad = typical([t.outcome.seconds for t, seen in counted.items() if seen == "bad"], good)
+        if [t.outcome.cold for t, seen in counted.items() if seen == "good"] == [True]:
+            good = min(good, bad)  # the very first run also compiled the bytecode
         firsts = {trial.node: trial.outcome.build_seconds for trial in reversed(counted)}
         return Costs(good, bad, typical(list(firsts.values()), 0.0))
 

@@ -10,7 +10,8 @@ from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import seconds
 from matrix_bisect.config.trackers import Issue, read_issues
 from matrix_bisect.envs.resolver import Resolver
-from matrix_bisect.model.probe import SAYS_NOTHING
+from matrix_bisect.envs.uv import missing_package
+from matrix_bisect.model.probe import SAYS_NOTHING, Point
 from matrix_bisect.model.results import ALARMS, CellResult, Finding, Sighting, SweepResult
 from matrix_bisect.store.history import History
 from matrix_bisect.support.files import lock
@@ -113,9 +114,14 @@ def _compare(state: Sweep) -> Comparison:
     for cell in state.cells:
         nights = history.nights(state.name, cell.id, limit=_NIGHTS)
         nights = [n for n in nights if n.run != state.night and n.time <= state.time and n.status not in SAYS_NOTHING]
+        last = history.cell(nights[0], tests=False).point if nights else Point()
+        if cell.status == "conflict" and (gone := missing_package(cell.reason)) in last.installed:
+            cell = replace(cell, status="infra", reason=f"the index answers 404 for {gone}, which it had before")
+            history.add_cell(state.name, state.night, state.time, cell)
         lanes[cell.id] = Lane(history, cell, nights, state.matrix.root)
-        if nights and (changed := hardware_change(history.cell(nights[0], tests=False).point, cell.point)):
+        if changed := hardware_change(last, cell.point):
             session.note(f"the hardware of {cell.id} has changed since its last night: {changed}")
+    state.cells = [lane.cell for lane in lanes.values()]
     tracker = Tracker(state.issues, (test.id for cell in state.cells for test in cell.tests))
     tonight = Sighting(cell="", run=state.night, time=state.time)
     comparison = Comparison(

@@ -8,7 +8,6 @@ import pickle
 import platform
 import queue
 import re
-import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Collection, Sequence
@@ -21,7 +20,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.index import Release
 from matrix_bisect.envs.uv import Job, scratch
 from matrix_bisect.execute.devices import MASKS, detect, parse_devices
-from matrix_bisect.execute.local import _Ahead
+from matrix_bisect.execute.local import Ahead
 from matrix_bisect.execute.runner import DeviceDied, Runner, missing_software
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Probe
@@ -97,7 +96,7 @@ class Agent:
         self._devices = _selected(within_allowance([*found, *declared], resources), terms)
         # The vendor's tool never listed a declared card, so its silence does not mean that the card has died.
         self._runner = Runner(terms.health_check or (("true",) if any(device.name for device in declared) else ()))
-        self._ahead = _Ahead(self._runner, terms.mark)
+        self._ahead = Ahead(self._runner, terms.mark)
         self._variables = digest({name: v for name, v in os.environ.items() if not _OF_THE_SHELL.fullmatch(name)})
         self._warm = cache_folder() / "warm"
         self._warm.mkdir(exist_ok=True)
@@ -222,7 +221,6 @@ def _claim(demand: Demand, usable: Sequence[Device], stack: contextlib.ExitStack
 def serve(descriptor: str) -> None:
     """Answers each question in a thread of its own, until the relay is gone."""
     secrets.learn_variables()
-    sysconfig.get_config_vars()  # before Python 3.12, a second thread can see them half filled in
     os.set_inheritable(int(descriptor), False)
     connection, agent, sending = Connection(int(descriptor)), Agent(), threading.Lock()
 
