@@ -39,7 +39,7 @@ def connect(address: str | None, cpus: int) -> Iterator[None]:
             try:
                 import ray
             except ImportError:
-                raise UsageError("--executor ray needs Ray: pip install 'matrix-bisect[ray]'") from None
+                raise UsageError("--executor ray needs Ray: install matrix-bisect[ray], or pip install ray") from None
             if not ray.is_initialized():
                 stack.enter_context(_silence())
                 with _own_signals(), _masked_command_line():
