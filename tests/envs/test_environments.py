@@ -1,6 +1,7 @@
 """What a point's environment holds, and what can and cannot get into it."""
 
 import json
+import shutil
 import ssl
 import subprocess
 import sys
@@ -133,8 +134,8 @@ def test_a_test_that_writes_into_its_environment_changes_no_other(bisect, index)
         assert printed(cell(bisect, look, "shared", *others)) == "1"
 
 
-@pytest.mark.parametrize("unpacked_anew", [False, True])
-def test_the_bytecode_of_an_unchanged_package_is_shared(bisect, index, unpacked_anew):
+@pytest.mark.parametrize("link_mode", ["hardlink", "copy"])
+def test_the_bytecode_of_an_unchanged_package_is_shared(bisect, index, link_mode):
     index.add("heavy", "1")
     for version in "12":
         index.add("lib", version)
@@ -145,9 +146,21 @@ def test_the_bytecode_of_an_unchanged_package_is_shared(bisect, index, unpacked_
         import heavy, lib
         print(*(file.split("/")[-2] for file in compiled), lib.VERSION)
     """
-    options = () if unpacked_anew else ("--no-index", "--find-links", index.folder)
-    seen = [printed(cell(bisect, code, "heavy", f"lib=={version}", options=options)) for version in "12"]
+    bisect.env["UV_LINK_MODE"] = link_mode
+    seen = [printed(cell(bisect, code, "heavy", f"lib=={version}")) for version in "12"]
     assert seen == ["heavy lib 1", "lib 2"]
+
+
+def test_a_wheel_is_fetched_and_unpacked_once_though_its_index_allows_no_caching(bisect, index):
+    index.add("heavy", "1")
+    for version in "1234":
+        index.add("lib", version)
+    more = 'axes.lib = { package = "lib", values = ["1", "2", "3"] }'
+    cell(bisect, "", "heavy", more=more, options=("-j", "3"))
+    modules = list(bisect.cache.glob("envs/*/????????/env/lib/*/site-packages/heavy/__init__.py"))
+    assert (len(modules), len({module.stat().st_ino for module in modules})) == (3, 1)
+    shutil.rmtree(bisect.cache / "uv")
+    assert printed(cell(bisect, "import heavy; print(heavy.VERSION)", "heavy", "lib==4")) == "1"
 
 
 def test_gc_keeps_to_its_size_and_spares_what_is_in_use(bisect, index, tmp_path):

@@ -3,8 +3,8 @@ Shares bytecode between environments.
 
 A new environment would compile every module on first import, which costs seconds where installing costs
 milliseconds. A package that did not change has the very same files as in the last environment that ran,
-so that one's bytecode is valid here, and is hard-linked. Where the wheel was unpacked a second time, as it is
-from an index that allows no caching, the bytecode is copied under the new files' time stamps.
+so that one's bytecode is valid here, and is hard-linked. Where the files are copies, so is the bytecode,
+under their time stamps.
 """
 
 from __future__ import annotations

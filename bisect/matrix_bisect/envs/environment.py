@@ -19,8 +19,9 @@ from matrix_bisect.support.units import count
 
 from .errors import SetupFailed
 from .installed import Distribution, collisions, distributions, install_order
+from .installer import install
 from .resolver import Resolution
-from .uv import Job, Uv, scratch
+from .uv import Job, Uv
 
 # Keeps our hooks importable where a wrapper script replaces PYTHONPATH. It does nothing outside a probe.
 _HOOK = (
@@ -66,11 +67,12 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
     """With `copy`, it shares no file with any other, and may be written to."""
     job.control.report(f"installing {count(len(resolution.pins), 'package')}" if resolution.pins else "preparing")
     uv, prefix = Uv(resolution.settings, job, resolution.first), folder / "env"
+    copying = ["--link-mode=copy"] if copy else []
     for last_try in (False, True):
         remove(prefix)
         uv.run("venv", "--quiet", "--no-project", "--python", resolution.python.base, prefix)
         site = next(prefix.glob("lib/*/site-packages"))
-        _install(resolution, prefix, uv, copy)
+        install(list(resolution.pins.values()), prefix, uv, *copying)
         installed = distributions([site])
         clashes = collisions(installed)
         shared = {path for paths in clashes.values() for path in paths}
@@ -89,33 +91,13 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
         )
     # uv links wheels in parallel and the winner is chance, so each is put on top in turn.
     for name in install_order({n for names in clashes for n in names}, packages, resolution.wanted.subjects)[1:]:
-        _install(resolution, prefix, uv, copy, f"--reinstall-package={name}")
+        install([resolution.pins[name]], prefix, uv, *copying, f"--reinstall-package={name}")
     (site / "_matrix_bisect.pth").write_text(_HOOK)
     if resolution.base:
         resolution.base.link(prefix, site)
     environment = Environment(str(folder), str(site.relative_to(prefix)), members, tuple(notes))
     (folder / "about.json").write_text(json.dumps(to_data(environment)))
     return environment
-
-
-def _install(resolution: Resolution, prefix: Path, uv: Uv, copy: bool, *more: str) -> None:
-    if resolution.pins:
-        folders = [name for name, pin in resolution.pins.items() if "directory" in pin.entry]
-        with scratch() as folder:
-            uv.run(
-                *(
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--python",
-                    str(prefix),
-                    "-r",
-                    str(resolution.write_lock(folder)),
-                    *more,
-                ),
-                *(f"--refresh-package={name}" for name in folders),
-                *(["--link-mode=copy"] if copy else []),
-            )
 
 
 def _member(distribution: Distribution, name: str, resolution: Resolution) -> Member:

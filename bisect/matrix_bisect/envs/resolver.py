@@ -74,10 +74,11 @@ class Resolution:
         own = {name: pin.version for name, pin in self.pins.items() if pin.version}
         return dict(sorted({**(self.base.versions if self.base else {}), **own}.items()))
 
-    def write_lock(self, folder: Path) -> Path:
-        file = folder / "pylock.toml"
-        file.write_text(tomli_w.dumps({**_LOCK_HEAD, "packages": [pin.entry for pin in self.pins.values()]}))
-        return file
+
+def write_lock(pins: Sequence[Pin], folder: Path) -> Path:
+    file = folder / "pylock.toml"
+    file.write_text(tomli_w.dumps({**_LOCK_HEAD, "packages": [pin.entry for pin in pins]}))
+    return file
 
 
 @dataclass

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from xml.etree import ElementTree
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import NamedTuple
 
 from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import (
@@ -20,11 +21,17 @@ from matrix_bisect.model.results import (
 )
 from matrix_bisect.support.text import printable
 
+# What is not listed here is reported as skipped.
+_TAGS = {
+    **dict.fromkeys((*CELL_FAILURES, *ALARMS), "failure"),
+    **dict.fromkeys(("infra", "missing"), "error"),
+    **dict.fromkeys(("pass", "fixed"), ""),
+}
 
-@dataclass(frozen=True)
-class _Case:
+
+class _Case(NamedTuple):
     name: str
-    tag: str | None = None  # failure, error or skipped
+    status: str
     message: str = ""
     text: str = ""
     seconds: float = 0.0
@@ -32,99 +39,55 @@ class _Case:
 
 def _cell(cell: CellResult) -> Iterator[_Case]:
     for test in cell.tests:
-        failed = test.outcome in FAILURES and test.id not in cell.known
-        message = (
-            f"known: {cell.known[test.id]}"
-            if test.id in cell.known
-            else test.signature.text
-            if test.signature
-            else test.outcome
-        )
-        yield _Case(
-            test.id,
-            "failure" if failed else None if test.outcome == "pass" else "skipped",
-            message,
-            test.detail,
-            test.seconds,
-        )
+        if test.id in cell.known:
+            yield _Case(test.id, "known", f"known: {cell.known[test.id]}", test.detail, test.seconds)
+        else:
+            message = test.signature.text if test.signature and test.outcome in FAILURES else test.outcome
+            yield _Case(test.id, test.outcome, message, test.detail, test.seconds)
     # The cell is a case too wherever no test tells its story.
     if not cell.tests or (cell.status not in ("pass", "known") and not (cell.signature and cell.signature.test)):
-        tag = (
-            "failure"
-            if cell.status in CELL_FAILURES
-            else "error"
-            if cell.status == "infra"
-            else None
-            if cell.status == "pass"
-            else "skipped"
-        )
-        yield _Case(cell.id, tag, f"{cell.status}: {cell.reason}", seconds=cell.seconds)
+        yield _Case(cell.id, cell.status, f"{cell.status}: {cell.reason}", seconds=cell.seconds)
 
 
-def _suites(result: Result) -> Iterator[tuple[str, list[_Case]]]:
+def _suites(result: Result) -> Iterator[tuple[str, Iterable[_Case]]]:
     if isinstance(result, SweepResult):
-        tags = {**dict.fromkeys(ALARMS, "failure"), "infra": "error", "fixed": None}
-        yield (
-            "findings",
-            [
-                _Case(f.title, tags.get(f.state, "skipped"), f.state, "\n".join([*map(str, f.culprits), *f.cells]))
-                for f in result.findings
-            ],
-        )
+        texts = ("\n".join([*map(str, finding.culprits), *finding.cells]) for finding in result.findings)
+        yield "findings", (_Case(f.title, f.state, f.state, t) for f, t in zip(result.findings, texts, strict=True))
     if isinstance(result, MatrixResult | SweepResult):
-        yield from ((cell.id, list(_cell(cell))) for cell in result.cells)
+        yield from ((cell.id, _cell(cell)) for cell in result.cells)
     elif isinstance(result, TriageResult):
-        tags = {**dict.fromkeys((*FAILURES, "flaky"), "failure"), "missing": "error", "pass": None}
-        yield (
-            "triage",
-            [
-                _Case(t.id, tags.get(t.verdict or "", "skipped"), f"{t.verdict}: {t.reason}", t.detail, t.seconds)
-                for t in result.tests
-            ],
-        )
+        status = {test.id: "fail" if test.verdict == "flaky" else test.verdict or "" for test in result.tests}
+        cases = (_Case(t.id, status[t.id], f"{t.verdict}: {t.reason}", t.detail, t.seconds) for t in result.tests)
+        yield "triage", cases
     elif isinstance(result, RunResult):
-        text = "\n".join(
-            filter(None, [result.signature.text if result.signature else "", result.reason, result.reproduce])
-        )
-        yield (
-            "run",
-            [
-                _Case(
-                    result.summary,
-                    None if result.status == "found" else "failure",
-                    result.summary,
-                    text,
-                    result.seconds,
-                )
-            ],
-        )
+        lines = filter(None, [result.signature.text if result.signature else "", result.reason, result.reproduce])
+        outcome = "pass" if result.status == "found" else "fail"
+        yield "run", [_Case(result.summary, outcome, result.summary, "\n".join(lines), result.seconds)]
     elif isinstance(result, TableResult):
-        yield (
-            result.kind,
-            [
-                _Case(
-                    result.title,
-                    "failure" if result.status else None,
-                    text="\n".join(" ".join(row.values()) for row in result.rows),
-                )
-            ],
-        )
+        text = "\n".join(" ".join(row.values()) for row in result.rows)
+        yield result.kind, [_Case(result.title, "fail" if result.status else "pass", text=text)]
+
+
+def _quote(text: str) -> str:
+    return escape(printable(text)).replace("\n", "&#10;").replace("\t", "&#9;")
+
+
+def _element(suite: str, case: _Case) -> str:
+    inside = ""
+    if tag := _TAGS.get(case.status, "skipped"):
+        inside = f'<{tag} message="{_quote(case.message)}">{_quote(case.text)}</{tag}>'
+    elif case.text:
+        inside = f"<system-out>{_quote(case.text)}</system-out>"
+    return f'<testcase classname="{suite}" name="{_quote(case.name)}" time="{case.seconds:.3f}">{inside}</testcase>'
 
 
 def junit(result: Result) -> bytes:
-    root = ElementTree.Element("testsuites", name="matrix-bisect")
-    for name, cases in _suites(result):
-        counts = {
-            key: str(sum(case.tag == tag for case in cases))
-            for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))
-        }
-        suite = ElementTree.SubElement(root, "testsuite", {"name": printable(name), "tests": str(len(cases)), **counts})
-        for case in cases:
-            element = ElementTree.SubElement(
-                suite, "testcase", classname=printable(name), name=printable(case.name), time=f"{case.seconds:.3f}"
-            )
-            if case.tag:
-                ElementTree.SubElement(element, case.tag, message=printable(case.message)).text = printable(case.text)
-            elif case.text:
-                ElementTree.SubElement(element, "system-out").text = printable(case.text)
-    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+    """Written as text: building a tree of a night's 100,000 tests would take longer than judging them."""
+    lines = ['<?xml version="1.0" encoding="utf-8"?>', '<testsuites name="matrix-bisect">']
+    for name, some in _suites(result):
+        suite, cases = _quote(name), list(some)
+        tags = Counter(_TAGS.get(case.status, "skipped") for case in cases)
+        counts = f'failures="{tags["failure"]}" errors="{tags["error"]}" skipped="{tags["skipped"]}"'
+        lines.append(f'<testsuite name="{suite}" tests="{len(cases)}" {counts}>')
+        lines += [*(_element(suite, case) for case in cases), "</testsuite>"]
+    return "\n".join([*lines, "</testsuites>\n"]).encode()

@@ -52,6 +52,12 @@ def blocks(result: Result) -> Iterator[Block]:
     yield InFull([Paragraph(f"Run {result.id}, by matrix-bisect.")])
 
 
+def _json(result: Result) -> str:
+    """Indented while a person might read it. Python is five times slower at that."""
+    text = json.dumps(data := to_data(result))
+    return (text if len(text) > 1 << 20 else json.dumps(data, indent=1)) + "\n"
+
+
 def _page(result: Result) -> str:
     from .html import page
 
@@ -59,7 +65,7 @@ def _page(result: Result) -> str:
 
 
 _FORMATS: dict[str, Callable[[Result], str | bytes]] = {
-    "json": lambda result: json.dumps(to_data(result), indent=1) + "\n",
+    "json": _json,
     "markdown": lambda result: markdown(blocks(result)),
     "junit": junit,
     "html": _page,
