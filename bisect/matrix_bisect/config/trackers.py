@@ -23,6 +23,8 @@ class Issue:
 def read_issues(file: Path) -> list[Issue]:
     """Several documents in a row, as paging through an API leaves them, read as one."""
     text, entries, at = read_text(file).strip(), list[Any](), 0
+    if not text:
+        raise UsageError(f"{file} is empty, as when the export failed; one without issues holds []")
     try:
         while at < len(text):
             document, at = json.JSONDecoder().raw_decode(text, at)
@@ -40,7 +42,7 @@ def read_issues(file: Path) -> list[Issue]:
             title=str(entry.get("title") or ""),
             body=str(entry.get("body") or entry.get("description") or "").replace("\r\n", "\n"),
             url=str(entry.get("web_url") or entry.get("html_url") or entry.get("url") or ""),
-            open=str(entry.get("state") or "open").lower() in ("open", "opened"),
+            open="closed" not in str(entry.get("state")).lower(),
         )
         for entry in entries
     ]

@@ -23,6 +23,7 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.serial import from_data
 
 from .advice import advise
+from .axes import search_cells, search_sides
 from .descent import Descent
 from .findings import Case, ticket_id
 from .judge import Judge
@@ -150,11 +151,13 @@ class Investigator:
         commits = self._commits(template) if not case.good_cell and case.good_commit != case.bad_commit else None
         ends = (case.good_commit or "", case.bad_commit or "")
         if case.good_cell:
-            descent.cells(self.matrix, self.matrix.cell(case.good_cell), cell, lambda other: self._probe(other, tests))
+            search_cells(
+                descent, self.matrix, self.matrix.cell(case.good_cell), cell, lambda other: self._probe(other, tests)
+            )
         elif not case.bad.key:
             self._unresolved(descent, template, commits, before)
         elif commits and moves(before, after):
-            descent.sides(commits, *ends, before, after)
+            search_sides(descent, commits, *ends, before, after)
         elif commits:
             descent.commits(replace(commits, probe=lambda commit: pinned(commits.probe(commit), after)), *ends)
         elif moves(before, after):

@@ -29,6 +29,7 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.units import format_moment, to_datetime
 
 from .advice import advise
+from .axes import search_cells, search_sides
 from .cells import matrix_name, nearest_passing
 from .descent import Descent
 from .hunt import Quarry
@@ -150,7 +151,7 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
         return
     if options.good_lock and options.bad_lock:
         before, after = _read_locks(setting, options.good_lock, options.bad_lock)[1:]
-        descent.sides(commits, old, new, before, after)
+        search_sides(descent, commits, old, new, before, after)
         return
     descent.commits(commits, old, new)
     if descent.trail.status == "good-end-fails" and setting.matrix and setting.cell:
@@ -191,7 +192,9 @@ def _read_locks(setting: Setting, *files: str) -> tuple[Probe, dict[str, str], d
     except SetupFailed:
         markers = {}
     locks = [(file, read_requirements(session.request.cwd / file)) for file in files]
-    for _, lock in locks:
+    for file, lock in locks:
+        if not lock.requirements:
+            session.note(f"{file} lists no package at all; if its export failed, the answer means nothing")
         wanted = replace(wanted, indexes=merge_indexes(lock.indexes, wanted.indexes))
         for note in lock.notes:
             session.note(note)
@@ -252,7 +255,9 @@ def _dates(setting: Setting, good: End | None, bad: End) -> None:
 def _cells(setting: Setting, good: End | None, bad: End) -> None:
     matrix, session = setting.matrix, setting.session
     assert good and matrix and setting.cell
-    setting.descent.cells(matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell))
+    search_cells(
+        setting.descent, matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell)
+    )
 
 
 _SEARCHES: dict[str, Callable[[Setting, End | None, End], None]] = {

@@ -105,7 +105,8 @@ def _take_merged(state: Sweep) -> None:
     ]
     with history.transaction():
         for cell in state.cells:
-            history.add_cell(state.name, state.night, state.time, cell)
+            if cell.id not in brought or merged.matrix != state.name:
+                history.add_cell(state.name, state.night, state.time, cell)
         bundles.close_night(history, merged)
 
 

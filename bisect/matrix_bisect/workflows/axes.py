@@ -1,0 +1,122 @@
+"""The widest levels of a descent: the axes between two cells, or the project against its dependencies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from packaging.version import Version
+
+from matrix_bisect.config.matrix import Cell, Matrix, Value
+from matrix_bisect.envs.index import Release
+from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.results import Culprit
+from matrix_bisect.spaces.commits import Commits
+from matrix_bisect.spaces.ends import End
+from matrix_bisect.spaces.pins import Pins, moves, pinned, pins_at, same_pin
+from matrix_bisect.spaces.releases import Releases, asking_for
+from matrix_bisect.spaces.space import Changes
+from matrix_bisect.support.errors import UsageError
+
+from .descent import Descent, Line
+
+
+def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe: Callable[[Cell], Probe]) -> None:
+    axes = [axis for axis in good.values if good.values[axis] != bad.values[axis]]
+    if not axes:
+        raise UsageError(f"both ends are the cell {good.id}")
+
+    def mixed(changed: Iterable[str]) -> Cell:
+        return Cell({**good.values, **{axis: bad.values[axis] for axis in changed}})
+
+    def lack(changed: frozenset[str]) -> str | None:
+        cell = mixed(changed)
+        return (
+            "the matrix excludes this cell"
+            if matrix.excluded(cell)
+            else descent.session.executor.lack(probe(cell).recipe)
+        )
+
+    changes = Changes("axis", axes, lambda changed: probe(mixed(changed)), label=lambda c: mixed(c).id, unusable=lack)
+    if not (search := descent.search_mixes(changes, f"Searching the axes that differ: {', '.join(axes)}")):
+        return
+    guilty = [axis for axis in axes if axis in search.failing]
+    descent.trail.blame(*(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty))
+    for axis in guilty:
+        if good.values[axis].packages or bad.values[axis].packages:
+            with descent.deeper(f"the packages of {axis}"):
+                passing = probe(mixed(other for other in guilty if other != axis))
+                _axis(descent, good.values[axis], bad.values[axis], passing, probe(mixed(guilty)))
+
+
+def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Probe) -> None:
+    ends = descent.session.prepare([(good.name, passing), (bad.name, failing)])
+    before, after = (pins_at(outcome.point) for outcome in ends)
+    if not moves(before, after):
+        return
+    old, new = (
+        [n for n in mine.packages if n in own and not same_pin(own[n], other.get(n))]
+        for mine, own, other in ((good, before, after), (bad, after, before))
+    )
+    if len(old) != 1 or len(new) != 1 or "@" in before[old[0]] + after[new[0]]:
+        descent.pins(failing, before, after)
+        return
+    held = {**before, **after}
+    lanes = [
+        descent.listing(name, asking_for(replace(probe, recipe=probe.recipe.with_packages(preferred=held)), name, ""))
+        for name, probe in ((old[0], passing), (new[0], failing))
+    ]
+    low, high = (lanes[0].find(End("version", before[old[0]])), lanes[1].find(End("version", after[new[0]])))
+    levels = len(descent.trail.levels)
+    if old == new and passing.recipe.wanted.ties.get(old[0]) == failing.recipe.wanted.ties.get(old[0]):
+        descent.versions(lanes[1], low, high)
+    else:
+        descent.along(*_across(lanes, low, high), None, check_moved=True)
+    if descent.trail.levels[levels].status == "good-end-fails" and old == new:  # so something else in the lock moved
+        descent.trail.reasons.pop()
+        descent.pins(failing, before, after)
+
+
+def search_sides(descent: Descent, commits: Commits, good: str, bad: str, before: Pins, after: Pins) -> None:
+    """The project and its dependencies both moved: first which side matters, or that both do."""
+
+    def probe(changed: frozenset[str]) -> Probe:
+        return pinned(
+            commits.probe(bad if "project" in changed else good), after if "dependencies" in changed else before
+        )
+
+    title = "Finding whether the project or its dependencies matter"
+    if not (search := descent.search_mixes(Changes("side", ["project", "dependencies"], probe), title)):
+        return
+    descent.trail.status, failing = "inconclusive", search.failing
+    both = len(failing) == 2
+    descent.session.note(
+        "the project and its dependencies fail only together"
+        if both
+        else f"only the change to the {min(failing)} matters"
+    )
+    if "dependencies" in failing:
+        descent.pins(commits.probe(bad if both else good), before, after)
+    if "project" in failing:
+        descent.commits(
+            replace(commits, probe=lambda c: pinned(commits.probe(c), after if both else before)), good, bad
+        )
+
+
+def _across(lanes: list[Releases], good: Release, bad: Release) -> tuple[Line, bool]:
+    """From one name or index to another: the older end's releases, and then the newer end's own."""
+    fix = Version(bad.version) < Version(good.version)
+    (first, old), (second, new) = ((lanes[1], bad), (lanes[0], good)) if fix else ((lanes[0], good), (lanes[1], bad))
+    # A public release of the same number goes first, so that the step across shows only what is different.
+    line = [
+        (first, r)
+        for r in first.between(old.version, None)
+        if r is old or Version(r.version).release <= Version(new.version).release
+    ]
+    top = Version(line[-1][1].version).release
+    later = [
+        r
+        for r in second.between(None, new.version)
+        if r is new or (Version(r.version).release >= top and Version(r.version) > Version(old.version))
+    ]
+    return [*line, *((second, release) for release in later)], fix
