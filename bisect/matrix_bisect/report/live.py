@@ -73,7 +73,9 @@ class Progress:
 
     def _print(self, line: Text) -> None:
         with contextlib.suppress(OSError):
-            self.console.print(line, no_wrap=bool(self._live and line.overflow == "ellipsis"), soft_wrap=not self._live)
+            if self._live and line.overflow == "ellipsis":
+                line.truncate(self.console.width)
+            self.console.print(line, soft_wrap=not self._live)
 
     def __call__(self, event: Event) -> None:
         label = short_name(event.label)

@@ -93,7 +93,7 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
 def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
     rate = (
         f", failing in about {result.failure_rate:.0%} of runs"
-        if result.failure_rate and result.failure_rate < 0.9
+        if result.failure_rate and result.failure_rate < 1
         else ""
     )
     probes = f"{count(result.probes.run, 'probe')} run" + (

@@ -179,7 +179,10 @@ class Search:
         return bool(self.passes) or self.problem.good not in self.untestable or not leaders.any()
 
     def _settle(self, nodes: list[int], confidence: float) -> Answer | list[int]:
-        rate = float(self.posterior.bad_rate[nodes[0]])
+        counted = self.tested - self.superseded
+        bad_side = [node for node in counted if self.graph.ancestors(node)[nodes[0]] != self.problem.fix]
+        failed = sum(self.fails[node] for node in bad_side)
+        rate = failed / max(1, failed + sum(self.passes[node] for node in bad_side))
         if len(nodes) > 1:
             untried = [node for node in nodes if node not in self.tested and node not in self.untestable]
             if untried and not self._stuck():

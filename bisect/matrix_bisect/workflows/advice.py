@@ -60,7 +60,7 @@ def _avoids(descent: Descent, blamed: Blamed, specifier: str) -> bool:
     """Enough passes in a row that a failure at the rate seen would have shown."""
     trail, package = descent.trail, blamed.releases.package
     rate = trail.failure_rate or 1.0
-    needed = 1 if rate > 0.9 else math.ceil(math.log(1 - trail.quarry.confidence) / math.log(1 - rate))
+    needed = 1 if rate == 1 else math.ceil(math.log(1 - trail.quarry.confidence) / math.log(1 - rate))
     probe = asking_for(blamed.at_bad_end, package, specifier)
     space = Space("check", "", [package + specifier], lambda _: probe, Graph.line(1))
     return Hunt(trail.session, trail.quarry, space).passes(needed)

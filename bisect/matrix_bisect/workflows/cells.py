@@ -147,8 +147,10 @@ def nearest_passing(history: History, name: str, matrix: Matrix, cell: Cell) -> 
 
 
 def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:
-    """One for all the failing cells, and one for each failure if there are several."""
-    ran = [cell for cell in cells if cell.status in (*CELL_FAILURES, "pass", "known")]
+    """One for all the failing cells, and one for each failure if there are several. Known ones give way."""
+    ran = [cell for cell in cells if cell.status in (*CELL_FAILURES, "pass")]
+    if all(cell.status == "pass" for cell in ran):
+        ran += [cell for cell in cells if cell.status == "known"]
     failing, passing = [c for c in ran if c.status != "pass"], [c for c in ran if c.status == "pass"]
     groups: list[tuple[Signature, dict[str, CellResult]]] = []
     for cell in failing:
