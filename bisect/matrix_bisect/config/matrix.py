@@ -105,7 +105,7 @@ def value_matches(value: Value, wanted: str, installed: Mapping[str, str]) -> bo
 def matches_test(pattern: str, test: str) -> bool:
     """Only `*` is special, as ids are full of brackets. A file, class or function covers all within."""
     body = ".*".join(re.escape(part) for part in re.split(r"\*+", pattern.removeprefix("./")))
-    return bool(re.fullmatch(rf"(?s)(.*/)?{body}((::|\[|/).*)?", test))
+    return bool(re.fullmatch(rf"(?s)([^\[]*(/|::))?{body}((::|\[|/).*)?", test))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from .cache import build_lock, use_environment
 from .checkouts import Checkout, is_installable, project_folder
 from .environment import Environment
 from .errors import SetupFailed
+from .git import Repository
 from .resolver import Resolution, Resolver
 from .uv import Job, Uv, scratch
 
@@ -120,6 +121,7 @@ class Builder:
     def _build(self, out: Path, cached: Path | None) -> bool:
         build = self.source.build or Build(isolation=True)
         out.mkdir()
+        self._forget_copies()
         with contextlib.ExitStack() as stack:
             tools = self._with_tools() if build.command or not build.isolation else self.resolution
             if self.source.build:
@@ -139,8 +141,6 @@ class Builder:
             if cached:
                 shutil.copy(cached, out)
                 return True
-            for stale in project.glob("build/lib*/**/*.py"):  # setuptools would ship deleted modules
-                stale.unlink()
             if self.source.version:
                 variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": self.source.version, **variables}
             Uv(tools.settings, self.job, tools.first).run(
@@ -188,7 +188,23 @@ class Builder:
 
     def build_into(self, environment: Environment) -> None:
         """For a command that installs the project itself."""
+        self._forget_copies()
         self._run_command(environment, self._variables(environment, self.resolution))
+
+    def _forget_copies(self) -> None:
+        """setuptools ships whatever an earlier commit left in its folders. Compiled modules stay, to save time."""
+        if (project := self.project) is None:
+            return
+        plain = [] if (project / "build/CMakeCache.txt").exists() else ["build/lib"]
+        patterns = [*plain, "build/lib.*", "build/bdist.*", "*.egg-info", "*/*.egg-info"]
+        for folder in [folder for pattern in patterns for folder in project.glob(pattern)]:
+            if not Repository(self.checkout.top).ask("ls-files", "--", folder):
+                for path in sorted(folder.rglob("*"), reverse=True):
+                    if path.suffix not in (".so", ".dylib"):
+                        with contextlib.suppress(OSError):
+                            path.rmdir() if path.is_dir() else path.unlink()
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
 
     def _run_command(self, environment: Environment, variables: Mapping[str, str]) -> Path | None:
         """The wheel that it left, if any."""

@@ -50,6 +50,9 @@ class Attempts:
                 if outcomes[-1].returncode is None:
                     break
         worst = min(outcomes, key=lambda outcome: _PRIORITY.index(outcome.kind))
+        # Failed tests speak for themselves, so a failure that belongs to no test must be the one that is named.
+        if whole_pass := next((o for o in outcomes if o.signature and not o.signature.test), None):
+            worst = replace(whole_pass, kind=worst.kind)
         tests = worst_of_each(test for outcome in outcomes for test in outcome.tests)
         return replace(worst, tests=tests, collected=len(whole), seconds=self.spent, cap=self.cap, ran=True)
 
@@ -147,6 +150,8 @@ class Attempts:
             return outcome("hang", f"still running after {format_duration(self.cap)}", signature.of_hang(ended.stderr))
         if scripted and code is not None and (code == 0 or read_error(ended.stderr)):
             failed, tests = [], () if code else tests
+        if failed and (after := _after_the_tests(ended, stream, failed)):
+            return outcome("crash" if after.kind == "crash" else "fail", found=after)
         if failed and failed[0].signature:
             first = failed[0].signature
             more = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
@@ -168,6 +173,22 @@ class Attempts:
         if found.kind == "fail" and not tests and (tests := _unittest_results(ended.stderr)):
             return outcome("fail", found=tests[0].signature)
         return outcome("crash" if found.kind == "crash" else "fail", found=found)
+
+
+def _after_the_tests(ended: Ended, stream: Stream, failed: Sequence[TestResult]) -> Signature | None:
+    """A failure that the failed tests do not account for: a crash at exit, or a wrapper's later step."""
+    if not ended.returncode or any(worker.status is None for worker in stream.workers.values()):
+        return None
+    if signature.signal_name(ended.returncode):
+        return signature.of_crash(ended.returncode, ended.stderr)
+    error = read_error(ended.stderr)
+    found = signature.of_error(error) if error and error.exception != "CalledProcessError" else None
+    uncaught = found and error and error.frames and error.frames[0].function == "<module>"
+    return (
+        found
+        if found and uncaught and not any(t.signature and t.signature.text == found.text for t in failed)
+        else None
+    )
 
 
 def _unittest_results(stderr: str) -> tuple[TestResult, ...]:

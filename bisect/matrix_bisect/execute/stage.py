@@ -93,6 +93,9 @@ class Stagehand:
                 yield Plan(Point("", python.version, installed, {}, recipe.env, hardware, platform.node()), None, work)
                 return
             wanted = _without(recipe.packages, recipe.dependency.package if recipe.dependency else None)
+            builds = [source.build.command for source in (recipe.project, recipe.dependency) if source and source.build]
+            if any("-m pip" in " ".join(command) for command in (*builds, *recipe.setup)):
+                wanted = replace(wanted, requirements=(*wanted.requirements, "pip"))  # to run it is to ask for it
             plan = Plan(Point(), self.resolver.resolve(wanted, job), work)
             for source in filter(None, (recipe.dependency, recipe.project)):
                 assert plan.resolution

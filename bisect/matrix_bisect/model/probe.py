@@ -28,6 +28,7 @@ class Signature:
     statement: str = ""  # the source line there
     entry: str = ""  # the innermost source line in the user's own files
     context: tuple[str, ...] = ()  # the other lines of the error
+    rivals: tuple[str, ...] = ()  # statements like it, near it in the source
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from matrix_bisect.model.results import Culprit, Level, RunResult, Transition
+from matrix_bisect.results.messages import contains
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
@@ -59,7 +60,7 @@ def culprit_line(culprit: Culprit) -> list[str]:
     return [*line, *(["; moved with it: ", *joined(moved, most=6)] if moved else [])]
 
 
-def _side(level: Level, name: str | None, judgement: str) -> Line:
+def _side(level: Level, name: str | None, judgement: str, hunted: str | None) -> Line:
     samples = [s for s in level.samples if s.candidate == name or s.candidate.endswith(f" {name}")]
     if not samples:  # a commit that changed nothing is stood for by an earlier one
         judged = [s for s in level.samples if s.judgement == judgement]
@@ -70,6 +71,9 @@ def _side(level: Level, name: str | None, judgement: str) -> Line:
     seen = Counter(sample.judgement for sample in samples)
     log = next((s.log for s in reversed(samples) if s.judgement == judgement and s.log), None)
     runs = f" was {judgement} in {seen[judgement]} of {count(len(samples), 'run')}"
+    said = next((s.reason for s in samples if s.judgement == judgement == "bad"), "")
+    if hunted and said and not contains([said], hunted):
+        runs += f', worded "{shorten(said, 160)}"'
     return [Code(short_name(samples[0].candidate)), runs, *([f"; log: {log}"] if log and os.path.exists(log) else [])]
 
 
@@ -81,7 +85,8 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
     culprit = result.culprits[-1]
     if level.kind in ("version", "commit"):
         order = ("bad", "good") if result.direction == "fixed" else ("good", "bad")
-        sides = [_side(level, culprit.previous, order[0]), _side(level, culprit.value, order[1])]
+        hunted = result.signature.text if result.signature and result.signature.kind == "fail" else None
+        sides = [_side(level, culprit.previous, order[0], hunted), _side(level, culprit.value, order[1], hunted)]
         return [(label, side if logs else side[:2]) for label, side in zip(("Before", "After"), sides, strict=True)]
     seen = {
         judgement: list(dict.fromkeys(Code(s.candidate) for s in level.samples if s.judgement == judgement))

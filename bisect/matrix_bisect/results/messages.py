@@ -41,6 +41,11 @@ _ADVICE = re.compile(
     r"docs?|documentation|usage|info|debug|warn(ing)?)\b|.*\b\w*Warning: |\s*(-->|\d*\s*\||File \")|.*https?://"
 )
 _LABEL = re.compile(r"(?i)^(\W*(\[[^\]]*\]|([\w.]*(error|exception)|fatal|failed|failure|panic)(\[\w+\])?\s*:))+\s*")
+_RUNNER = re.compile(r"g?make(\[\d+\])?: |ninja: build stopped|nox > |npm (ERR!|error)|error: Recipe `")
+_SUMMARY = frozenset(
+    """test tests build step job lane check checks session script suite run stage ci some one more see output above
+    log logs details aborting exiting sorry rc""".split()  # noqa: SIM905
+)
 _DECORATION = " \t│┃║|╭╮╰╯─━═┌┐└┘=*#~!-_+>"
 
 
@@ -99,6 +104,15 @@ def error_lines(text: str) -> list[str]:
     return kept
 
 
+def without_runners(text: str) -> str:
+    """make and its like say only that something under them failed."""
+    return "\n".join(line for line in text.split("\n") if not _RUNNER.match(line))
+
+
+def only_sums_up(line: str) -> bool:
+    return telling(line) <= _SUMMARY
+
+
 def looks_like_trouble(lines: Sequence[str]) -> bool:
     return any(_TROUBLE.search(line) for line in lines)
 
@@ -108,6 +122,7 @@ def final_error(lines: Sequence[str]) -> list[str]:
     depths = {at: len(line) - len(line.lstrip()) for at, line in enumerate(lines) if _TROUBLE.search(line)}
     if not depths:
         return list(lines[-1:])
+    depths = {at: depth for at, depth in depths.items() if not only_sums_up(lines[at])} or depths
     start = max(depths, key=lambda at: (-depths[at], at))
     while start - 1 in depths and depths[start - 1] <= depths[start] and len(telling(lines[start])) < 3:
         start -= 1  # "build failed" only sums up the line above it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import signal
 from collections.abc import Collection, Sequence
@@ -49,7 +50,20 @@ def _located(signature: Signature, frames: Sequence[Frame]) -> Signature:
     path = PurePath(own[-1].file)
     file = f"{path.parent.name}/{path.name}" if path.name == "__init__.py" else path.name
     entry = next((frame.line for frame in own if "-packages/" not in frame.file), "")
-    return replace(signature, place=f"{file}:{own[-1].function}", statement=own[-1].line, entry=entry)
+    place = f"{file}:{own[-1].function}"
+    return replace(signature, place=place, statement=own[-1].line, entry=entry, rivals=_rivals(own[-1]))
+
+
+def _rivals(frame: Frame) -> tuple[str, ...]:
+    """The statements nearby that could have failed in the same way."""
+    opening = re.match(r"raise [\w.]+|assert |[\w.]*\bassert", frame.line)
+    linecache.checkcache(frame.file)
+    lines = [_HEADER.sub("", line.strip()) for line in linecache.getlines(frame.file)] if opening else []
+    if not opening or frame.line not in lines:
+        return ()
+    at = lines.index(frame.line)
+    nearest = sorted(range(max(0, at - 80), min(len(lines), at + 80)), key=lambda number: abs(number - at))
+    return tuple(lines[n] for n in nearest if lines[n].startswith(opening[0]) and lines[n] != frame.line)[:12]
 
 
 def _with_lines(signature: Signature, lines: Sequence[str], at: int) -> Signature:
@@ -89,10 +103,14 @@ def of_output(returncode: int, stderr: str, output: str) -> Signature:
     """Of a command that ended badly. `output` is both of its streams."""
     if signal_name(returncode):
         return of_crash(returncode, stderr)
+    stderr, output = messages.without_runners(stderr), messages.without_runners(output)
     if error := read_error(stderr):
+        before, printed = (text.rpartition("Traceback (most recent call last)")[0] for text in (stderr, output))
+        if error.exception == "CalledProcessError" and messages.looks_like_trouble(messages.error_lines(printed)):
+            return of_output(returncode, before, printed)  # the child has said what is wrong
         return of_error(error)
     lines = messages.error_lines(stderr)[-60:]
-    if not messages.looks_like_trouble(lines):
+    if not messages.looks_like_trouble([line for line in lines if not messages.only_sums_up(line)]):
         if error := read_error(output):
             return of_error(error)
         everything = messages.error_lines(output)[-60:]
@@ -161,7 +179,7 @@ def same_symptom(one: Signature, other: Signature) -> bool:
         return True
     if one.kind == "crash":
         return _same_crash(one, other)
-    if _about_different_things(one, other):
+    if _stand_side_by_side(one, other) or _about_different_things(one, other):
         return False
     return _same_words(one, other) or _same_place(one, other) or _rewrapped(one, other) or _rewrapped(other, one)
 
@@ -184,6 +202,13 @@ def _function(signature: Signature) -> str:
 
 def _is_plain(signature: Signature) -> bool:
     return signature.cause.startswith("exit ")
+
+
+def _stand_side_by_side(one: Signature, other: Signature) -> bool:
+    """Neither statement is a rewording of the other if one version of the code has both."""
+    if all(side.statement.startswith("<line ") for side in (one, other)):
+        return one.statement != other.statement
+    return one.place == other.place and (one.statement in other.rivals or other.statement in one.rivals)
 
 
 def _about_different_things(one: Signature, other: Signature) -> bool:

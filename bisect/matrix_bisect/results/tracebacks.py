@@ -64,10 +64,13 @@ def _python(lines: Sequence[str]) -> Error | None:
     for at, line in enumerate(lines):
         if found := _FRAME.fullmatch(line):
             frames.append(Frame(found[1], found[3] or "<module>"))
+            number = found[2]
         elif line.startswith(" "):
             if frames and not frames[-1].line:
                 frames[-1] = Frame(frames[-1].file, frames[-1].function, line.strip())
         elif line:
+            if frames == [Frame("<string>", "<module>")]:  # `python -c`, whose source is not shown
+                frames = [Frame("<string>", "<module>", f"<line {number}>")]
             return _raised(lines[at:], frames)
     return None
 

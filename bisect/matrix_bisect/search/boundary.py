@@ -145,13 +145,13 @@ class Search:
     def _verdict(self) -> Answer | list[int]:
         """The answer, or the probes that must come before one; an empty list leaves the choice free."""
         problem, post = self.problem, self.posterior
+        enough = retries_at_bad_end(problem.confidence, problem.deterministic)
+        if problem.bad in self.untestable or (not self.fails[problem.bad] and self.passes[problem.bad] >= enough):
+            return Answer("not-reproduced")
         if unseen := [end for end in (problem.good, problem.bad) if end not in self.tested | self.untestable]:
             return unseen
-        if problem.bad in self.untestable:
-            return Answer("not-reproduced")
         if not self.fails[problem.bad]:
-            enough = retries_at_bad_end(problem.confidence, problem.deterministic)
-            return Answer("not-reproduced") if self.passes[problem.bad] >= enough else [problem.bad]
+            return [problem.bad]
         if self.fails[problem.good] and not self.passes[problem.good]:
             # A failure that comes four times in five must not pass for one that always does.
             if problem.deterministic or self.fails[problem.good] >= 12:

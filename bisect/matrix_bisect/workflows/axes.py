@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.version import Version
@@ -19,6 +19,7 @@ from matrix_bisect.spaces.space import Changes
 from matrix_bisect.support.errors import UsageError
 
 from .descent import Descent, Line
+from .trail import Trail
 
 
 def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe: Callable[[Cell], Probe]) -> None:
@@ -42,11 +43,29 @@ def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe:
         return
     guilty = [axis for axis in axes if axis in search.failing]
     descent.trail.blame(*(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty))
+    seen = {}
     for axis in guilty:
         if good.values[axis].packages or bad.values[axis].packages:
+            levels = len(descent.trail.levels)
             with descent.deeper(f"the packages of {axis}"):
                 passing = probe(mixed(other for other in guilty if other != axis))
                 _axis(descent, good.values[axis], bad.values[axis], passing, probe(mixed(guilty)))
+            seen[axis] = [level.status for level in descent.trail.levels[levels:]]
+    for group in search.kept:
+        if len(group) > 1:
+            _tell_apart(descent.trail, [axis for axis in axes if axis in group], seen)
+
+
+def _tell_apart(trail: Trail, tied: list[str], seen: Mapping[str, Sequence[str]]) -> None:
+    """No cell with only some of these changes could be tested, so only the deeper searches can say which matters."""
+    confirmed = [axis for axis in tied if "found" in seen.get(axis, ())]
+    left = confirmed or [axis for axis in tied if "good-end-fails" not in seen.get(axis, ())] or tied
+    sure = left if confirmed or len(left) == 1 else []
+    trail.culprits = [c for c in trail.culprits if c.kind != "axis" or c.name in sure or c.name not in tied]
+    trail.reasons.insert(0, f"No cell that changes just one of {' and '.join(tied)} could be tested.")
+    if not sure:
+        trail.candidates = left
+        trail.status = "found" if trail.culprits else "range"
 
 
 def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Probe) -> None:

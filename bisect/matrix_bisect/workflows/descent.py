@@ -125,6 +125,11 @@ class Descent:
                 "a merged branch began where the failure was already present, so only merges were searched"
             )
             hunt = self._commit_hunt(replace(space, first_parent=True), base, new, fix, None)
+        if space.paths:
+            self.session.note(
+                f"a commit with no change under {', '.join(space.paths)} was taken to behave like its parent, "
+                "and was not run; a cause elsewhere would be missed or misplaced"
+            )
         if self.trail.close(hunt):
             node, previous = hunt.answer.nodes[0], hunt.answer.previous
             assert previous is not None

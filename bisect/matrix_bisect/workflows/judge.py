@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from matrix_bisect.config.matrix import matches_test
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
 from matrix_bisect.results.signature import noise_in, same_failure, without_echoed_source, without_noise
+from matrix_bisect.support.errors import did_you_mean
 from matrix_bisect.support.text import read_tail
 
 WHOLE_LOG = 64 << 20
 Judged = tuple[Judgement, str]
+
+
+def _where_now(test: str | None, outcome: Outcome) -> str | None:
+    """Its id at this point, where its file has been moved and no other test is called the same."""
+    if not test or "::" not in test or any(t.id.partition("::")[0] == test.partition("::")[0] for t in outcome.tests):
+        return test
+    namesakes = [t.id for t in outcome.tests if t.id.partition("::")[2] == test.partition("::")[2]]
+    return namesakes[0] if len(namesakes) == 1 else test
 
 
 @dataclass
@@ -75,7 +84,8 @@ class Judge:
         self.targets += [found for found in self.hunted(outcome)[:1] if found not in self.targets]
 
     def hunted(self, outcome: Outcome) -> list[Signature]:
-        return [found for found in self.failures(outcome) if any(same_failure(t, found) for t in self.targets)]
+        here = [replace(target, test=_where_now(target.test, outcome)) for target in self.targets]
+        return [found for found in self.failures(outcome) if any(same_failure(target, found) for target in here)]
 
     def _matches(self, outcome: Outcome) -> bool:
         assert self.match
@@ -92,7 +102,7 @@ class Judge:
     def _target_tests(self, outcome: Outcome) -> list[TestResult] | None:
         """None if the failure belongs to no test."""
         learnt = self.targets[0].test if self.targets and not (self.match or self.any_failure) else None
-        if learnt:
+        if learnt := _where_now(learnt, outcome):
             # A file that did not import is mended once any test in it passes.
             return [
                 t
@@ -117,6 +127,11 @@ class Judge:
             results = {test.outcome for test in tests}
             if "pass" in results and (results <= {"pass", "skipped"} or "::" not in (self.test or self._name())):
                 return "good", ""
+            if self.test and outcome.tests and not tests and all("::" in test.id for test in outcome.tests):
+                return (
+                    "untestable",
+                    f"{self.test} did not run{did_you_mean(self.test, [t.id for t in outcome.tests[:2000]])}",
+                )
             if not results.intersection(FAILURES) and (tests or outcome.kind not in FAILURES):
                 why = f"was skipped: {tests[0].detail}" if "skipped" in results else "did not run"
                 return "untestable", f"{self._name()} {why}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from matrix_bisect.envs.checkouts import project_folder
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Build, Source
-from matrix_bisect.spaces.carry import carried, relocate
+from matrix_bisect.spaces.carry import carried, named_paths, relocate
 from matrix_bisect.spaces.commits import Commits
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import relative_to
@@ -65,6 +65,25 @@ def project_commits(
         options.first_parent,
         [path if path.startswith(":") else _pathspec(path, top, session.request.cwd) for path in options.path],
     )
+
+
+def working_tree_notes(session: Session, commits: Commits, ends: Sequence[str]) -> Iterator[str]:
+    """Where the files that the user sees are not those that will run."""
+    repository, probe = commits.repository, commits.probe(ends[0])
+    carried_ = probe.recipe.project.carry if probe.recipe.project else ()
+    for text, path in dict.fromkeys(named_paths(probe.commands, repository.path / probe.folder)):
+        inside = relative_to(path, repository.path)
+        if not inside or not path.is_file() or any(Path(inside).is_relative_to(other) for other in carried_):
+            continue
+        present = [repository.ask("cat-file", "-e", f"{end}:{inside}") is not None for end in (*ends, "HEAD")]
+        if present[-1] and not all(present):
+            yield f"{text} is missing at one end; `--carry {text}` would take it to every commit"
+        elif present[-1] and repository.ask("status", "--porcelain", "--", f":(literal){inside}"):
+            yield f"{text} has uncommitted changes, and each commit runs its own; `--carry {text}` would use yours"
+    for file in session.options.requirement:
+        inside = relative_to(Path(file), repository.path)
+        if inside and repository.ask("diff", "--name-only", *ends, "--", f":(literal){inside}"):
+            yield f"{inside} differs between the ends, yet yours is used for all; see --good-lock and --bad-lock"
 
 
 def _search_path(inherited: str, top: Path, cwd: Path) -> dict[str, str]:

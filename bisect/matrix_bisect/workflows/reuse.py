@@ -27,12 +27,15 @@ _HARMLESS = re.compile(
 
 
 def _code_beside(script: Path) -> str | None:
-    """What a script could import."""
+    """What a script could import, and the files beside it that it names."""
     try:
+        named = set(re.findall(r"""["'})]/?([\w.-]+)[/"'\s]""", script.read_text(errors="replace")))
         nearby = [
             path
             for path in script.parent.iterdir()
-            if path.suffix in (".py", ".sh") or os.path.exists(path / "__init__.py")
+            if path.suffix in (".py", ".sh")
+            or os.path.exists(path / "__init__.py")
+            or (path.suffix != ".log" and path.name in named)
         ]
     except OSError:
         return None

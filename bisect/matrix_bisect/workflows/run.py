@@ -24,7 +24,7 @@ from matrix_bisect.spaces.pins import moves, pinned, pins_at
 from matrix_bisect.spaces.releases import asking_for, release_space
 from matrix_bisect.spaces.sources import parse_sources
 from matrix_bisect.spaces.space import Space
-from matrix_bisect.spaces.strides import strides
+from matrix_bisect.spaces.strides import within_reach
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.units import format_moment, to_datetime
 
@@ -35,7 +35,7 @@ from .descent import Descent
 from .hunt import Quarry
 from .judge import Judge
 from .measure import Gauge
-from .project import project_commits, repository_of
+from .project import project_commits, repository_of, working_tree_notes
 from .recipes import DEFAULT_CAP, cell_probe, merge_indexes, open_matrix, with_options, with_pytest
 from .reuse import scripts_digest
 from .session import Session
@@ -63,6 +63,9 @@ def run(session: Session) -> RunResult:
     session.so_far = lambda: result_of(trail)
     setting = _setting(session, trail, kind, bad)
     _SEARCHES[kind](setting, good, bad)
+    reasons = [trial.outcome.reason for hunt in trail.hunts for trial in hunt.evidence.trials]
+    if reasons and all(reason.startswith("the command could not be started") for reason in reasons):
+        raise UsageError(reasons[0])
     advise(setting.descent)
     return result_of(trail)
 
@@ -100,14 +103,17 @@ def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
     has_matrix = options.matrix or (not request.command and default_matrix(request.cwd))
     matrix = open_matrix(request) if in_cell or has_matrix else None
     cell = matrix.cell(bad.text if kind == "cell" else options.cell or "") if matrix and in_cell else None
+    if matrix and not cell and len(cells := matrix.cells()) == 1:
+        cell = cells[0]
     if matrix and cell:
         template = _in_cell(session, matrix, cell, own_commits=kind == "commit")
     else:
         commands = _commands(session, matrix) or (matrix.commands if matrix else (("pytest",),))
-        recipe = with_pytest(with_options(Recipe(), session), commands)
+        recipe = with_pytest(with_options(matrix.base if matrix else Recipe(), session), commands)
         folder = matrix.root if matrix and not request.command else request.folder
+        cap, test_cap = (matrix.timeout, matrix.test_timeout) if matrix else (DEFAULT_CAP, None)
         template = Probe(
-            recipe, commands, folder, seconds(options.timeout) or DEFAULT_CAP, seconds(options.test_timeout)
+            recipe, commands, folder, seconds(options.timeout) or cap, seconds(options.test_timeout) or test_cap
         )
     if lack := session.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
@@ -153,6 +159,8 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
         before, after = _read_locks(setting, options.good_lock, options.bad_lock)[1:]
         search_sides(descent, commits, old, new, before, after)
         return
+    for note in working_tree_notes(session, commits, (old, new)):
+        session.note(note)
     descent.commits(commits, old, new)
     if descent.trail.status == "good-end-fails" and setting.matrix and setting.cell:
         name = matrix_name(setting.matrix)
@@ -240,8 +248,8 @@ def _dates(setting: Setting, good: End | None, bad: End) -> None:
     if good:
         before = pins_on(good.text)
     else:
-        moments = (format_moment(to_datetime(bad.text) - timedelta(days=days)) for days in strides(4096))
-        earlier = (pins for pins in map(pins_on, moments) if pins and moves(pins, after))
+        older = within_reach(lambda days: pins_on(format_moment(to_datetime(bad.text) - timedelta(days))), 4096)
+        earlier = (pins for pins in older if moves(pins, after))
 
         def pair(pins: dict[str, str]) -> Space:
             ends = (pinned(template, pins), pinned(template, after))

@@ -146,7 +146,8 @@ class Trail:
 
 def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
     problem, search = hunt.problem, hunt.search
-    good, bad = (hunt.space.names[node][:40] for node in (problem.good, problem.bad))
+    names = (hunt.space.names[node][:40] for node in (problem.good, problem.bad))
+    good, bad = ("" if name.startswith("the ") else f", {name}," for name in names)
     reasons = {**hunt.space.unusable, **{sample.position: sample.reason for sample in hunt.samples()}}
     lead = (
         f"The search of {level.name}{level.name and ' '}{_PLURALS.get(level.kind, level.kind + 's')} went no further. "
@@ -157,17 +158,15 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
         lead += "Built from source, it does not behave as it did before. "
     if level.status == "not-reproduced":
         if problem.bad in search.untestable:
-            return f"{lead}The bad end, {bad}, could not be tested: {reasons.get(problem.bad, '')}."
+            return f"{lead}The bad end{bad} could not be tested: {reasons.get(problem.bad, '')}."
         swapped = any(outcome.kind != "pass" and outcome.ran for outcome in hunt.evidence.outcomes(problem.good))
         hint = " The good end failed: are the two swapped?" if swapped else ""
         gauge = hunt.quarry.gauge
         if gauge and gauge.threshold is not None:
-            return f"{lead}The bad end, {bad}, is not worse by enough: {gauge.signature().text}."
-        return (
-            f"{lead}The bad end, {bad}, did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
-        )
+            return f"{lead}The bad end{bad} is not worse by enough: {gauge.signature().text}."
+        return f"{lead}The bad end{bad} did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
     if level.status == "good-end-fails":
-        return f"{lead}The good end, {good}, shows the same failure{': it is not fixed yet' if problem.fix else ''}."
+        return f"{lead}The good end{good} shows the same failure{': it is not fixed yet' if problem.fix else ''}."
     if level.status == "no-culprit":
         runs = search.fails.total() + search.passes.total()
         return f"{lead}The failure comes and goes on both sides: {search.fails.total()} of {runs} runs failed."
