@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import marshal
 import os
 import re
 import subprocess
@@ -15,12 +16,14 @@ import zipfile
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import metadata
+from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 from pathlib import Path
 
 import psutil
 
 DATA = Path(__file__).parent / "data"
 TOP = Path(__file__).parent.parent
+_UNUSED = re.compile(r"pygments/(lexers/(?!__init__|_mapping|python|diff)|styles/(?!__init__|_mapping))")
 
 
 def write(folder, files):
@@ -67,7 +70,10 @@ def repack(folder, *names):
         except metadata.PackageNotFoundError:
             continue  # a backport that this Python does without
         own = [f for f in found.files if not re.search(r"\.dist-info/|\.pyc$|\.so$|^\.\.", str(f))]
-        files = {str(file): file.read_binary() for file in own}
+        files = {str(file): file.read_binary() for file in own if not _UNUSED.match(str(file))}
+        for path in [path for path in files if path.endswith(".py")]:  # compiled once, and not in every test
+            code = marshal.dumps(compile(files[path], path, "exec", dont_inherit=True))
+            files[cache_from_source(path)] = MAGIC_NUMBER + (1).to_bytes(4, "little") + source_hash(files[path]) + code
         name = re.sub(r"[-_.]+", "-", found.name.lower())
         if points := found.read_text("entry_points.txt"):
             files[f"{name.replace('-', '_')}-{found.version}.dist-info/entry_points.txt"] = points

@@ -123,6 +123,20 @@ def test_what_a_log_leaves_unsaid_is_counted():
     assert counts("xdist-verbose.log") == counts("serial-plain.log") == (0, 0)
 
 
+def test_what_only_looks_like_a_failure_is_none():
+    suite = Suite(["test_gemm.py::test_a", "test_gemm.py::test_b"])
+    assert suite.find("test_gemm.py::test_gemm").problem == "no such test"
+    log = """\
+=== test session starts ===
+test_gemm.py::test_a 
+        SETUP    F thing
+        test_gemm.py::test_a (fixtures used: thing)PASSED
+=== short test summary info ===
+SKIPPED [1] test_gemm.py:9: it repeats test_gemm.py::test_b
+"""  # noqa: W291
+    assert ids(suite, log.encode()) == set()
+
+
 def test_an_archive_of_logs_and_files_that_were_cut_short(suite):
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
         zipped.write(TRIAGE / "logs/reruns.log", "job/3_Run tests.txt")

@@ -82,6 +82,23 @@ def test_different_failures(failure, one, other):
     assert not same_failure(one, other) and not same_failure(other, one), (one, other)
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import lib\nif lib.n: raise RuntimeError('CUDA error 700')\nraise RuntimeError('CUDA error 2')",
+        "import lib, unittest\nt = unittest.TestCase()\nt.assertEqual(lib.n, 0)\nt.assertEqual(lib.n, 1)",
+        "import lib\nfor n, name in enumerate(['add', 'mul']):\n    assert lib.n == n, name",
+        "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import lib; exit(lib.said)'], check=True)",
+        "import lib, sys\nprint(lib.said)\nsys.exit('Tests failed, see the output above')",
+        "import lib, sys\nsys.exit(lib.said + '\\nmake: *** [Makefile:2: test] Error 1')",
+    ],
+)
+def test_one_reproducer_or_wrapper_can_fail_in_two_ways(failure, script):
+    one = failure("n, said = 0, 'error: database is unreachable'", script)
+    other, again = (failure("n, said = 1, 'error: tensor shape mismatch'", script) for _ in range(2))
+    assert same_failure(other, again) and not same_failure(one, other), (one, other)
+
+
 def test_the_error_that_ended_the_process_counts(failure):
     library = """
         import traceback, warnings

@@ -95,6 +95,10 @@ def test_a_history_that_was_fixed_once_gives_a_real_transition(deterministic, jo
         assert answer.status == "found" and answer.nodes[0] in (broke, again), seed
 
 
+def test_a_bad_end_that_passes_ends_the_search_though_the_good_end_cannot_be_judged():
+    assert Search(line(8, deterministic=True), [(8, "good")]).answer().status == "not-reproduced"
+
+
 def test_results_that_no_longer_count_are_not_asked_for_again():
     seen = [(0, "good"), (9, "bad"), *[(3, "bad"), (5, "good")] * 3, (6, "bad")]
     assert Search(line(9), seen).propose()[0] >= 5

@@ -1,5 +1,6 @@
 """The history: its format, its migrations, and what comes back out of it."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -41,9 +42,10 @@ def test_a_history_of_format_1_opens_whole(bisect):
 
 @pytest.mark.usefixtures("stored")
 def test_a_finding_of_format_1_goes_on_with_a_bundle_a_lock_and_a_matrix_of_that_format(bisect):
-    assert bisect("lock", FORMAT_1 / "m.toml", "--check").json["rows"][0]["status"] == "fresh"
-    assert bisect("merge", FORMAT_1 / "night.bundle").by_id() == {"lib=latest": "fail"}
-    (finding,) = bisect("sweep", FORMAT_1 / "m.toml", "--no-run").json["findings"]
+    shutil.copytree(FORMAT_1, bisect.cwd, dirs_exist_ok=True)
+    assert bisect("lock", "m.toml", "--check").json["rows"][0]["status"] == "fresh"
+    assert bisect("merge", "night.bundle").by_id() == {"lib=latest": "fail"}
+    (finding,) = bisect("sweep", "m.toml", "--no-run").json["findings"]
     assert (finding["state"], finding["culprits"][-1]["value"]) == ("ongoing", "1.1")
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kit import Repo, project_files, write
+from kit import BACKEND, Repo, project_files, write
 
 CHECK = "import lib\nassert lib.answer() == 42, 'the answer has drifted'\n"
 GOOD, BAD = "def answer():\n    return 42\n", "def answer():\n    return 41\n"
@@ -145,6 +145,36 @@ def test_a_build_is_incremental(bisect, repo, tmp_path):
     result = bisect("run", "--good", first, "--build", "make", *QUICK)
     assert culprit_of(result) == culprit
     assert len((tmp_path / "builds").read_text().split()) == 2 < result.json["probes"]["run"]
+
+
+def test_what_an_earlier_build_copied_is_not_installed_at_another_commit(bisect, repo):
+    # As setuptools does it: the sources are copied to build/lib, and all that is there is packed.
+    backend = "import shutil\nshutil.copytree('src', 'build/lib', dirs_exist_ok=True)\n"
+    backend += BACKEND.replace('"src"', '"build/lib"').replace("*.py", "*.*")
+    check = "import os, lib\nassert not os.path.exists(lib.__path__[0] + '/table.json')"
+    first = repo.commit({**project_files("lib"), "backend.py": backend, "src/lib/__init__.py": "", "check.py": check})
+    repo.commits(2)
+    culprit = repo.commit({"src/lib/table.json": "1"})
+    assert culprit_of(bisect("run", "--good", first, "--build", "true", *QUICK)) == culprit
+
+
+def test_a_test_is_followed_when_its_file_moves_and_a_misspelt_one_is_named(bisect, repo):
+    tests = "import os\ndef test_old(): assert 0\ndef test_new(): assert not os.path.exists('flag')\n"
+    first = repo.commit({"test_it.py": tests})
+    culprit = repo.commit({"flag": ""})
+    repo.commit({"test_it.py": None, "tests/test_it.py": tests})
+    assert culprit_of(bisect("run", "--good", first, "--deterministic")) == culprit
+    typo = bisect("run", "--good", first, "--test", "tests/test_it.py::test_nwe", "--", "pytest").json
+    assert (typo["status"], sum(typo["probes"].values())) == ("not-reproduced", 2)
+    assert "did you mean 'tests/test_it.py::test_new'" in typo["reason"]
+
+
+def test_a_reproducer_that_the_commits_lack_gets_the_remedy(bisect, repo):
+    first = repo.commit()
+    repo.commit({"check.py": "assert 0"})
+    assert "--carry check.py" in bisect("run", "--good", first, *QUICK).json["notes"][0]
+    missing = bisect.text("run", "--good", first, "--", "no-such-program")
+    assert missing.status == 2 and "could not be started" in missing.err
 
 
 def test_submodules_come_along(bisect, repo, tmp_path):

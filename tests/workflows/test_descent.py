@@ -133,6 +133,22 @@ def test_a_later_level_that_fails_leaves_the_earlier_answer(bisect, upstream, in
     assert unlike.culprits() == [("version", "lib", "1.1")] and "Built from source" in unlike.json["reason"]
 
 
+def test_axes_that_cannot_be_tested_apart_are_a_range(bisect):
+    excluded = '[[exclude]]\na = "0"\nb = "1"\n[[exclude]]\na = "1"\nb = "0"\n'
+    axes = "".join(f'axes.{name} = {{ env = "{name}", values = ["0", "1"] }}\n' for name in "ab")
+    write(bisect.cwd, {"matrices/default.toml": f'command = "test $b = 0"\n{axes}{excluded}'})
+    result = bisect("run", "--good", "a=0,b=0", "--bad", "a=1,b=1", "--deterministic").json
+    assert (result["status"], result["culprits"], result["candidates"]) == ("range", [], ["a", "b"])
+
+
+def test_a_search_that_takes_the_matrixs_command_takes_its_requirements(bisect, index):
+    releases(index, ["lib", "helper"])
+    matrix = 'requirements = ["helper"]\n' + MATRIX
+    write(bisect.cwd / "matrices", {"default.toml": matrix, "repro.py": "import helper, lib; assert lib.VERSION < '3'"})
+    result = bisect("run", "--package", "lib", "--good", "1", "--bad", "3", "--deterministic")
+    assert result.culprits() == [("version", "lib", "3")]
+
+
 def test_a_step_across_names(bisect, index, make_index):
     private = make_index()
     for version in ("4.6.1", "4.6.3", "4.7.0"):

@@ -82,6 +82,21 @@ def test_must_run_and_known_failures(bisect):
     assert "must-run" in result.by_id(field="reason")["mode=skip"]
 
 
+def test_a_known_test_hides_no_failure_that_comes_after_it(bisect):
+    text = """
+        requirements = ["pytest"]
+        known = [{ test = "test_a", reason = "tracked" }]
+        [axes.then]
+        values = [
+          { name = "nothing", command = "pytest" },
+          { name = "pass", commands = ["pytest", "false"] },
+          { name = "script", command = "pytest; python -c 'raise OSError(1)'" },
+        ]
+    """
+    matrix(bisect, text, {"test_a.py": "def test_a(): assert 0"})
+    assert list(bisect("matrix").by_id().values()) == ["known", "fail", "fail"]
+
+
 def test_the_shipped_matrix_takes_internal_and_xpu_wheels_from_their_indexes_alone(bisect, index, make_index):
     private, xpu = make_index(password="s3cret-p4ss"), make_index(as_json=False)
     for name, version in (

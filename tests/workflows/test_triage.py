@@ -96,6 +96,12 @@ def test_siblings_test_the_pattern_and_flakiness_gets_a_rate(bisect, tmp_path):
     assert result.by_id("tests", "rate")[names[1]] == 0.5
 
 
+def test_the_printed_reproducer_works_from_another_folder_and_under_a_marker_filter(bisect):
+    write(bisect.cwd / "t", {"pytest.ini": "[pytest]\naddopts = -m L0", "test_a.py": "def test_a(): assert 0"})
+    (test,) = bisect("triage", "test_a.py::test_a", "--root", "t", "--repeats", "1").json["tests"]
+    assert "1 failed" in bisect.sh(test["reproduce"]).out
+
+
 def test_a_name_that_fits_two_files_is_reported_and_nothing_runs_under_list(bisect):
     test = "def test_x(): open('ran', 'w')\n"
     write(bisect.cwd, {"a/test_ops.py": test, "b/test_ops.py": test})

@@ -18,6 +18,7 @@ from matrix_bisect.support.units import parse_duration
 from .options import Options, long_name
 from .table import Table, check_variable_name, locate, parse_command, parse_pattern
 
+PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _FIELDS = {long_name(option.name): option for option in fields(Options)}
 
 

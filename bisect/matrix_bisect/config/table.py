@@ -54,6 +54,8 @@ def _open_quote(script: str) -> str:
 
 
 def parse_requirement(text: str) -> Requirement:
+    if "\\" in text.partition(";")[2]:  # packaging would read it once, and then fail on its own output
+        raise UsageError(f"{text!r} is not a requirement: its marker has a backslash")
     try:
         return Requirement(text)
     except InvalidRequirement as error:

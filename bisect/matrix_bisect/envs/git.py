@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,9 @@ from .uv import Job
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _QUIET: tuple[str, ...] = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "core.fsmonitor=false")
 _QUIET += ("-c", "log.showSignature=false", "-c", "submodule.recurse=false")
+
+
+logging.getLogger("git").setLevel(logging.WARNING)  # nox would print every call
 
 
 class GitFailed(InfraError):

@@ -159,12 +159,7 @@ class Attempts:
             return outcome(kind, f"{first.test}: {first.text}{more}", first)
         if code == 0 and any(worker.status is None and not worker.about.get("worker") for worker in workers):
             return outcome("crash", "pytest died before it had finished", signature.of_crash(None, output))
-        if (
-            workers
-            and code in (0, 5)
-            and not any(test.outcome == "pass" for test in tests)
-            and not (scripted and not code)
-        ):
+        if workers and code in (0, 5) and not any(test.ran for test in tests) and not (scripted and not code):
             why = next((f": {test.detail}" for test in tests if test.outcome == "skipped"), "")
             return outcome("empty", f"every test was skipped{why}" if why else "no test ran")
         if not code:

@@ -40,6 +40,11 @@ class TestResult:
     signature: Signature | None = None
     detail: str = ""  # the traceback, the stack or the reason for the skip
 
+    @property
+    def ran(self) -> bool:
+        """An expected failure counts as skipped, since it is no pass, yet it did run."""
+        return self.outcome in ("pass", *FAILURES) or self.detail.startswith("xfail: ")
+
 
 @dataclass(frozen=True)
 class Point:

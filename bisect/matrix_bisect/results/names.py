@@ -106,6 +106,8 @@ class Suite:
         """A file or a class stands for all its tests; a file that does not import stands for itself."""
         scored: dict[int, list[str]] = defaultdict(list)
         for container, parts in self._by_container.get(name.function, {}).items():
+            if ".py::" in name.text and "::" not in container:  # a function that is named like its file
+                continue
             if (score := _fits(name.parts, parts, container.count("::") + 1)) is not None:
                 scored[score].append(container)
         best = scored[max(scored)] if scored else []

@@ -261,6 +261,9 @@ def _same_place(one: Signature, other: Signature) -> bool:
         return False
     statements = (one.statement, other.statement)
     if all(statement.startswith("assert") for statement in statements):
+        # One check in a loop, whose message names the case.
+        if one.statement == other.statement and all(re.fullmatch(r"[\w.-]+", s.message) for s in (one, other)):
+            return alike or wordless
         return _expression(one.statement) == _expression(other.statement)
     if all(statement.startswith("raise") for statement in statements) and one.statement != other.statement:
         return alike or (one.place == other.place and _function(one) != "<module>")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from matrix_bisect.envs.git import Repository
@@ -11,7 +11,6 @@ from matrix_bisect.search.graph import Graph
 from matrix_bisect.support.errors import UsageError
 
 from .space import Space
-from .strides import strides
 
 _History = tuple[dict[str, list[str]], dict[str, str]]
 _UNSHALLOW = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
@@ -129,7 +128,6 @@ class Commits:
             )
         return found
 
-    def earlier(self, commit: str) -> Iterator[str]:
-        """Ever further back, down to the first commit."""
-        line = self.repository.run("rev-list", "--first-parent", commit, "--").split()
-        return (line[back] for back in strides(len(line) - 1))
+    def earlier(self, commit: str) -> list[str]:
+        """From it back to the first commit."""
+        return self.repository.run("rev-list", "--first-parent", commit, "--").split()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -19,7 +19,6 @@ from matrix_bisect.support.units import format_moment, to_datetime
 
 from .ends import End
 from .space import Space
-from .strides import strides
 
 
 def asking_for(probe: Probe, package: str, specifier: str) -> Probe:
@@ -117,9 +116,9 @@ class Releases:
         inside = [r for r in self.listed if Version(low.version) < Version(r.version) < Version(high.version)]
         return [r.version for r in inside if not r.fits and not Version(r.version).is_prerelease]
 
-    def earlier(self, release: Release) -> Iterator[Release]:
-        older = [r for r in self.between(None, release.version) if r.wheel or not self.has_wheels][::-1]
-        return (older[back] for back in strides(len(older) - 1))
+    def earlier(self, release: Release) -> list[Release]:
+        """From it back to the first release."""
+        return [r for r in self.between(None, release.version) if r.wheel or r == release or not self.has_wheels][::-1]
 
     def probe(self, release: Release, held: Mapping[str, str]) -> Probe:
         """`held` are the versions at which the other packages stay, as far as they can."""

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
 
-T = TypeVar("T")
-
-
-def strides(furthest: int) -> Iterator[int]:
-    """1, 4, 16 and so on, and then `furthest` itself."""
-    back = 1
-    while back < furthest:
-        yield back
-        back *= 4
-    if furthest > 0:
-        yield furthest
+from matrix_bisect.model.probe import Judgement
 
 
-def within_reach(find: Callable[[int], T | None], furthest: int) -> Iterator[T]:
-    """What lies at each stride. From one that finds nothing, it closes in on the furthest that finds something."""
-    reached = 0
-    for beyond in strides(furthest):
-        if (found := find(beyond)) is None:
-            break
-        reached = beyond
-        yield found
-    while beyond - reached > 1:
-        if (found := find(middle := (reached + beyond) // 2)) is None:
-            beyond = middle
-        else:
-            reached = middle
-            yield found
+def step_back(furthest: int, look: Callable[[int], Judgement | None]) -> int | None:
+    """
+    A distance at which all is good: 1, 4, 16 and so on up to `furthest`. If that ends among what cannot be
+    tested, the good stretch may have been stepped over, so it closes in on that. `look` gives None to stop.
+    """
+    back, failing, blocked = 0, 0, 0
+    striding = True
+    while (striding := striding and back < furthest) or blocked - failing > 1:
+        back = min(furthest, back * 4 or 1) if striding else (failing + blocked) // 2
+        if (seen := look(back)) in ("good", None):
+            return back if seen else None
+        if seen == "bad":
+            failing = back
+        elif not striding or blocked <= failing:
+            blocked = back
+    return None

@@ -25,12 +25,13 @@ from matrix_bisect.support.serial import digest, from_data, to_data
 from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import count, now
 
-from .cells import settle
+from .cells import matrix_place, settle
 from .session import Session, new_id
 
 FORMAT = 1
 _MOST_DATA = 512 << 20
 _MOST_LOG = 8 << 20
+_NIGHTS_OPEN = 4  # that can still take a late shard
 _WORST_FIRST = ("crash", "hang", "fail", "unbuildable", "conflict", "empty", "known", "pass")
 
 
@@ -38,7 +39,7 @@ _WORST_FIRST = ("crash", "hang", "fail", "unbuildable", "conflict", "empty", "kn
 class Bundle:
     format: int
     id: str
-    file: str  # the matrix file's name
+    file: str  # the matrix file, within its project
     started: str
     matrix: str = ""  # the name of its history
     pipeline: str = ""  # the same for the jobs of one night, where CI tells
@@ -58,6 +59,7 @@ class MergedNight:
     must_run: tuple[str, ...]
     parts: dict[str, dict[str, CellResult]] = field(default_factory=dict)  # by cell, then by "K/N"
     closed: bool = False  # a sweep has compared it
+    number: int = 0  # in the order of arrival
 
     def joined(self) -> list[CellResult]:
         return [_join(parts, self.must_run) for parts in self.parts.values()]
@@ -75,20 +77,32 @@ def _write(session: Session, bundle: Bundle) -> None:
     write_atomically(target / f"{session.id}.bundle" if target.is_dir() else target, content.getvalue())
 
 
+def pipeline_id() -> str:
+    return next(filter(None, map(os.environ.get, ("BISECT_NIGHT", "GITHUB_RUN_ID", "CI_PIPELINE_ID"))), "")
+
+
 def write_matrix_bundle(session: Session, matrix: Matrix, name: str, result: MatrixResult, shard: Shard | None) -> None:
-    pipeline = next(filter(None, map(os.environ.get, ("BISECT_NIGHT", "GITHUB_RUN_ID", "CI_PIPELINE_ID"))), "")
     part = (shard.number, shard.of) if shard else (1, 1)
     _write(
         session,
         Bundle(
-            FORMAT, session.id, matrix.file.name, session.started, name, pipeline, part, matrix.must_run, result.cells
+            FORMAT,
+            session.id,
+            matrix_place(matrix),
+            session.started,
+            name,
+            pipeline_id(),
+            part,
+            matrix.must_run,
+            result.cells,
         ),
     )
 
 
 def write_finding_bundle(session: Session, matrix: Matrix, ticket: str, learnt: object) -> None:
     _write(
-        session, Bundle(FORMAT, session.id, matrix.file.name, session.started, investigations={ticket: to_data(learnt)})
+        session,
+        Bundle(FORMAT, session.id, matrix_place(matrix), session.started, investigations={ticket: to_data(learnt)}),
     )
 
 
@@ -143,21 +157,26 @@ def merge(history: History, paths: Sequence[Path]) -> MatrixResult:
         )
     nights: dict[str, MergedNight] = {}
     with history.transaction():
+        stored = {file: _stored_nights(history, file) for file in {bundle.file for bundle in bundles if bundle.cells}}
         for bundle in sorted(bundles, key=lambda bundle: bundle.id):
             for ticket, learnt in bundle.investigations.items():
                 history.remember("investigations", ticket, learnt)
-            if bundle.cells:
-                nights[bundle.file] = _add(history, nights.get(bundle.file), bundle)
+            if bundle.cells and (night := _add(history, stored[bundle.file], bundle)):
+                nights[night.id] = night
         for night in nights.values():
             if not night.closed:
-                history.remember("merged", night.file, night)
+                history.remember(f"merged {night.file}", night.id, night)
                 for cell in night.joined():
                     history.add_cell(night.matrix, night.id, night.started, cell)
-    cells = tuple(cell for night in nights.values() for cell in night.joined())
+        for file, some in stored.items():
+            for old in sorted(some, key=lambda night: night.started)[:-_NIGHTS_OPEN]:
+                history.forget(f"merged {file}", old.id)
+    latest = {night.file: night for night in sorted(nights.values(), key=lambda night: (night.started, night.number))}
+    cells = tuple(cell for night in latest.values() for cell in night.joined())
     solved = sum(len(bundle.investigations) for bundle in bundles)
     notes = [f"{count(solved, 'investigated finding')} merged; `bisect sweep --no-run` reports them"] if solved else []
     result = MatrixResult(
-        id=next((night.id for night in nights.values()), new_id()), started=now(), file=", ".join(nights), cells=cells,
+        id=next((night.id for night in latest.values()), new_id()), started=now(), file=", ".join(latest), cells=cells,
         notes=(*notes, *(f"{cell.id}: {cell.notes[-1]}" for cell in cells if not cell.complete)),
         error="; ".join(problems), listed=not cells,
     )  # fmt: skip
@@ -167,21 +186,31 @@ def merge(history: History, paths: Sequence[Path]) -> MatrixResult:
     return result
 
 
-def _add(history: History, night: MergedNight | None, bundle: Bundle) -> MergedNight:
-    stored = history.recall("merged", bundle.file)
-    night = night or (from_data(stored, MergedNight) if stored else None)
-    if night and history.recall("bundles", bundle.id):
-        return night
-    history.remember("bundles", bundle.id, True)
+def _stored_nights(history: History, file: str) -> list[MergedNight]:
+    """The last few, oldest first. Bundles of several pipelines may arrive in any order."""
+    nights = [from_data(stored, MergedNight) for stored in history.facts(f"merged {file}").values()]
+    return sorted(nights, key=lambda night: (night.started, night.number))
+
+
+def _add(history: History, nights: list[MergedNight], bundle: Bundle) -> MergedNight | None:
+    """Puts the bundle into its night among `nights`, and returns that."""
+    if merged_into := history.recall("bundles", bundle.id):
+        return next((night for night in nights if night.id == merged_into), None)
     part = "{}/{}".format(*bundle.shard)
+    night = next((night for night in reversed(nights) if night.pipeline == bundle.pipeline), None)
+    # Last night's shard must never make up for one that is missing tonight.
+    if night and not bundle.pipeline and (night.closed or any(part in night.parts.get(c.id, ()) for c in bundle.cells)):
+        night = None
     if night:
-        # Last night's shard must never make up for one that is missing tonight.
-        repeated = any(part in night.parts.get(cell.id, ()) for cell in bundle.cells)
-        same = night.pipeline == bundle.pipeline and (bool(bundle.pipeline) or not (repeated or night.closed))
-        night = replace(night, closed=False) if same else None
-    night = night or MergedNight(new_id(), bundle.file, bundle.matrix, now(), bundle.pipeline, bundle.must_run)
+        nights.remove(night)
+    number = max((other.number for other in nights), default=0) + 1
+    night = night or MergedNight(
+        new_id(), bundle.file, bundle.matrix, bundle.started, bundle.pipeline, bundle.must_run, number=number
+    )
     parts = {**night.parts, **{cell.id: {**night.parts.get(cell.id, {}), part: cell} for cell in bundle.cells}}
-    return replace(night, parts=parts)
+    nights.append(replace(night, parts=parts, closed=False))
+    history.remember("bundles", bundle.id, night.id)
+    return nights[-1]
 
 
 def _join(parts: dict[str, CellResult], must_run: Sequence[str]) -> CellResult:
@@ -204,7 +233,7 @@ def _join(parts: dict[str, CellResult], must_run: Sequence[str]) -> CellResult:
         cell = replace(cell, complete=False, notes=(*cell.notes, problem))
         return replace(cell, status="infra", reason=problem) if cell.status in ("pass", "known") else cell
     if cell.status == "pass":
-        nothing = tests and not any(test.outcome == "pass" for test in tests)
+        nothing = tests and not any(test.ran for test in tests)
         cell = replace(cell, status="empty", reason="every test was skipped") if nothing else replace(cell, reason="")
     return settle(cell, must_run)
 
@@ -223,8 +252,7 @@ def _gap(ran: dict[str, CellResult], broken: int, joined: CellResult) -> str | N
 
 def merged_night(history: History, matrix: Matrix, name: str) -> MergedNight:
     """The last night that was merged; or the last that ran here, if that is later."""
-    stored = history.recall("merged", matrix.file.name)
-    merged = from_data(stored, MergedNight) if stored else None
+    merged = next(reversed(_stored_nights(history, matrix_place(matrix))), None)
     nights = history.nights(name, limit=len(matrix.cells()))
     if nights and (not merged or (merged.closed and nights[0].run != merged.id)):
         last = [night for night in nights if night.run == nights[0].run]
@@ -237,4 +265,4 @@ def merged_night(history: History, matrix: Matrix, name: str) -> MergedNight:
 
 def close_night(history: History, night: MergedNight) -> None:
     if night.file:
-        history.remember("merged", night.file, replace(night, closed=True))
+        history.remember(f"merged {night.file}", night.id, replace(night, closed=True))

@@ -16,7 +16,7 @@ from matrix_bisect.model.results import CELL_FAILURES, CellResult, Rule
 from matrix_bisect.results.signature import same_cause, without_echoed_source
 from matrix_bisect.search.rules import simplest_rule
 from matrix_bisect.store.history import History
-from matrix_bisect.support.files import file_digest
+from matrix_bisect.support.files import file_digest, relative_to
 from matrix_bisect.support.secrets import without_credentials
 from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import count
@@ -32,6 +32,12 @@ def matrix_name(matrix: Matrix) -> str:
         return str(matrix.file.resolve())
     place = re.sub(r"^\w+://|git@|\.git/?$", "", without_credentials(origin)).replace(":", "/")
     return f"{place}/{os.path.relpath(matrix.file.resolve(), repository.path)}"
+
+
+def matrix_place(matrix: Matrix) -> str:
+    """Its path within the project, wherever a runner has put that."""
+    repository = Repository.around(matrix.file.parent)
+    return relative_to(matrix.file, repository.path if repository else Path.cwd()) or matrix.file.name
 
 
 def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool = False) -> CellResult:
@@ -98,7 +104,7 @@ def _not_run(tests: Sequence[TestResult], must_run: Iterable[str]) -> str | None
         if not matching:
             return f"must-run: no test matches {pattern}"
         for test in matching:
-            if test.outcome in ("skipped", "not-run", "unfinished"):
+            if test.outcome in ("skipped", "not-run", "unfinished") and not test.ran:
                 return f"must-run: {test.id} did not run ({test.detail or test.outcome})"
     return None
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from packaging.version import Version
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.index import Release
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.probe import Judgement, Outcome, Probe
 from matrix_bisect.model.results import Culprit
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.spaces.commits import Commits
@@ -20,6 +19,7 @@ from matrix_bisect.spaces.ends import End
 from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at
 from matrix_bisect.spaces.releases import Releases, release_space
 from matrix_bisect.spaces.space import Changes, Space
+from matrix_bisect.spaces.strides import step_back
 from matrix_bisect.support.errors import BisectError, InfraError, UsageError
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
@@ -29,7 +29,7 @@ from .mixes import MixSearch, already_fails
 from .source import source_commits
 from .trail import Trail
 
-T = TypeVar("T")
+_AT_A_STRIDE: dict[str, Judgement] = {"no-culprit": "good", "good-end-fails": "bad", "range": "untestable"}
 Line = list[tuple[Releases, Release]]
 
 
@@ -67,28 +67,33 @@ class Descent:
         hunt.run(stop)
         return hunt
 
-    def first_good(self, earlier: Iterable[T], space: Callable[[T], Space], what: str) -> T | None:
-        """Step back until a candidate passes. None if none does, or if the bad end does not fail."""
+    def first_good(self, furthest: int, space: Callable[[int], Space | Judgement], what: str) -> int | None:
+        """
+        How far back a candidate passes. None if none does, or if the bad end does not fail. `space` pairs the
+        candidate at a distance with the bad end, or judges it without a run.
+        """
 
         def ends_are_known(hunt: Hunt) -> Answer | None:
-            if hunt.problem.good in hunt.search.untestable and hunt.search.fails[hunt.problem.bad]:
-                return Answer("good-end-fails")
-            passed = hunt.search.passes[hunt.problem.good] and hunt.search.fails[hunt.problem.bad]
-            return already_fails(hunt) or (Answer("no-culprit") if passed else None)
+            good, search = hunt.problem.good, hunt.search
+            if search.fails[hunt.problem.bad] and (good in search.untestable or search.passes[good]):
+                return already_fails(hunt) or Answer("range" if good in search.untestable else "no-culprit")
+            return already_fails(hunt)
 
-        hunt = None
+        def look(back: int) -> Judgement | None:
+            if not isinstance(pair := space(back), Space):
+                return pair
+            hunts.append(self._hunt(pair, "", ends_are_known))
+            if self.trail.quarry.gauge and hunts[-1].answer.status == "not-reproduced":
+                return "bad"  # as slow as the bad end
+            return _AT_A_STRIDE.get(hunts[-1].answer.status)
+
+        hunts: list[Hunt] = []
         self.session.emit(Event("step", f"Stepping back to find a good {what}"))
-        for candidate in earlier:
-            hunt = self._hunt(space(candidate), "", ends_are_known)
-            if hunt.answer.status == "no-culprit":
-                return candidate
-            if hunt.answer.status != "good-end-fails" and not (
-                self.trail.quarry.gauge and hunt.answer.status == "not-reproduced"
-            ):
-                break
-        if hunt is None:
+        if found := step_back(furthest, look):
+            return found
+        if not hunts:
             raise UsageError(f"there is no {what} before the bad end; give --good")
-        self.trail.close(hunt)
+        self.trail.close(next((hunt for hunt in reversed(hunts) if hunt.answer.status != "range"), hunts[-1]))
         self.trail.reasons.append(f"No good {what} was found by stepping back.")
         return None
 

@@ -26,6 +26,7 @@ from .tracker import Tracker
 
 _MOST_GROUPS = 60
 _VERIFIED = 3
+_MOST_FUNCTIONS = 50
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Case:
     good_commit: str | None = None
     good_cell: str | None = None  # for a new lane
     new_test: bool = False
+    others: tuple[str, ...] = ()  # one test of each further function that fails alike
 
 
 def ticket_id(case: Case) -> str:
@@ -116,7 +118,7 @@ class Comparison:
         self._tests_of = [{test for tests in tracked.seen.values() for test in tests} for tracked in self.open]
         self._known: dict[TrackerMatch, _Group] = {}
         self._groups: list[_Group] = []
-        self._homes: dict[Signature, int | _Group] = {}
+        self._homes: dict[tuple[Signature, bool], int | _Group] = {}
 
     def compare(self) -> Comparison:
         for lane in self.lanes.values():
@@ -151,21 +153,24 @@ class Comparison:
             if listed
             else None
         )
-        owner = next((n for n, tests in enumerate(self._tests_of) if test in tests and self._fits(n, signature)), None)
+        owners = [n for n, tests in enumerate(self._tests_of) if test in tests and self._fits(n, signature)]
         if match := match or self.tracker.same(test, signature):
             self._known.setdefault(match, _Group(signature)).seen[cell.id].append(test)
             return
-        home = self._home(signature) if owner is None else owner
+        here = [n for n in owners if test in self.open[n].seen.get(cell.id, ())]
+        # If it passed while a finding was open, that is not its cause, unless a search shows it to be.
+        adopt = bool(here) or not self.open or not lane.passed_last_night(test)
+        home = (here or owners)[0] if owners and adopt else self._home(signature, adopt=adopt)
         (self._again[home] if isinstance(home, int) else home.seen)[cell.id].append(test)
 
     def _fits(self, number: int, signature: Signature) -> bool:
         return any(alike(known, signature) for known in self.open[number].signatures)
 
-    def _home(self, signature: Signature) -> int | _Group:
+    def _home(self, signature: Signature, *, adopt: bool) -> int | _Group:
         """An open finding takes in a test that it has not seen only on a failure that is telling."""
-        key = replace(signature, test=signature.test and "?")
+        key = replace(signature, test=signature.test and "?"), adopt
         if key not in self._homes:
-            telling = signature.kind != "lost" and is_distinctive(signature)
+            telling = adopt and signature.kind != "lost" and is_distinctive(signature)
             home: int | _Group | None = next(
                 (n for n in range(len(self.open)) if telling and self._fits(n, signature)), None
             )
@@ -199,12 +204,17 @@ class Comparison:
         signature = group.signature if lost else lane.failures[tests[0] if tests else ""]
         order = lane.order_before(tests[:_VERIFIED][-1]) if tests else ()
         case = Case(finding.fingerprint, cell.id, signature, tuple(tests[:_VERIFIED]), order, cell.point, cell.commit)
+        functions = {test.partition("[")[0]: test for test in reversed(tests) if "::" in test}
+        case = replace(case, others=tuple(list(functions.values())[::-1][:_MOST_FUNCTIONS]))
         if good:
             sighting, before = good
         elif nearest := self._nearest_passing(lane, tests[0] if tests else ""):
             before = nearest.cell
             sighting = replace(self.tonight, cell=before.id, commit=before.commit)
             case = replace(case, good_cell=before.id)
+            missed = (lane.loss(t.id, before.sources) for t in before.tests if t.outcome == "pass")
+            if signature.kind in ("empty", "must-run") and (loss := next(filter(None, missed), None)):
+                case = replace(case, signature=loss, tests=(loss.test or "",))
         if good or case.good_cell:
             new_test = bool(good and tests and "::" in tests[0] and all(t.id != tests[0] for t in before.tests))
             case = replace(case, good=before.point, good_commit=before.commit, new_test=new_test)
@@ -240,7 +250,7 @@ class Comparison:
                     continue
                 if lane and lane.passed(test):
                     mended.append(lane)
-                elif not (lane and lane.ran and test and test not in lane.results and not lane.source_is_there(test)):
+                elif not (lane and lane.has_dropped(test)):
                     left.setdefault(cell, {})[test] = None
         finding = replace(tracked.finding, draft=None)
         if not left:
@@ -264,8 +274,8 @@ class Comparison:
         )
 
     def was_seen(self, tracked: Tracked) -> bool:
-        numbers = (n for n, other in enumerate(self.open) if other.finding.fingerprint == tracked.finding.fingerprint)
-        return any(self._again[number] for number in numbers)
+        again = self._again.values()
+        return any(set(tests) & set(seen.get(cell, ())) for seen in again for cell, tests in tracked.seen.items())
 
     def _infra(self) -> None:
         groups: dict[tuple[str, ...], _Group] = {}

@@ -109,6 +109,13 @@ class Hunt:
         bad = [trial for trial in trials if self.evidence.counted[trial][0] == "bad"]
         return (bad or trials)[-1].outcome if trials else None
 
+    def boundary(self) -> tuple[Probe, Probe] | None:
+        """The probes on the good and on the bad side of the culprit."""
+        if self.answer.status != "found" or self.answer.previous is None:
+            return None
+        old, new = (self._probe(n, self.evidence.uses_dated(n)) for n in (self.answer.previous, self.answer.nodes[0]))
+        return (new, old) if self.space.fix else (old, new)
+
     def _settle(self) -> None:
         if self.answer.status in ("found", "range") and (outcome := self.outcome_at(self.failing_node())):
             self.quarry.judge.settle(outcome)

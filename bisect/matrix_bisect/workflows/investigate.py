@@ -21,6 +21,7 @@ from matrix_bisect.spaces.sources import parse_sources
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.serial import from_data
+from matrix_bisect.support.units import count
 
 from .advice import advise
 from .axes import search_cells, search_sides
@@ -35,6 +36,8 @@ from .session import Session, usable
 from .trail import Trail
 from .verify import Verifier
 
+_MOST_HANGS = 3  # each costs a whole cap
+
 
 @dataclass(frozen=True)
 class Investigation:
@@ -46,6 +49,7 @@ class Investigation:
     verdicts: tuple[TestVerdict, ...] = ()
     search: RunResult | None = None
     notes: tuple[str, ...] = ()
+    unexplained: tuple[str, ...] = ()  # tests that fail alike, and not through this culprit
 
     def applied_to(self, finding: Finding) -> Finding:
         search = self.search or finding.search
@@ -82,7 +86,8 @@ class Investigator:
             found = replace(found, verdicts=verdicts, flaky=not real)
             if not real:
                 return found
-            search = self._search(cell, tests)
+            trail = self._search(cell, tests)
+            search, found = trail.result(), replace(found, unexplained=self._unexplained(cell, tests, trail))
         except (InfraError, SetupFailed) as error:
             return replace(found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",))
         except UsageError as error:
@@ -140,7 +145,7 @@ class Investigator:
             raise UsageError("no test that passed before is missing, so there is nothing to follow")
         return Judge(test=tests[-1]) if tests else Judge(targets=[signature], settled=True)
 
-    def _search(self, cell: Cell, tests: Sequence[str]) -> RunResult:
+    def _search(self, cell: Cell, tests: Sequence[str]) -> Trail:
         case, session = self.case, self.session
         if case.good is None:
             raise UsageError("the cell has no history, and no other cell passes to compare it with")
@@ -164,8 +169,41 @@ class Investigator:
             descent.pins(template, before, after)
         else:
             raise UsageError("the pins and the commit are the same as on the last good night")
+        if trail.status == "good-end-fails" and not case.good_cell:
+            if case.new_test and commits and tests:
+                return self._who_added(template, tests[-1])
+            if changed := moves(case.good.env, case.bad.env):
+                trail.reasons.append(f"The matrix file now sets other variables: {', '.join(changed)}.")
         advise(descent)
-        return trail.result()
+        return trail
+
+    def _who_added(self, template: Probe, test: str) -> Trail:
+        trail = Trail(self.session, make_quarry(self.session, Judge(test=test, added=True)))
+        trail.reasons.append("The test is new, and would have failed on the last good night too.")
+        commits = self._commits(pinned(template, pins_at(self.case.bad)), carry=False)
+        assert commits
+        Descent(trail, {}).commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
+        return trail
+
+    def _unexplained(self, cell: Cell, searched: Sequence[str], trail: Trail) -> tuple[str, ...]:
+        """One check can fail for two causes, so the other tests are run once on each side of the culprit."""
+        functions = {test.partition("[")[0] for test in searched}
+        others = [test for test in self.case.others if test.partition("[")[0] not in functions]
+        others = others[: _MOST_HANGS if self.case.signature.kind == "hang" else None]
+        if not (others and searched and trail.boundary) or self.case.signature.kind not in FAILURES:
+            return ()
+        wanted = self._probe(cell, others)
+        probes = [
+            (
+                f"{count(len(others), 'other test')}, {when}",
+                replace(side, commands=wanted.commands, select=wanted.select, timeout=wanted.timeout),
+            )
+            for when, side in zip(("before", "after"), trail.boundary, strict=True)
+        ]
+        before, after = (
+            {t.id: t.outcome for t in o.tests} for o in self.session.run_all(probes, self.session.step("others"))
+        )
+        return tuple(test for test in others if before.get(test) in FAILURES or after.get(test) == "pass")
 
     def _unresolved(self, descent: Descent, template: Probe, commits: Commits | None, before: dict[str, str]) -> None:
         """Tonight has no pins, as it could not be installed. Either a floating package did that, or a commit."""
@@ -181,13 +219,13 @@ class Investigator:
         elif not descent.trail.levels:
             raise UsageError("neither a floating package nor the commit has changed")
 
-    def _commits(self, template: Probe) -> Commits | None:
+    def _commits(self, template: Probe, *, carry: bool = True) -> Commits | None:
         case, root = (self.case, Path(self.matrix.root if "{" not in self.matrix.root else self.matrix.file.parent))
         repository = Repository.around(root)
         if not repository or not case.good_commit or not case.bad_commit:
             return None
         repository.commit(case.good_commit)  # in a shallow clone, this names the remedy
         # A test that is new since the good night is taken back to the older commits.
-        files = [root / test.partition("::")[0] for test in case.tests[:1] if case.new_test]
-        carry = [str(file) for file in files if file.exists()]
-        return project_commits(self.session, repository, template, self.matrix.install or "none", carry)
+        files = [root / test.partition("::")[0] for test in case.tests[:1] if case.new_test and carry]
+        carried = [str(file) for file in files if file.exists()]
+        return project_commits(self.session, repository, template, self.matrix.install or "none", carried)

@@ -33,6 +33,7 @@ class Judge:
     any_failure: bool = False
     test: str | None = None
     lost: bool = False  # the trouble is that the test no longer runs
+    added: bool = False  # the test is new, so a point without it is good
     broken: bool = False  # the trouble is that the point cannot be installed or built
     targets: list[Signature] = field(default_factory=list)  # one failure, in each wording seen
     settled: bool = False
@@ -67,7 +68,11 @@ class Judge:
         if self.settled:
             return
         seen = [self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)]
-        at_good = [found for outcome in good[:3] for found in self.failures(outcome)]
+        at_good = [
+            replace(found, test=_where_now(found.test, bad[0]) if bad else found.test)
+            for outcome in good[:3]
+            for found in self.failures(outcome)[:200]
+        ]
 
         def rank(signature: Signature) -> tuple[bool, bool, int]:
             new = not any(same_failure(signature, other) for other in at_good)
@@ -121,9 +126,11 @@ class Judge:
         tests = self._target_tests(outcome)
         if self.lost and outcome.kind in ("pass", "empty", "fail") and all(t.outcome == "skipped" for t in tests or ()):
             return "bad", tests[0].detail if tests else "it was not collected"
+        if self.added and not tests:
+            return "good", "the test is not there yet"
         if self._is_hunted(outcome):
             return "bad", (self.hunted(outcome) or self.failures(outcome))[0].text
-        if tests is not None and (outcome.tests or outcome.kind == "empty" or self.test):
+        if tests is not None and (outcome.tests or outcome.kind == "empty"):
             results = {test.outcome for test in tests}
             if "pass" in results and (results <= {"pass", "skipped"} or "::" not in (self.test or self._name())):
                 return "good", ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,6 +46,7 @@ class Lane:
     cell: CellResult
     nights: list[Night]  # on which it ran, newest first
     root: str
+    wrapped: bool = False  # pytest is started by a script
     _loaded: dict[str, CellResult] = field(default_factory=dict)
 
     @property
@@ -82,25 +84,41 @@ class Lane:
                 return sighting, cell
         return None
 
+    @cached_property
+    def _last_night(self) -> Lane | None:
+        return next((Lane(self.history, cell, [], self.root) for _, cell in self.past()), None)
+
+    def passed_last_night(self, test: str) -> bool:
+        last = self._last_night
+        return bool(last and (last.passed(test) if test else last.cell.status == "pass"))
+
     def passed(self, test: str) -> bool:
         """`test` may be a file that did not import, or "" for the cell as a whole."""
         if not test:
             return self.ran and self.cell.complete and "" not in self.failures
         if test in self.results:
             return self.results[test].outcome == "pass"
+        if not re.search(r"::|/|\.py$", test):  # unittest's, which names only the tests that fail
+            return self.passed("")
         return "::" not in test and any(t.outcome == "pass" and t.id.startswith(f"{test}::") for t in self.cell.tests)
 
     @cached_property
     def losses(self) -> dict[str, Signature]:
         """Tests that passed lately, and tonight skip or are not collected though their source is there."""
         lost: dict[str, Signature] = {}
+        failed: set[str] = set()
         earlier = (cell for _, cell in self.past(keep=False) if cell.tests)
         for _, cell in zip(range(_NIGHTS_FOR_LOSSES if self.ran else 0), earlier, strict=False):
-            for test in cell.tests:
-                now = self.results.get(test.id)
-                silent = test.outcome == "pass" and (now is None or now.outcome == "skipped")
-                if silent and test.id not in lost and (found := self.loss(test.id, cell.sources)):
-                    lost[test.id] = found
+            passed = [test.id for test in cell.tests if test.outcome == "pass"]
+            silent = [id for id in passed if id not in self.results or self.results[id].outcome == "skipped"]
+            failed.update(test.id for test in cell.tests if test.outcome in FAILURES)
+            silent = [id for id in silent if id not in failed]  # it was failing when it stopped, and is no news
+            variants = Counter(id.partition("[")[0] for id in passed if silent)
+            for id in silent:
+                function = id.partition("[")[0]
+                renamed = id not in self.results and self._variants[function] >= variants[function]
+                if not renamed and id not in lost and (found := self.loss(id, cell.sources)):
+                    lost[id] = found
         return lost
 
     def loss(self, test: str, sources: dict[str, str]) -> Signature | None:
@@ -112,11 +130,16 @@ class Lane:
             return Signature("lost", f"skipped: {why}", test, "skipped", why) if result.outcome == "skipped" else None
         # Where pytest fell over, an absent test is part of that failure.
         whole = self.failures.get("")
-        broken = any("::" not in id for id in self.failures if id)
+        broken = any(id == "." or test.startswith(f"{id}/") for id in self.failures if id)
+        broken |= self.wrapped and bool(self.failures.keys() - {""})  # a script may stop at the first failure
         if (whole and whole.kind not in ("empty", "must-run")) or broken or not self.cell.complete:
             return None
         gone = not self.source_is_there(test, sources.get(file))
         return None if gone else Signature("lost", "no longer collected", test, "absent", "no longer collected")
+
+    def has_dropped(self, test: str) -> bool:
+        """Whether the test was taken out of the suite, as far as tonight can tell."""
+        return self.passed("") and bool(test) and test not in self.results and not self.source_is_there(test)
 
     def source_is_there(self, test: str, digest_then: str | None = None) -> bool:
         file, function = test.partition("::")[0], test.partition("[")[0]
@@ -136,6 +159,11 @@ class Lane:
     @cached_property
     def _functions(self) -> set[str]:
         return {id.partition("[")[0] for id in self.results}
+
+    @cached_property
+    def _variants(self) -> Counter[str]:
+        """How many of each function ran. Their ids may hold a version or a date, and so change."""
+        return Counter(test.id.partition("[")[0] for test in self.cell.tests if test.outcome != "skipped")
 
     def order_before(self, test: str) -> tuple[str, ...]:
         """What its worker ran, up to and including it."""

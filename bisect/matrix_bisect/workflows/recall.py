@@ -7,6 +7,7 @@ from typing import Any
 
 from matrix_bisect.config.matrix import matches_test
 from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import (
     CellResult,
     MatrixResult,
@@ -39,6 +40,7 @@ def stored_result(history: History, run: StoredRun) -> Result:
         rows = [
             {"probe": r.label, "outcome": r.outcome.kind, "reason": r.outcome.reason}
             for r in history.probes(run.id).values()
+            if r.outcome.ran or r.outcome.kind != "pass"
         ]
         state = run.summary or f"it has not finished; `bisect resume {run.id}` goes on with it"
         return TableResult(
@@ -131,6 +133,8 @@ def _nights(history: History, nights: list[Night], test: str | None) -> tuple[li
     ]  # fmt: skip
     what = f"{test} in {nights[0].cell}" if test else nights[0].cell
     last = next((entry for entry in seen if entry[2] == "pass"), None)
+    if test and not any(outcome in ("pass", "skipped", *FAILURES) for _, _, outcome in seen):
+        return rows, f"no test {test} has run in {nights[0].cell}"
     if last is None:
         return rows, f"{what} has not passed on any of {count(len(seen), 'night')}"
     latest = next((cell for _, cell, _ in seen if cell.point.key), last[1])

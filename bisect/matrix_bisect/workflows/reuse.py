@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from matrix_bisect.config.project import folders_up
+from matrix_bisect.config.project import PYTEST_FILES, folders_up
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.spaces.carry import named_paths
 from matrix_bisect.store.history import History
@@ -17,7 +17,6 @@ from matrix_bisect.support.files import source_files, tree_digest
 from matrix_bisect.support.serial import digest
 
 _MOST_FILES = 30_000
-_CONFIGURATION = ("conftest.py", "pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 # Every other inherited variable is taken to matter.
 _HARMLESS = re.compile(
     r"_|(OLD)?PWD|SHLVL|TERM.*|COLORTERM|COLUMNS|LINES|(SSH|TMUX|XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|NOX).*|STY"
@@ -75,7 +74,7 @@ class Samples:
         recipe, trees = probe.recipe, []
         folder = Path(recipe.setup_folder or "/" if "{" in probe.folder else probe.folder)
         if folder.is_absolute():
-            above = [top / name for top in folders_up(folder) for name in _CONFIGURATION]
+            above = [top / name for top in folders_up(folder) for name in PYTEST_FILES]
             trees += [self._tree(path) for path in (folder, *filter(os.path.isfile, above))]
         search_path = [("", *recipe.env.get("PYTHONPATH", "").split(os.pathsep))]
         start = folder if folder.is_absolute() else Path(os.devnull)

@@ -15,7 +15,7 @@ from matrix_bisect.config.requirements import pin_requirement, pins_of, read_req
 from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.pythons import find_python
-from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.probe import Judgement, Probe
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.model.results import RunResult
 from matrix_bisect.search.graph import Graph
@@ -24,7 +24,6 @@ from matrix_bisect.spaces.pins import moves, pinned, pins_at
 from matrix_bisect.spaces.releases import asking_for, release_space
 from matrix_bisect.spaces.sources import parse_sources
 from matrix_bisect.spaces.space import Space
-from matrix_bisect.spaces.strides import within_reach
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.units import format_moment, to_datetime
 
@@ -152,7 +151,9 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
     if good:
         old: str | None = session.memo("good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD"))
     else:
-        old = descent.first_good(commits.earlier(new), lambda old: commits.pair(old, new, fix=False), "commit")
+        line = commits.earlier(new)
+        back = descent.first_good(len(line) - 1, lambda back: commits.pair(line[back], new, fix=False), "commit")
+        old = line[back] if back else None
     if old is None:
         return
     if options.good_lock and options.bad_lock:
@@ -178,12 +179,14 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
     new = releases.find(bad)
     if good:
         old = releases.find(good)
-    elif found := descent.first_good(
-        releases.earlier(new), lambda old: release_space([(releases, old), (releases, new)], {}, fix=False), "release"
-    ):
-        old = found
     else:
-        return
+        line = [(releases, release) for release in releases.earlier(new)]
+        back = descent.first_good(
+            len(line) - 1, lambda at: release_space([line[at], line[0]], {}, fix=False), "release"
+        )
+        if not back:
+            return
+        old = line[back][1]
     if old == new and good and good.text in ("latest", "nightly"):
         descent.trail.status, descent.trail.fix = "good-end-fails", True
         descent.trail.reasons.append(f"{package} {new.version} is the newest release, so there is no fix yet.")
@@ -248,14 +251,17 @@ def _dates(setting: Setting, good: End | None, bad: End) -> None:
     if good:
         before = pins_on(good.text)
     else:
-        older = within_reach(lambda days: pins_on(format_moment(to_datetime(bad.text) - timedelta(days))), 4096)
-        earlier = (pins for pins in older if moves(pins, after))
+        earlier: dict[int, dict[str, str] | None] = {}
 
-        def pair(pins: dict[str, str]) -> Space:
+        def pair(days: int) -> Space | Judgement:
+            moment = format_moment(to_datetime(bad.text) - timedelta(days))
+            pins = earlier[days] = pins_on(moment)
+            if pins is None or not moves(pins, after):
+                return "untestable" if pins is None else "bad"
             ends = (pinned(template, pins), pinned(template, after))
-            return Space("pin", "", ("an earlier date", bad.text[:10]), ends.__getitem__, Graph.line(2))
+            return Space("pin", "", (moment[:10], bad.text[:10]), ends.__getitem__, Graph.line(2))
 
-        before = setting.descent.first_good(earlier, pair, "date")
+        before = earlier.get(setting.descent.first_good(4096, pair, "date") or 0)
     if before is not None:
         setting.descent.pins(template, before, after)
 

@@ -11,13 +11,13 @@ from matrix_bisect.config.project import seconds
 from matrix_bisect.config.trackers import Issue, read_issues
 from matrix_bisect.envs.resolver import Resolver
 from matrix_bisect.envs.uv import missing_package
-from matrix_bisect.model.probe import SAYS_NOTHING, Point
+from matrix_bisect.model.probe import FAILURES, SAYS_NOTHING, Point
 from matrix_bisect.model.results import ALARMS, CellResult, Finding, Sighting, SweepResult
 from matrix_bisect.store.history import History
 from matrix_bisect.support.files import lock
 from matrix_bisect.support.serial import digest, from_data
 
-from . import bundles, kept
+from . import bundles, causes, kept
 from .cells import command_line, find_rules, matrix_name
 from .findings import Case, Comparison, Tracked, read_ticket, ticket_id, title
 from .investigate import Investigation, Investigator, merged_investigation
@@ -97,7 +97,14 @@ def _take_merged(state: Sweep) -> None:
     """A cell that no bundle brought is reported, and never counts as a pass."""
     history, merged = (state.session.history, bundles.merged_night(state.session.history, state.matrix, state.name))
     brought = {cell.id: cell for cell in merged.joined()}
-    state.night, state.time = merged.id, merged.started
+    answered = any(
+        t.case and t.finding.pending and merged_investigation(history, t.case)
+        for t in open_findings(history, state.name)
+    )
+    if merged.closed and merged.pipeline and bundles.pipeline_id() not in ("", merged.pipeline) and not answered:
+        brought = {}  # that night has been reported, and nothing came of this one
+    else:
+        state.night, state.time = merged.id, merged.started
     state.cells = [
         brought.get(cell.id)
         or CellResult(id=cell.id, status="infra", reason="no bundle was merged for this cell", values=cell.names)
@@ -119,7 +126,8 @@ def _compare(state: Sweep) -> Comparison:
         if cell.status == "conflict" and (gone := missing_package(cell.reason)) in last.installed:
             cell = replace(cell, status="infra", reason=f"the index answers 404 for {gone}, which it had before")
             history.add_cell(state.name, state.night, state.time, cell)
-        lanes[cell.id] = Lane(history, cell, nights, state.matrix.root)
+        wrapped = not all(map(is_pytest, state.matrix.commands_of(state.matrix.cell(cell.id))))
+        lanes[cell.id] = Lane(history, cell, nights, state.matrix.root, wrapped)
         if changed := hardware_change(last, cell.point):
             session.note(f"the hardware of {cell.id} has changed since its last night: {changed}")
     state.cells = [lane.cell for lane in lanes.values()]
@@ -134,23 +142,17 @@ def _compare(state: Sweep) -> Comparison:
 
 def _investigate(state: Sweep, comparison: Comparison) -> None:
     """New findings go first. A search that the budget cuts short goes on in the next sweep."""
-    session = state.session
-    state.open = [*(_with_reproducer(state, tracked) for tracked in comparison.fresh), *comparison.still_open]
-    for at, tracked in enumerate(state.open):
-        state.shown = [*(other.finding for other in state.open), *comparison.reported]
-        case, learnt = tracked.case, None
-        if case and tracked.finding.pending:
-            learnt = merged_investigation(session.history, case)
-            if (
-                not learnt
-                and not session.options.no_run
-                and (at < len(comparison.fresh) or comparison.was_seen(tracked))
-            ):
-                learnt = Investigator(session, state.matrix, state.name, case).investigate()
-        if learnt:
-            state.open[at] = replace(tracked, finding=learnt.applied_to(tracked.finding))
-    state.open = _one_for_each_culprit(state.open)
-    state.shown = [*comparison.reported]
+    state.open, todo = [], [*comparison.fresh, *comparison.still_open]
+    while todo:
+        state.shown = [*(other.finding for other in (*state.open, *todo)), *comparison.reported]
+        tracked = todo.pop(0)
+        if learnt := _learn(state, tracked, comparison):
+            if learnt.unexplained:
+                tracked, rest = causes.split(tracked, learnt.unexplained)
+                todo.insert(0, rest)
+            tracked = replace(tracked, finding=learnt.applied_to(tracked.finding))
+        state.open.append(_with_reproducer(state, tracked) if tracked.finding.state != "ongoing" else tracked)
+    state.open, state.shown = causes.join(state.open), [*comparison.reported]
     for tracked in state.open:
         finding = tracked.finding
         if finding.state == "ongoing" and not comparison.was_seen(tracked):
@@ -159,46 +161,30 @@ def _investigate(state: Sweep, comparison: Comparison) -> None:
     state.open = [tracked for tracked in state.open if tracked.finding.state != "flaky"]
 
 
+def _learn(state: Sweep, tracked: Tracked, comparison: Comparison) -> Investigation | None:
+    session, case = state.session, tracked.case
+    if not case or not tracked.finding.pending:
+        return None
+    if (merged := merged_investigation(session.history, case)) or session.options.no_run:
+        return merged
+    seen = tracked.finding.state in ALARMS or comparison.was_seen(tracked)
+    return Investigator(session, state.matrix, state.name, case).investigate() if seen else None
+
+
 def _with_reproducer(state: Sweep, tracked: Tracked) -> Tracked:
     case = tracked.case
     assert case
     cell = state.matrix.cell(case.cell)
     pytest = next(filter(is_pytest, state.matrix.commands_of(cell)), None)
     elsewhere = command_line("matrix", state.matrix, "--only", case.cell)
+    fails_alone = all(verdict.verdict in FAILURES for verdict in tracked.finding.verdicts[:1])
     if state.session.options.no_run or not case.bad.key:
         command = elsewhere
-    elif pytest and case.tests and case.signature.kind != "lost":
+    elif pytest and case.tests and case.signature.kind != "lost" and fails_alone:
         command = shell_command(state.session.id, case.cell, "--rerun", "--test", case.tests[0])
     else:
         command = shell_command(state.session.id, case.cell, "--rerun")
     return replace(tracked, finding=replace(tracked.finding, reproduce=command, elsewhere=elsewhere))
-
-
-def _one_for_each_culprit(findings: Sequence[Tracked]) -> list[Tracked]:
-    """Failures that read differently are one finding once they lead to the same change."""
-    merged: dict[object, Tracked] = {}
-    for tracked in findings:
-        finding = tracked.finding
-        deepest = [(c.kind, c.name, c.value) for c in finding.culprits if c.kind == finding.culprits[-1].kind]
-        precise = deepest and deepest[0][0] in ("version", "commit")
-        key = (finding.state, finding.first_state, *deepest) if precise else finding.fingerprint
-        if first := merged.get(key):
-            seen = {
-                c: tuple(dict.fromkeys([*first.seen.get(c, ()), *tracked.seen.get(c, ())]))
-                for c in {**first.seen, **tracked.seen}
-            }
-            tests = tuple(dict.fromkeys([*first.finding.tests, *finding.tests]))
-            verdicts = (*first.finding.verdicts, *finding.verdicts)
-            whole = replace(
-                first.finding,
-                cells=tuple(seen),
-                tests=tests,
-                verdicts=verdicts,
-                title=title(first.signatures[0], tests, list(seen)),
-            )
-            tracked = replace(first, finding=whole, signatures=(*first.signatures, *tracked.signatures), seen=seen)
-        merged[key] = tracked
-    return list(merged.values())
 
 
 def _keep_wheels(state: Sweep) -> None:

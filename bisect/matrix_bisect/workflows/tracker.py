@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrix_bisect.config.trackers import Issue
 from matrix_bisect.model.probe import Signature
 from matrix_bisect.model.results import TrackerMatch
 from matrix_bisect.results import messages
 from matrix_bisect.results.inputs.console import ConsoleReader
+from matrix_bisect.results.inputs.lists import split_id
 from matrix_bisect.results.inputs.mentions import Mentions
 from matrix_bisect.results.names import Suite
 from matrix_bisect.results.signature import of_error, same_symptom
 from matrix_bisect.results.tracebacks import Error
 
 _RAISED = re.compile(r"\b(\w*(?:Error|Exception))\b(?::[ \t]*([^\n`]*))?")
+_SAID = re.compile(
+    r"(?m)(?:^\W*(?:FAILED|ERROR) \S+::.*? - |^E {3}|`(?=assert ))([^\n`]+)|([^\n`.]*\b[Ee]rror: [^\n`]+)"
+)
+_PASSES = re.compile(r"\W*(still )?(passes|passed|works|is fine)\b(?! (alone|in isolation|locally|only|when|if|on))")
 _FATAL = {
     "SIGSEGV": r"SIGSEGV|seg(mentation )?fault",
     "SIGABRT": r"SIGABRT|\babort",
     "hang": r"\bhang(s|ing)?\b|\bhung\b|\btime[sd]? ?out\b|deadlock",
 }
+_ANY_FATAL = "(?i)crashed|" + "|".join(_FATAL.values())
 _MOST_SIMILAR = 3
 
 
@@ -42,11 +48,12 @@ class _Entry:
             [self.issue.body], signature.message
         )
         bare = Signature("fail", "", None, signature.cause, signature.message)
-        worded = [error for error in self.errors if error.message]
+        errors = [replace(error, cause=error.cause or signature.cause) for error in self.errors]
+        worded = [error for error in errors if error.message]
         return quoted or any(
             same_symptom(error, bare)
             or (error.cause == signature.cause and _is_start(error.message, signature.message))
-            for error in worded or self.errors
+            for error in worded or errors
         )
 
 
@@ -68,11 +75,14 @@ class Tracker:
         names = [name.text for name in mentions.names] or re.findall(
             r"(?<![\w/])test_\w+\b(?!\.py)(?:\[[^\]\s]*\])?", prose
         )
-        matches = [suite.find(name) for name in names]
+        matches = [suite.find(name) for name in names if not _PASSES.match(split_id(name)[1])]
+        raised = _RAISED.findall(prose)
+        said = [one or other for one, other in _SAID.findall(prose) if not _RAISED.search(one or other)]
+        raised += [("", text.strip().removeprefix("Failed: ")) for text in said if not re.search(_ANY_FATAL, text)]
         return _Entry(
             issue,
             frozenset(id for match in matches if not match.problem for id in match.ids),
-            tuple(of_error(Error(name, message)) for name, message in dict.fromkeys(_RAISED.findall(prose)[:200])),
+            tuple(of_error(Error(name, message)) for name, message in dict.fromkeys(raised[:200])),
             frozenset(name for name, pattern in _FATAL.items() if re.search(f"(?i)(?<![\\w-])({pattern})", prose)),
         )
 
@@ -105,7 +115,8 @@ class Tracker:
                 and v != "none"
                 and re.search(rf"(?<![\w.]){re.escape(v)}(?!\.?\w)", f"{title} {entry.issue.body}")
             ]
-            words = sorted(messages.telling(title) & messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}"))
+            ours = messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}") - {"py", "test", "tests"}
+            words = sorted(messages.telling(title) & ours)
             reasons = [
                 (
                     named and shown is not False,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import Signature
+from matrix_bisect.model.probe import Probe, Signature
 from matrix_bisect.model.results import Culprit, Level, ProbeCount, RunResult, RunStatus, Transition
 from matrix_bisect.results.signature import common_text
 from matrix_bisect.search.scan import transitions
@@ -42,6 +42,7 @@ class Trail:
     latest: str = ""
     fault: str = ""
     mixes: MixSearch | None = None
+    boundary: tuple[Probe, Probe] | None = None  # the good and the bad side of the deepest culprit
 
     def start(self, space: Space, title: str = "", *, scan: bool = False) -> Hunt:
         self.candidates = None
@@ -62,6 +63,7 @@ class Trail:
         self.levels.append(level)
         self.candidates, self.mixes = level.candidates, None
         self.reasons += [level.reason] if level.reason else []
+        self.boundary = (found and hunt.boundary()) or self.boundary
         if found or not self.culprits:
             self.status, self.fix = level.status, hunt.space.fix
             self.confidence = min(self.confidence, answer.confidence)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from matrix_bisect.config.project import seconds
-from matrix_bisect.envs.pythons import python_on_path
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Probe, Signature, TestResult
 from matrix_bisect.model.recipe import Command, Recipe
@@ -24,6 +22,7 @@ from matrix_bisect.support.units import count
 
 from .collect import Collector
 from .recipes import DEFAULT_CAP, cell_probe, is_pytest, open_matrix, single_test_commands, with_options, with_pytest
+from .reproducers import Reproducers
 from .session import Session
 from .verify import Verifier, worker_orders
 
@@ -97,6 +96,11 @@ def _read_run(session: Session, id: str, mentions: Mentions) -> str | None:
     ]
     if session.options.cell and (cell := open_matrix(session.request).cell(session.options.cell).id):
         records = [record for record in records if record.label == cell] or records
+    failing = [record.label for record in records if record.outcome.kind in FAILURES]
+    if run.kind in ("matrix", "sweep") and failing and not session.options.cell:
+        mentions.notes.append(
+            f"the tests failed in a cell; to run them with its pins and variables, add --cell {failing[0]}"
+        )
     for record in records:
         root = record.probe.folder if record.outcome.tests and record.probe.folder.startswith("/") else root
     for tests in [record.outcome.tests for record in records] or merged:
@@ -175,32 +179,6 @@ def _replay_workers(state: Triage) -> None:
             verifier.find_poisoners([id for match in matches if not match.problem for id in match.ids if "::" in id])
 
 
-def _with_commands(state: Triage, verdict: TestVerdict) -> TestVerdict:
-    if verdict.verdict not in _TROUBLE:
-        return verdict
-    options, cap = state.session.options, f"{state.verifier.cap:g}"
-    pytest = [*_PYTEST, *state.session.request.command, *verdict.caused_by, verdict.id]
-    limit = ["timeout", "-s", "KILL", cap] if verdict.verdict == "hang" else []
-    where = [
-        *(["--matrix", options.matrix] if options.matrix else []),
-        *(["--cell", options.cell] if options.cell else []),
-    ]
-    where += [
-        word
-        for flag, some in (("--with", options.with_), ("-r", options.requirement), ("--env", options.env))
-        for one in some
-        for word in (flag, one)
-    ]
-    base = options.base_env or (state.verifier.template.recipe.packages is None and python_on_path().prefix)
-    where += ["--base-env", base] if base else []
-    hunt = ["bisect", "run", "--bad", "HEAD", *where, "--timeout", cap, "--test", verdict.id, "--", *pytest]
-    return replace(
-        verdict,
-        reproduce=shlex.join([*limit, *pytest]),
-        hunt=shlex.join(hunt) if verdict.verdict != "collateral" else "",
-    )
-
-
 def group_verdicts(verdicts: Iterable[TestVerdict]) -> tuple[Group, ...]:
     groups: list[tuple[str, Signature, list[str]]] = []
     for test in verdicts:
@@ -217,10 +195,9 @@ def group_verdicts(verdicts: Iterable[TestVerdict]) -> tuple[Group, ...]:
 
 def _result(state: Triage) -> TriageResult:
     listed, verifier = state.session.options.list, state.verifier
-    verdicts = [
-        TestVerdict(id=test) if listed else _with_commands(state, verifier.verdict(test)) for test in state.tests
-    ]
-    verdicts += [replace(_with_commands(state, verifier.verdict(test)), sibling=True) for test in state.extra]
+    lines = Reproducers(state.session.request, verifier.template, verifier.cap)
+    verdicts = [TestVerdict(id=test) if listed else lines.add_to(verifier.verdict(test)) for test in state.tests]
+    verdicts += [replace(lines.add_to(verifier.verdict(test)), sibling=True) for test in state.extra]
     verdicts += [
         TestVerdict(id=name, verdict="missing", reason=why) for name, why in state.unmatched.items() if not listed
     ]

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
-from matrix_bisect.config.project import folders_up
+from matrix_bisect.config.project import PYTEST_FILES, folders_up
 from matrix_bisect.config.requirements import read_requirements
 from matrix_bisect.envs.checkouts import project_folder
 from matrix_bisect.envs.errors import SetupFailed
@@ -29,7 +29,6 @@ from matrix_bisect.support.units import format_size
 from .listing import MOST_BYTES, MOST_FILES, Entry, in_generated, unignored, walk, within_limits
 
 T = TypeVar("T")
-_CONFIGURATION = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _SYSTEM = re.compile(r"/(bin|boot|dev|etc|lib\w*|nix|opt|proc|run|sbin|snap|sys|usr)/|/[^/]*$")
 _TOO_MUCH = f"holds more than {format_size(MOST_BYTES)} or {MOST_FILES} files"
 
@@ -212,7 +211,7 @@ class Packer:
 
     def _add_configuration(self, cargo: Cargo, folder: Path) -> None:
         """pytest looks upwards for these, and its test ids depend on where it finds them."""
-        files = (above / name for above in folders_up(folder) for name in _CONFIGURATION)
+        files = (above / name for above in folders_up(folder) for name in PYTEST_FILES)
         parcel = self._once("above", folder, lambda: Parcel([e for f in files if f.is_file() for e in walk(f, f)]))
         cargo.parcels[parcel] = None
 

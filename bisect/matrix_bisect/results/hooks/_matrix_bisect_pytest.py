@@ -268,8 +268,13 @@ class Recorder:
         subtest = hasattr(report, "context")
         if self.stacks is not None and (report.failed or (report.skipped and not subtest)):
             expected = hasattr(report, "wasxfail") and "[NOTRUN]" not in report.wasxfail
-            outcome = "fail" if report.failed else "pass" if expected else "skipped"
-            self.write("report", outcome=outcome, text=_text(report), error=self.error if report.failed else None)
+            text = (
+                "xfail: " + (report.wasxfail or "it fails as expected")
+                if expected and report.skipped
+                else _text(report)
+            )
+            outcome = "fail" if report.failed else "skipped"
+            self.write("report", outcome=outcome, text=text, error=self.error if report.failed else None)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:

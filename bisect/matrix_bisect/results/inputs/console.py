@@ -139,6 +139,8 @@ class ConsoleReader:
             self.session.fail(found[1])
             for again in re.finditer(r" (?:FAILED|ERROR) (?=\S+::)", found[1]):
                 self.session.fail(found[1][again.end() :])
+        elif self.part == "summary" and bare.startswith(("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")):
+            pass
         elif not self._progress_line(line, bare) and self.part != "progress":
             self._text_line(bare)
 
@@ -192,7 +194,8 @@ class ConsoleReader:
             else:
                 return False
             return True
-        if session.started and (status := re.match(rf"({_WORDS})(\s+\(.*\))?(\s+\[.*\])?$", bare)):
+        again = r"\S+::.*?" if line.startswith("    ") else ""  # --setup-show repeats the id
+        if session.started and (status := re.match(rf"{again}({_WORDS})(\s+\(.*\))?(\s+\[.*\])?$", bare)):
             id = next(reversed(session.started))  # with -s, the test's own output comes in between
             session.finish("", id, status[1], session.started[id])
         elif self.part != "summary" and (dots := _DOTS.match(bare)) and (self.part == "progress" or len(dots[2]) > 3):

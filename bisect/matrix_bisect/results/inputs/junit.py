@@ -31,7 +31,9 @@ class _Cases:
         tag = tag.rpartition("}")[2]
         if tag == "testcase":
             self.seen += 1
-            self.name = "::".join(filter(None, [attributes.get("classname"), attributes.get("name")]))
+            name = attributes.get("name", "")
+            scope = "" if ".py::" in name.partition("[")[0] else attributes.get("classname", "").replace(" ", "_")
+            self.name = "::".join(filter(None, [scope, name]))
             if not self.name:
                 self.mentions.unnamed += 1  # pytest was interrupted while this one ran
             elif len(self.order) < 100_000:
