@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kit import alive, write
+from kit import Bisect, alive, write
 
 TESTS = """
     import ctypes, os, pytest
@@ -71,3 +71,13 @@ def test_output_without_end_is_a_hang_with_a_bounded_log(bisect):
     cell, _ = run(bisect, f'command = "{shutil.which("yes")}"\ntimeout = "1s"', {})
     assert cell["status"] == "hang"
     assert sum(file.stat().st_size for file in bisect.home.rglob("*.log")) < 34 << 20
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("version", ["4.6.11", "6.2.5", "8.3.5"])
+def test_the_plugin_suits_python_3_8_and_old_pytests(tmp_path, version):
+    settings = f'python = "3.8"\nrequirements = ["pytest=={version}"]\ntest-timeout = "1s"'
+    cell, outcomes = run(Bisect(tmp_path), settings, {"test_a.py": TESTS})
+    if cell["status"] == "unavailable":
+        pytest.skip(cell["reason"])
+    assert (cell["point"]["python"][:4], outcomes) == ("3.8.", EXPECTED)

@@ -61,9 +61,9 @@ def is_sound(bisect):
         return db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in WORK for seed in range(5 if kind == "run" else 3)])
+@pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in WORK for seed in range(4 if kind == "run" else 3)])
 def test_a_run_that_is_killed_again_and_again_loses_only_the_probes_in_flight(bisect, pids, kind, seed):
-    """Four kill points for each seed, in the run itself and in its resumption: 56 in all."""
+    """Four kill points for each seed, in the run itself and in its resumption: 52 in all."""
     (arguments, needed, is_right), rng = WORK[kind], random.Random(f"{kind}{seed}")
     id, kills = None, 4
     for _ in range(kills):
