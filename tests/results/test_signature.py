@@ -40,6 +40,11 @@ def failure(tmp_path):
             id="reworded in one place",
         ),
         pytest.param(
+            "def work(e='expected a semicolon'):\n    raise ValueError(e)",
+            "def work(e='expected a semicolon or end'):\n    if e: raise ValueError(f'{e}!')\n    raise ValueError(e)",
+            id="a statement that was split in two",
+        ),
+        pytest.param(
             f"class DSLRuntimeError(Exception): pass\ndef work(): raise DSLRuntimeError({CORE!r})",
             BANNER.format(f"===== Compilation failed =====\n  error: {CORE}\n  hint: choose another target"),
             id="a traceback and a banner",

@@ -208,7 +208,10 @@ def _stand_side_by_side(one: Signature, other: Signature) -> bool:
     """Neither statement is a rewording of the other if one version of the code has both."""
     if all(side.statement.startswith("<line ") for side in (one, other)):
         return one.statement != other.statement
-    return one.place == other.place and (one.statement in other.rivals or other.statement in one.rivals)
+    beside = [one.statement in other.rivals, other.statement in one.rivals]
+    # Where only one version has both, a statement may have been split in two, which then read alike.
+    unlike = messages.overlap(one.message, other.message) < 0.5
+    return one.place == other.place and (all(beside) or (any(beside) and unlike))
 
 
 def _about_different_things(one: Signature, other: Signature) -> bool:
