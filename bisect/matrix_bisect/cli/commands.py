@@ -56,7 +56,18 @@ def present(result: Result, options: Options) -> int:
     return result.exit_status
 
 
+def _load_numpy() -> None:
+    """A search has no use for BLAS threads, which are slow to start. Tested commands must not inherit that."""
+    if (name := "OPENBLAS_NUM_THREADS") not in os.environ:
+        os.environ[name] = "1"
+        import numpy  # noqa: F401
+
+        del os.environ[name]
+
+
 def _workflow(request: Request, resumed: StoredRun | None = None) -> int:
+    if request.kind in ("run", "triage", "sweep"):
+        _load_numpy()
     with Progress() as progress:
         result = api.perform(request, progress, resumed)
     status = present(result, request.options)
