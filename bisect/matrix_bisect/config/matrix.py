@@ -127,6 +127,11 @@ class Matrix:
     sources: dict[str, str]
     runners: dict[str, tuple[str, ...]]
 
+    @property
+    def source_folder(self) -> Path:
+        """Its root; or the file's own folder, where the root exists only at a point."""
+        return self.file.parent if "{" in self.root else Path(self.root)
+
     def axis(self, name: str) -> Axis:
         for axis in self.axes:
             if axis.name == name:

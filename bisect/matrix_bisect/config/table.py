@@ -31,6 +31,18 @@ def parse_command(text: str) -> Command:
     return ("sh", "-c", text) if _NEEDS_SHELL.search(text) else tuple(words)
 
 
+def path_words(command: Command) -> Iterator[str]:
+    """The words that could be paths, also inside a shell script, an option or a test's id."""
+    for word in command:
+        lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        try:
+            pieces = list(lexer) if " " in word else []
+        except ValueError:
+            pieces = []
+        yield from (re.sub(r"^--?[\w-]+=", "", piece).partition("::")[0] for piece in (word, *pieces))
+
+
 def fill(text: str, values: dict[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 

@@ -18,6 +18,7 @@ from matrix_bisect.support.text import shorten
 from .activation import inherited
 from .uv import Job
 
+UNSHALLOW = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
 # Set inside a git hook, these would point every command at the user's own repository.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _QUIET: tuple[str, ...] = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "core.fsmonitor=false")
@@ -91,7 +92,7 @@ class Repository:
         if found := self.find(ref):
             return found
         if self.is_shallow:
-            remedy = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
+            remedy = UNSHALLOW
         elif self.find(f"origin/{ref}"):
             remedy = f"Did you mean origin/{ref}?"
         else:

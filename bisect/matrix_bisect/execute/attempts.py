@@ -177,13 +177,11 @@ def _after_the_tests(ended: Ended, stream: Stream, failed: Sequence[TestResult])
     if signature.signal_name(ended.returncode):
         return signature.of_crash(ended.returncode, ended.stderr)
     error = read_error(ended.stderr)
-    found = signature.of_error(error) if error and error.exception != "CalledProcessError" else None
-    uncaught = found and error and error.frames and error.frames[0].function == "<module>"
-    return (
-        found
-        if found and uncaught and not any(t.signature and t.signature.text == found.text for t in failed)
-        else None
-    )
+    uncaught = error and error.frames and error.frames[0].function == "<module>"
+    if not error or not uncaught or error.exception == "CalledProcessError":
+        return None
+    found = signature.of_error(error)
+    return None if any(test.signature and test.signature.text == found.text for test in failed) else found
 
 
 def _unittest_results(stderr: str) -> tuple[TestResult, ...]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from matrix_bisect.config.table import path_words
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.errors import UsageError
@@ -19,21 +19,11 @@ from matrix_bisect.support.files import is_generated, relative_to
 def named_paths(commands: Iterable[Command], cwd: Path) -> Iterator[tuple[str, Path]]:
     """Each word that names a file or a folder, also inside a shell script or a test's id."""
     for command in commands:
-        words = [*command, *(piece for word in command if " " in word for piece in _split(word))]
+        words = list(path_words(command))
         modules = [name.replace(".", "/") + ".py" for flag, name in pairwise(words) if flag == "-m"]
-        for word in (*words, *modules):
-            text = re.sub(r"^--?[\w-]+=", "", word).partition("::")[0]
+        for text in (*words, *modules):
             if text and "\0" not in text and os.path.exists(cwd / text):
                 yield text, Path(os.path.abspath(cwd / text))
-
-
-def _split(script: str) -> list[str]:
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        return list(lexer)
-    except ValueError:
-        return []
 
 
 def relocate(commands: Sequence[Command], cwd: Path, top: Path) -> tuple[Command, ...]:

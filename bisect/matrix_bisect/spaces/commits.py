@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from matrix_bisect.envs.git import Repository
+from matrix_bisect.envs.git import UNSHALLOW, Repository
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.support.errors import UsageError
@@ -13,7 +13,6 @@ from matrix_bisect.support.errors import UsageError
 from .space import Space
 
 _History = tuple[dict[str, list[str]], dict[str, str]]
-_UNSHALLOW = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Commits:
             return good
         base = self.repository.ask("merge-base", good, bad)
         if not base:
-            remedy = _UNSHALLOW if self.repository.is_shallow else "Choose ends from one history"
+            remedy = UNSHALLOW if self.repository.is_shallow else "Choose ends from one history"
             raise UsageError(f"{good[:10]} and {bad[:10]} have no common ancestor. {remedy}")
         return base
 
@@ -90,7 +89,7 @@ class Commits:
             if mark != "-":
                 parents[commit] = some[:1] if self.first_parent else some
         if self.repository.is_shallow and not all(parents.values()):
-            raise UsageError(f"the history between the two ends is cut off. {_UNSHALLOW}")
+            raise UsageError(f"the history between the two ends is cut off. {UNSHALLOW}")
         self._histories[(new, *older)] = parents, trees
         return parents, trees
 
@@ -124,7 +123,7 @@ class Commits:
         )
         if not found:
             raise UsageError(
-                f"no commit is as old as {moment}" + (f". {_UNSHALLOW}" if self.repository.is_shallow else "")
+                f"no commit is as old as {moment}" + (f". {UNSHALLOW}" if self.repository.is_shallow else "")
             )
         return found
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.envs.errors import SetupFailed
@@ -220,7 +219,7 @@ class Investigator:
             raise UsageError("neither a floating package nor the commit has changed")
 
     def _commits(self, template: Probe, *, carry: bool = True) -> Commits | None:
-        case, root = (self.case, Path(self.matrix.root if "{" not in self.matrix.root else self.matrix.file.parent))
+        case, root = self.case, self.matrix.source_folder
         repository = Repository.around(root)
         if not repository or not case.good_commit or not case.bad_commit:
             return None

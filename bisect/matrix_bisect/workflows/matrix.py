@@ -75,7 +75,7 @@ class MatrixRun:
     @cached_property
     def _commit(self) -> tuple[str | None, bool]:
         """Of the repository that holds the tests, and whether its files differ from it."""
-        root = Path(self.matrix.root if "{" not in self.matrix.root else self.matrix.file.parent)
+        root = self.matrix.source_folder
         repository = Repository.around(root) if root.is_dir() else None
         if not repository or not repository.ask("ls-tree", "HEAD", "--", f"{root.resolve()}/"):
             return None, False

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 
 from matrix_bisect.config.project import PYTEST_FILES, folders_up
 from matrix_bisect.config.requirements import read_requirements
+from matrix_bisect.config.table import path_words
 from matrix_bisect.envs.checkouts import project_folder
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.git import Repository
@@ -163,7 +163,7 @@ class Packer:
         if probe.stage == "run":
             folder = self._add_folder(cargo, probe, own_checkout=bool(sources))
             commands += [*probe.commands, *recipe.setup]
-        words = [word for command in commands for word in _words(command)]
+        words = [word for command in commands for word in path_words(command)]
         words += [part for name, value in variables if name == "PYTHONPATH" for part in value.split(os.pathsep)]
         homes = [*(Path(source.path) for source in sources), *([self._top_of(folder)] if folder else [])]
         # Any other variable is the way to name what is on the node, unless it points into the project.
@@ -264,18 +264,6 @@ class Packer:
         if (parcel := self._bounded(top)) is None:
             raise SetupFailed("infra", f"{top} {_TOO_MUCH}, too much to send to a node; run in a smaller folder")
         return parcel
-
-
-def _words(command: Iterable[str]) -> Iterator[str]:
-    """Those that could be paths, also inside a shell script, an option or a test's id."""
-    for word in command:
-        lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        try:
-            pieces = list(lexer) if " " in word else []
-        except ValueError:
-            pieces = []
-        yield from (re.sub(r"^--?[\w-]+=", "", piece).partition("::")[0] for piece in (word, *pieces))
 
 
 def _code_in(folder: Path) -> Parcel:
