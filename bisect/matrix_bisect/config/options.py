@@ -48,6 +48,12 @@ class Options:
 
     with_: Sequence[str] = _option(_ENVIRONMENT, "REQ", "install this requirement", ())
     requirement: Sequence[str] = _option(_ENVIRONMENT, "FILE", "install this file", (), short="-r", path=True)
+    group: Sequence[str] = _option(_ENVIRONMENT, "NAME", "install this dependency group", (), commands="run")
+    extra: Sequence[str] = _option(_ENVIRONMENT, "NAME", "install this extra of the project", (), commands="run")
+    project_env: str = _option(
+        _ENVIRONMENT, "auto|unlocked|none", "use the test environment that each commit declares (auto)", "auto",
+        choices=("auto", "unlocked", "none"), commands="run",
+    )  # fmt: skip
     override: Sequence[str] = _option(
         _ENVIRONMENT, "REQ", "win over another package's pin", (), commands="matrix run triage"
     )

@@ -14,7 +14,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
-from matrix_bisect.model.recipe import Indexes
+from matrix_bisect.model.recipe import Indexes, NamedIndex
 from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text, read_toml
@@ -33,6 +33,8 @@ class Requirements:
     constraints: list[str] = field(default_factory=list)
     indexes: Indexes = field(default_factory=Indexes)
     notes: list[str] = field(default_factory=list)
+    ties: dict[str, NamedIndex] = field(default_factory=dict)  # packages that a lock takes from an index of its own
+    pre: bool = False
 
 
 def read_requirements(file: Path) -> Requirements:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .project import CarriedTests, Declared
+
 Command = tuple[str, ...]
 
 
@@ -77,6 +79,8 @@ class Source:
     carry: tuple[str, ...] = ()  # copied from the user's working tree into the checkout
     package: str | None = None  # the dependency that it stands in for; None for the user's own project
     version: str | None = None  # told to a build that cannot find its own
+    declared: Declared | None = None  # None: the recipe's packages are the whole environment
+    tests: tuple[CarriedTests, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -62,11 +62,14 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
     options, wanted = session.options, recipe.wanted
     requirements = [*wanted.requirements, *(_requirement(text, session.request.cwd) for text in options.with_)]
     constraints, indexes = list(wanted.constraints), wanted.indexes
+    ties, pre = dict(wanted.ties), wanted.pre or options.pre
     for file in options.requirement:
         found = read_requirements(Path(file))
         requirements += found.requirements
         constraints += found.constraints
         indexes = merge_indexes(indexes, found.indexes)
+        ties = found.ties | ties
+        pre = pre or found.pre
         for note in found.notes:
             session.note(note)
     base_env = options.base_env or wanted.base_env
@@ -85,7 +88,8 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
         constraints=tuple(constraints),
         overrides=(*wanted.overrides, *(str(parse_requirement(text)) for text in options.override)),
         indexes=merge_indexes(indexes, index_options(options)),
-        pre=wanted.pre or options.pre,
+        ties=ties,
+        pre=pre,
         allow_sdist=wanted.allow_sdist or options.allow_sdist,
         base_env=base_env,
     )

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.project import default_matrix, seconds
-from matrix_bisect.config.requirements import pin_requirement, pins_of, read_requirements
 from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
-from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.pythons import find_python
-from matrix_bisect.model.probe import Judgement, Probe
+from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.model.results import RunResult
-from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.ends import End, read_ends
-from matrix_bisect.spaces.pins import moves, pinned, pins_at
 from matrix_bisect.spaces.releases import asking_for, release_space
 from matrix_bisect.spaces.sources import parse_sources
-from matrix_bisect.spaces.space import Space
 from matrix_bisect.support.errors import InfraError, UsageError
-from matrix_bisect.support.units import format_moment, to_datetime
 
 from .advice import advise
 from .axes import search_cells, search_sides
@@ -34,26 +26,14 @@ from .descent import Descent
 from .hunt import Quarry
 from .judge import Judge
 from .measure import Gauge
+from .pin_ends import read_locks, search_dates, search_locks
 from .project import project_commits, repository_of, working_tree_notes
-from .recipes import DEFAULT_CAP, cell_probe, merge_indexes, open_matrix, with_options, with_pytest
+from .recipes import DEFAULT_CAP, cell_probe, open_matrix, with_options, with_pytest
 from .reuse import scripts_digest
 from .session import Session
+from .setting import Setting
 from .shell import shell_command
 from .trail import Trail
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What every probe of the search shares."""
-
-    descent: Descent
-    template: Probe
-    matrix: Matrix | None
-    cell: Cell | None
-
-    @property
-    def session(self) -> Session:
-        return self.descent.session
 
 
 def run(session: Session) -> RunResult:
@@ -157,7 +137,7 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
     if old is None:
         return
     if options.good_lock and options.bad_lock:
-        before, after = _read_locks(setting, options.good_lock, options.bad_lock)[1:]
+        before, after = read_locks(setting, options.good_lock, options.bad_lock)[1:]
         search_sides(descent, commits, old, new, before, after)
         return
     for note in working_tree_notes(session, commits, (old, new)):
@@ -194,78 +174,6 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
     descent.versions(releases, old, new)
 
 
-def _read_locks(setting: Setting, *files: str) -> tuple[Probe, dict[str, str], dict[str, str]]:
-    """Each lock, made whole: with what the options add, and with any dependency that it leaves out."""
-    session, template = setting.session, setting.template
-    wanted = template.recipe.wanted
-    try:
-        markers = find_python(wanted.python, wanted.base_env).markers
-    except SetupFailed:
-        markers = {}
-    locks = [(file, read_requirements(session.request.cwd / file)) for file in files]
-    for file, lock in locks:
-        if not lock.requirements:
-            session.note(f"{file} lists no package at all; if its export failed, the answer means nothing")
-        wanted = replace(wanted, indexes=merge_indexes(lock.indexes, wanted.indexes))
-        for note in lock.notes:
-            session.note(note)
-    template = replace(template, recipe=replace(template.recipe, packages=wanted))
-    listed = [pins_of(lock.requirements, markers, file) for file, lock in locks]
-    whole, held = [], {**listed[0], **listed[1]}
-    for file, pins in zip(files[::-1], listed[::-1], strict=True):
-        lines = tuple(pin_requirement(name, pin) for name, pin in pins.items())
-        others = tuple(
-            line for line in wanted.requirements if canonicalize_name(parse_requirement(line).name) not in pins
-        )
-        recipe = template.recipe.with_packages(
-            requirements=(*lines, *others), overrides=lines, preferred=held, locked=False, allow_sdist=True,
-            newest={name: pre for name, pre in wanted.newest.items() if name not in pins},
-        )  # fmt: skip
-        (outcome,) = session.prepare([(file, replace(template, recipe=recipe))])
-        if outcome.kind != "pass":
-            raise UsageError(f"{file} cannot be installed: {outcome.reason}")
-        whole.append({**pins_at(outcome.point), **{name: pin for name, pin in pins.items() if pin[0] == "@"}})
-        held = {**whole[-1], **held}
-    return template, whole[1], whole[0]
-
-
-def _locks(setting: Setting, good: End | None, bad: End) -> None:
-    assert good
-    setting.descent.pins(*_read_locks(setting, good.text, bad.text))
-
-
-def _dates(setting: Setting, good: End | None, bad: End) -> None:
-    session, template = setting.session, setting.template
-
-    def pins_on(moment: str) -> dict[str, str] | None:
-        recipe = template.recipe.with_packages(as_of=moment, preferred={}, locked=False)
-        (outcome,) = session.prepare([(f"as of {moment[:10]}", replace(template, recipe=recipe))])
-        if outcome.notes:
-            raise UsageError(f"{outcome.notes[0].partition(', so')[0]}; use two lock files and not dates")
-        if outcome.kind != "pass" and good:
-            raise UsageError(f"the requirements cannot be resolved as of {moment[:10]}: {outcome.reason}")
-        return pins_at(outcome.point) if outcome.kind == "pass" else None
-
-    if (after := pins_on(bad.text)) is None:
-        raise UsageError(f"the requirements cannot be resolved as of {bad.text[:10]}")
-    if good:
-        before = pins_on(good.text)
-    else:
-        earlier: dict[int, dict[str, str] | None] = {}
-
-        def pair(days: int) -> Space | Judgement:
-            moment = format_moment(to_datetime(bad.text) - timedelta(days))
-            pins = earlier[days] = pins_on(moment)
-            if pins is None or not moves(pins, after):
-                return "untestable" if pins is None else "bad"
-            ends = (pinned(template, pins), pinned(template, after))
-            return Space("pin", "", (moment[:10], bad.text[:10]), ends.__getitem__, Graph.line(2))
-
-        before = earlier.get(setting.descent.first_good(4096, pair, "date") or 0)
-    if before is not None:
-        setting.descent.pins(template, before, after)
-
-
 def _cells(setting: Setting, good: End | None, bad: End) -> None:
     matrix, session = setting.matrix, setting.session
     assert good and matrix and setting.cell
@@ -277,7 +185,7 @@ def _cells(setting: Setting, good: End | None, bad: End) -> None:
 _SEARCHES: dict[str, Callable[[Setting, End | None, End], None]] = {
     "commit": _commits,
     "version": _versions,
-    "lock": _locks,
-    "date": _dates,
+    "lock": search_locks,
+    "date": search_dates,
     "cell": _cells,
 }
