@@ -107,6 +107,7 @@ class Outcome:
     cold: bool = False  # the first run in a new environment, which also compiles bytecode
     ran: bool = False  # whether the command was started
     log: str | None = None
+    output_start: int = 0  # the byte in the log at which the command's output begins, after the build's
     notes: tuple[str, ...] = ()
     packages: dict[str, Package] = field(default_factory=dict)  # only at the "install" stage
 
