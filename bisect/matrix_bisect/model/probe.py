@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from .recipe import Command, Recipe
+from .signature import Signature as Signature
 
 Kind = Literal["pass", "fail", "crash", "hang", "empty", "conflict", "unbuildable", "unavailable", "infra", "cancelled"]
 TestOutcome = Literal["pass", "fail", "crash", "hang", "skipped", "unfinished", "not-run"]
@@ -13,22 +14,6 @@ Judgement = Literal["good", "bad", "untestable"]
 
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")
-
-
-@dataclass(frozen=True)
-class Signature:
-    """A failure with the noise taken out."""
-
-    kind: str
-    text: str
-    test: str | None = None
-    cause: str = ""  # the exception, the signal or the exit status
-    message: str = ""
-    place: str = ""  # `file:function` of the innermost frame outside the standard library
-    statement: str = ""  # the source line there
-    entry: str = ""  # the innermost source line in the user's own files
-    context: tuple[str, ...] = ()  # the other lines of the error
-    rivals: tuple[str, ...] = ()  # statements like it, near it in the source
 
 
 @dataclass(frozen=True)
