@@ -3,12 +3,14 @@
 import base64
 import hashlib
 import html
+import io
 import json
 import marshal
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import textwrap
 import threading
 import time
@@ -60,6 +62,27 @@ def make_wheel(folder, name, version, code="", *, requires=(), files=None, metad
         for path, data in {**content, f"{stem}.dist-info/RECORD": f"{record}{stem}.dist-info/RECORD,,\n"}.items():
             archive.writestr(path, data)
     return wheel
+
+
+def make_sdist(folder, name, version, *, build_requires=(), build=""):
+    """A source distribution whose backend first runs the code in `build`, which may set the package's `SOURCE`."""
+    backend = f"""SOURCE = ""\n{textwrap.dedent(build)}
+import pathlib
+pathlib.Path("src").mkdir(exist_ok=True)
+pathlib.Path("src/{name}.py").write_text(SOURCE)
+{BACKEND}"""
+    project = textwrap.dedent(project_files(name, version)["pyproject.toml"])
+    project = project.replace("requires = []", f"requires = {json.dumps(list(build_requires))}")
+    # Like most older packages, it only tells its dependencies when it is built.
+    project = project.replace("[project]", "[tool.backend]")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    sdist = Path(folder, f"{name}-{version}.tar.gz")
+    with tarfile.open(sdist, "w:gz") as archive:
+        for path, text in {"backend.py": backend, "pyproject.toml": project}.items():
+            member = tarfile.TarInfo(f"{name}-{version}/{path}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return sdist
 
 
 def repack(folder, *names):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -20,8 +20,8 @@ from matrix_bisect.support.units import count
 from .errors import SetupFailed
 from .installed import Distribution, collisions, distributions, install_order
 from .installer import install
-from .resolver import Resolution
-from .uv import Job, Uv
+from .resolver import Resolution, build_tools, uv_for
+from .uv import BuildTools, Job
 
 # Keeps our hooks importable where a wrapper script replaces PYTHONPATH. It does nothing outside a probe.
 _HOOK = (
@@ -66,11 +66,12 @@ class Environment:
 def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: bool = False) -> Environment:
     """With `copy`, it shares no file with any other, and may be written to."""
     job.control.report(f"installing {count(len(resolution.pins), 'package')}" if resolution.pins else "preparing")
-    uv, prefix = Uv(resolution.settings, job, resolution.first), folder / "env"
+    uv, prefix = uv_for(resolution, job), folder / "env"
+    shared_uv = replace(uv, build_tools=BuildTools())
     copying = ["--link-mode=copy"] if copy else []
     for last_try in (False, True):
         remove(prefix)
-        uv.run("venv", "--quiet", "--no-project", "--python", resolution.python.base, prefix)
+        shared_uv.run("venv", "--quiet", "--no-project", "--python", resolution.python.base, prefix)
         site = next(prefix.glob("lib/*/site-packages"))
         install(list(resolution.pins.values()), prefix, uv, *copying)
         installed = distributions([site])
@@ -79,7 +80,9 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
         altered = [name for name, distribution in installed.items() if distribution.altered(shared)]
         if not altered or last_try:
             break
-        uv.run("cache", "clean", "--quiet", *altered)
+        shared_uv.run("cache", "clean", "--quiet", *altered)
+        if uv.build_tools:
+            uv.run("cache", "clean", "--quiet", *altered)
     members = {name: _member(found, name, resolution) for name, found in installed.items()}
     packages = {name: member.package for name, member in members.items()}
     notes = []
@@ -102,9 +105,12 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
 
 def _member(distribution: Distribution, name: str, resolution: Resolution) -> Member:
     pin, files = resolution.pins.get(name), distribution.files
+    inputs: list[object] = [resolution.python.base, name, pin and pin.identity]
+    if pin and pin.is_built and (tools := build_tools(resolution.wanted)):
+        inputs.append(tools)
     return Member(
         version=distribution.version,
-        identity=digest(resolution.python.base, name, pin and pin.identity),
+        identity=digest(*inputs),
         package=distribution.describe(resolution.python.markers),
         modules=tuple(distribution.modules),
         code_folders=tuple(sorted({path.rpartition("/")[0] for path in files if path.endswith(".py")})),

@@ -6,8 +6,12 @@ from matrix_bisect.model.probe import Kind
 
 
 class SetupFailed(Exception):
-    """Becomes the probe's outcome, of this kind."""
+    """
+    Becomes the probe's outcome, of this kind.
 
-    def __init__(self, kind: Kind, reason: str) -> None:
+    `package` is the canonical name of the package that could not be found or built, where one is to blame.
+    """
+
+    def __init__(self, kind: Kind, reason: str, package: str | None = None) -> None:
         super().__init__(reason)
-        self.kind, self.reason = kind, reason
+        self.kind, self.reason, self.package = kind, reason, package

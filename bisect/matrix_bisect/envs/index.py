@@ -190,6 +190,13 @@ def _date_in(version: Version) -> str | None:
     return f"{found[1]}-{found[2]}-{found[3]}T12:00:00Z" if found else None
 
 
+def place_of(url: str, places: Iterable[Location]) -> Location:
+    """Return the index on the same host as a file, as its credentials are those of the file too."""
+    host = urlsplit(without_credentials(url)).netloc
+    same_host = (place for place in places if urlsplit(without_credentials(place.url)).netloc == host)
+    return next(same_host, Location(url))
+
+
 def download(url: str, place: Location, settings: Settings) -> Iterator[bytes]:
     if url.startswith("file:"):
         with Path(unquote(urlsplit(url).path)).open("rb") as file:

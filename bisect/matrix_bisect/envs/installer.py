@@ -17,7 +17,7 @@ from matrix_bisect.support.files import cache_folder, lock
 
 from .errors import SetupFailed
 from .resolver import Pin, write_lock
-from .uv import Uv, scratch
+from .uv import BuildTools, Uv, scratch
 
 _MOST_LOCKS = 50  # each is an open file
 
@@ -31,6 +31,15 @@ def _size(pin: Pin) -> int:
 
 
 def install(pins: Sequence[Pin], prefix: Path, uv: Uv, *options: str) -> None:
+    """Install exactly these pins into the environment at `prefix`."""
+    if uv.build_tools:
+        # Each set of build tools has its own cache. Wheels stay in the shared one, so that they are fetched once.
+        _install([pin for pin in pins if not pin.is_built], prefix, replace(uv, build_tools=BuildTools()), *options)
+        pins = [pin for pin in pins if pin.is_built]
+    _install(pins, prefix, uv, *options)
+
+
+def _install(pins: Sequence[Pin], prefix: Path, uv: Uv, *options: str) -> None:
     def run(uv: Uv, some: Sequence[Pin], *more: str) -> None:
         with scratch() as folder:
             uv.run("pip", "install", "--quiet", "--python", prefix, "-r", write_lock(some, folder), *options, *more)

@@ -6,9 +6,10 @@ import datetime
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import tomli
 import tomli_w
@@ -27,8 +28,9 @@ from .base import Base, read_base
 from .errors import SetupFailed
 from .index import Release, list_releases
 from .pythons import Python, find_python
+from .sdists import read_build_requirements
 from .settings import Location, Settings, load_settings, locate_index
-from .uv import Job, Uv, missing_package, scratch
+from .uv import BuildTools, Job, Uv, missing_package, scratch
 
 _LOCK_HEAD = {"lock-version": "1.0", "created-by": "matrix-bisect"}
 
@@ -43,6 +45,13 @@ class Pin:
     @property
     def version(self) -> str | None:
         return self.entry.get("version")
+
+    @property
+    def is_built(self) -> bool:
+        """Whether installing it takes a build, as it is no wheel."""
+        archive = self.entry.get("archive", {})
+        file = archive.get("url") or archive.get("path", "")
+        return "wheels" not in self.entry and not urlsplit(file).path.endswith(".whl")
 
     @property
     def url(self) -> str | None:
@@ -67,12 +76,26 @@ class Resolution:
     @property
     def key(self) -> str:
         pins = {name: pin.identity for name, pin in self.pins.items()}
-        return digest(self.python.base, self.python.version, pins, self.base and self.base.key)
+        inputs = [self.python.base, self.python.version, pins, self.base and self.base.key]
+        if tools := build_tools(self.wanted):
+            inputs.append(tools)
+        return digest(*inputs)
 
     @property
     def versions(self) -> dict[str, str]:
         own = {name: pin.version for name, pin in self.pins.items() if pin.version}
         return dict(sorted({**(self.base.versions if self.base else {}), **own}.items()))
+
+
+def build_tools(wanted: Packages) -> BuildTools:
+    """Return the tools that `build_pins` and `build_as_of` ask for. A pin wins over the date."""
+    names = tuple(sorted(wanted.build_pins))
+    return BuildTools(tuple(f"{name}=={wanted.build_pins[name]}" for name in names), wanted.build_as_of, names)
+
+
+def uv_for(resolution: Resolution, job: Job) -> Uv:
+    """Return uv with this resolution's indexes and build tools, for `uv pip install` and `uv build`."""
+    return Uv(resolution.settings, job, resolution.first, build_tools=build_tools(resolution.wanted))
 
 
 def write_lock(pins: Sequence[Pin], folder: Path) -> Path:
@@ -88,6 +111,7 @@ class Resolver:
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
     _releases: dict[str, list[Release]] = field(default_factory=dict)
     _bases: dict[str, Base] = field(default_factory=dict)
+    _build_requirements: dict[str, list[str]] = field(default_factory=dict)
 
     def releases(self, package: str, wanted: Packages) -> list[Release]:
         """A tied package is looked for on its own index alone; any other, wherever the resolver would."""
@@ -106,7 +130,34 @@ class Resolver:
             self._resolutions[key] = self._resolve(wanted, job)
         return self._resolutions[key]
 
-    def _resolve(self, wanted: Packages, job: Job) -> Resolution:
+    def build_requirements(self, wanted: Packages, job: Job) -> list[str]:
+        """
+        Return the build requirements of every source distribution that `wanted` would build.
+
+        This works where a build fails too. What such a package depends on cannot be known, and is left out.
+        Requirements that a backend only asks for while it runs are left out as well.
+        """
+        unbuildable: list[str] = []
+        while True:
+            try:
+                resolution = self._resolve(wanted, job, unbuildable) if unbuildable else self.resolve(wanted, job)
+                break
+            except SetupFailed as failure:
+                if failure.kind != "unbuildable" or not failure.package or failure.package in unbuildable:
+                    raise
+                unbuildable.append(failure.package)
+        places = [*resolution.first, *resolution.settings.locations]
+        found = []
+        for pin in resolution.pins.values():
+            if pin.is_built:
+                if pin.identity not in self._build_requirements:
+                    lines = read_build_requirements(pin.entry, places, resolution.settings, job)
+                    self._build_requirements[pin.identity] = lines
+                found += self._build_requirements[pin.identity]
+        return list(dict.fromkeys(found))
+
+    def _resolve(self, wanted: Packages, job: Job, unbuildable: Sequence[str] = ()) -> Resolution:
+        """Resolve, taking the packages in `unbuildable` to have no dependencies."""
         python, settings = find_python(wanted.python, wanted.base_env), load_settings(wanted.indexes)
         if wanted.base_env and wanted.base_env not in self._bases:
             self._bases[wanted.base_env] = read_base(python)
@@ -117,14 +168,38 @@ class Resolver:
             return Resolution(python, {}, base, wanted, settings, first)
         job.control.report("resolving")
         local = [*([Location(str(base.stand_ins()), flat=True)] if base else []), *_kept(wanted, None)]
-        attempt = _Attempt(wanted, python, base, ties, Uv(settings, job, first, local))
+        attempt = _Attempt(wanted, python, base, ties, Uv(settings, job, first, local, build_tools(wanted)))
+        attempt.unbuildable = unbuildable
         attempt.constraints += [self._newest(name, pre, wanted, settings) for name, pre in wanted.newest.items()]
-        pins = attempt.compile(self)
+        try:
+            pins = attempt.compile(self)
+        except SetupFailed as failure:
+            if failure.kind != "unbuildable" or not wanted.build_as_of or unbuildable:
+                raise
+            attempt.uv = replace(attempt.uv, build_tools=self._dated_build_tools(wanted, job))
+            pins = attempt.compile(self)
         notes: list[str] = []
         while wanted.as_of and self._limit_to_date(attempt, pins, notes):
             pins = attempt.compile(self)
         self._check_ties(pins, wanted)
         return Resolution(python, pins, base, wanted, settings, first, tuple(dict.fromkeys(notes)))
+
+    def _dated_build_tools(self, wanted: Packages, job: Job) -> BuildTools:
+        """
+        Turn `build_as_of` into constraints, for a package whose metadata today's tools cannot build.
+        While uv resolves, its own date would limit the packages as well as their build tools.
+        """
+        moment = wanted.build_as_of or ""
+        needed = self.build_requirements(replace(wanted, build_as_of=None), job)
+        # Two packages may need different versions of one tool, so only the names count here.
+        names = {canonicalize_name(Requirement(text).name) for text in needed}
+        tools = Packages(wanted.python, tuple(sorted(names)), indexes=wanted.indexes, as_of=moment)
+        pinned = build_tools(wanted)
+        constraints = list(pinned.constraints)
+        for name in sorted(self.resolve(tools, job).pins.keys() - wanted.build_pins.keys()):
+            late = [r.version for r in self.releases(name, tools) if r.uploaded and r.uploaded > moment]
+            constraints.append(name + ",".join(f"!={version}" for version in late))
+        return replace(pinned, constraints=tuple(constraints))
 
     def _newest(self, name: str, pre: bool, wanted: Packages, settings: Settings) -> str:
         """Pinned outright: left to itself, a resolver would quietly step back to a release that fits."""
@@ -227,6 +302,7 @@ class _Attempt:
         self.dated: set[str] = set()
         self.wheels_only = set() if wanted.allow_sdist else set(wanted.subjects)
         self.pre = wanted.pre
+        self.unbuildable: Sequence[str] = ()
 
     def compile(self, resolver: Resolver) -> dict[str, Pin]:
         while True:
@@ -251,6 +327,7 @@ class _Attempt:
 
     def _ask(self) -> dict[str, Pin]:
         wanted, base = self.wanted, self.base
+        known = [*(base.metadata() if base else []), *({"name": name} for name in self.unbuildable)]
         with scratch() as folder:
             self._write_question(folder)
             self.uv.run(
@@ -262,7 +339,7 @@ class _Attempt:
                 *(["--prerelease=allow"] if self.pre else []),
                 *(["--no-deps"] if wanted.exact else []),
                 cwd=folder,
-                config={"dependency-metadata": base.metadata()} if base else {},
+                config={"dependency-metadata": known} if known else {},
             )
             entries = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
             pins = {entry["name"]: _pin(entry, folder) for entry in entries}

@@ -51,6 +51,9 @@ class Packages:
     as_of: str | None = None  # leave out what was released after this moment
     base_env: str | None = None
     kept_wheels: str | None = None  # a folder of wheels that their index may have pruned
+    # These two choose the tools that build source distributions. `as_of` alone leaves them at today's.
+    build_pins: dict[str, str] = field(default_factory=dict)  # the version of a tool, wherever a build asks for it
+    build_as_of: str | None = None  # tools without a pin are the newest of this moment
 
 
 @dataclass(frozen=True)
