@@ -18,6 +18,7 @@ from .judge import Judge, Judged
 from .measure import Gauge
 
 _PASSES_BEFORE_RESCUE = 3
+_MOST_RUNS_TO_LEARN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +76,23 @@ class Evidence:
             self.short_cap = None
         for node in dict.fromkeys(trial.node for trial in self.trials):
             self._count(node)
+        self._repeat_bad_end()
         self.observations = [(node, "untestable") for node in self.space.unusable]
         self.observations += [(trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted]
+
+    def _repeat_bad_end(self) -> None:
+        """
+        Run the bad end again before any failure is set aside as another one. Its first run may have been a
+        glitch, or its message may hold something that differs in every run.
+        """
+        judge, bad = self.judge, self.problem.bad
+        if judge.settled or judge.match or judge.any_failure or not judge.targets:
+            return
+        judged = [(trial, judgement) for trial, (judgement, _) in self.counted.items()]
+        others = [t for t, judgement in judged if judgement == "untestable" and t.outcome.kind in FAILURES]
+        agreeing = [t for t, judgement in judged if judgement == "bad"]
+        if others and len(agreeing) < 2 and len(self.outcomes(bad)) < _MOST_RUNS_TO_LEARN:
+            self.chores.append(Chore(bad, self.uses_dated(bad)))
 
     def _set_short_cap(self) -> None:
         """Room for four times the slowest run that ended by itself."""
