@@ -31,6 +31,7 @@ from matrix_bisect.support.serial import digest
 
 from .errors import SetupFailed
 from .git import GitFailed, Repository, is_url, mirror
+from .leftovers import clear_untracked, remove_or_fail
 from .uv import Job
 
 
@@ -40,82 +41,94 @@ class Checkout:
     folder: Path  # the source's folder, within `top`
     tree: str  # equal for equal content
     commit: str | None
+    leftovers: bool = False  # build products of an earlier commit were kept
 
 
 @dataclass
 class Checkouts:
     _ready: set[Path] = field(default_factory=set)
     _mirrors: dict[str, Repository] = field(default_factory=dict)
+    _trees: dict[str, str] = field(default_factory=dict)  # by commit
 
     @contextlib.contextmanager
-    def use(self, source: Source, flavour: str, job: Job) -> Iterator[Checkout]:
-        """What a build left behind is kept for the next commit of the same `flavour`, and for no other."""
-        home = make_own_folder(cache_folder() / "checkouts") / digest(source.path, source.commit is None, flavour)
-        for number in itertools.count():
-            with try_lock(home / f"{number}.lock") as free:
-                if free:
-                    job.control.report("checking out")
-                    top = home / str(number) / (Path(source.path).name or "checkout")
-                    incremental = bool(source.build and source.build.command)
-                    # A build that was killed may have left half a file that looks up to date.
-                    busy = home / f"{number}.building"
-                    if busy.exists():
-                        remove(top)
-                        busy.unlink()
-                    if incremental and top.exists():  # some build tools compare whole seconds
-                        time.sleep(max(0.0, min(1.0, int(top.parent.stat().st_mtime) + 1 - time.time())))
-                    checkout = self._fill(source, top, incremental, job)
-                    try:
-                        yield checkout
-                    finally:
-                        with contextlib.suppress(OSError):
-                            os.utime(top.parent)
-                    return
+    def use(self, source: Source, flavour: str, job: Job, *, clean: bool = False) -> Iterator[Checkout]:
+        """
+        Lend a checkout of `source`, in which the caller may write.
+
+        What a build command left behind is kept for the next commit of the same `flavour`, and for no other.
+        Bytecode is kept for the files that did not change. With `clean`, nothing at all is kept.
+        """
+        incremental = bool(source.build and source.build.command)
+        key = digest(source.path, source.commit is None, flavour)
+        if clean and incremental:
+            key = digest(key, "clean")  # the incremental build's products may have taken hours
+        with _free_slot(make_own_folder(cache_folder() / "checkouts") / key) as slot:
+            job.control.report("checking out")
+            top = slot / (Path(source.path).name or "checkout")
+            # A build that was killed may have left half a file that looks up to date.
+            killed_build = slot.with_suffix(".building")
+            if clean or killed_build.exists():
+                remove_or_fail(top)
+                killed_build.unlink(missing_ok=True)
+            if incremental and top.exists():
+                _wait_for_next_second(slot)
+            yield self._fill(source, top, incremental, job)
 
     def _fill(self, source: Source, top: Path, incremental: bool, job: Job) -> Checkout:
         origin = Path(source.path)
         if source.commit:
-            tree = self._check_out(Repository(origin), source.commit, top, incremental, job)
+            leftovers = self._check_out(Repository(origin), source.commit, top, incremental, job)
+            content = self._tree_at(top, source.commit)
             for path in source.carry:
                 _copy(origin / path, top / path, top)
-            carried = [(path, tree_digest(origin / path)) for path in source.carry]
-            return Checkout(top, top / source.folder, digest(tree, carried) if carried else tree, source.commit)
+            if source.carry:
+                content = digest(content, [(path, tree_digest(origin / path)) for path in source.carry])
+            return Checkout(top, top / source.folder, content, source.commit, leftovers)
         repository = Repository.around(origin)
         head = repository and repository.find("HEAD")
         if repository and head and repository.ask("check-ignore", origin) is None:
-            tree = self._check_out(repository, head, top, incremental, job)
+            leftovers = self._check_out(repository, head, top, incremental, job)
             changed = [path for path in repository.changed_files() if not _in_generated(repository.path, path)]
             for path in changed:
                 _copy(repository.path / path, top / path, top)
-            content = digest(tree, [(path, tree_digest(repository.path / path)) for path in changed])
-            return Checkout(top, top / origin.relative_to(repository.path), content, head)
+            changes = [(path, tree_digest(repository.path / path)) for path in changed]
+            content = digest(self._tree_at(top, head), changes)
+            return Checkout(top, top / origin.relative_to(repository.path), content, head, leftovers)
         root = project_folder(origin, Path(origin.anchor), levels=2) or origin
-        remove(top)
+        remove_or_fail(top)
         _copy(root, top, top.parent)
         return Checkout(top, top / origin.relative_to(root), tree_digest(root) or "", None)
 
-    def _check_out(self, origin: Repository, commit: str, top: Path, incremental: bool, job: Job) -> str:
-        here = Repository(top)
-        for last_try in (False, True):
-            try:
-                if top not in self._ready or not (top / ".git").is_dir():
-                    _borrow(origin, top)
-                    self._ready.add(top)
-                here.run("checkout", "--quiet", "--force", "--detach", commit)
-                break
-            except GitFailed:
-                if last_try:
-                    raise
-                remove(top)
-        # Python takes bytecode for fresh if the size and the second match, as they can between two commits.
-        here.run("clean", "-ffdxq", *(["--", ":(glob)**/__pycache__/**", "*.pyc"] if incremental else []))
-        if (top / ".gitmodules").exists():
-            self._submodules(origin, here, incremental, job)
-        return here.run("rev-parse", "HEAD^{tree}")
+    def _tree_at(self, top: Path, commit: str) -> str:
+        """Return the tree of the commit that is checked out in `top`."""
+        if commit not in self._trees:
+            self._trees[commit] = Repository(top).run("rev-parse", "HEAD^{tree}")
+        return self._trees[commit]
 
-    def _submodules(self, origin: Repository, here: Repository, incremental: bool, job: Job) -> None:
-        for path, repository, commit in self.submodules(origin, here.run("rev-parse", "HEAD"), job):
-            self._check_out(repository, commit, here.path / path, incremental, job)
+    def _check_out(self, origin: Repository, commit: str, top: Path, incremental: bool, job: Job) -> bool:
+        """Put a commit and its submodules in `top`. Return whether earlier build products were kept."""
+        here = Repository(top)
+        is_new = not (top / ".git").is_dir()
+        if is_new:
+            remove_or_fail(top)
+        try:
+            self._switch(origin, commit, here)
+        except GitFailed:
+            if is_new:
+                raise
+            remove_or_fail(top)  # an earlier run may have damaged it
+            self._switch(origin, commit, here)
+        leftovers = not is_new and clear_untracked(here, keep_build_products=incremental)
+        if (top / ".gitmodules").exists():
+            for path, repository, pinned in self.submodules(origin, commit, job):
+                leftovers |= self._check_out(repository, pinned, top / path, incremental, job)
+        return leftovers
+
+    def _switch(self, origin: Repository, commit: str, here: Repository) -> None:
+        if here.path not in self._ready or not (here.path / ".git").is_dir():
+            _borrow(origin, here.path)
+            self._ready.add(here.path)
+        here.run("checkout", "--quiet", "--force", "--detach", commit)
 
     def submodules(self, origin: Repository, commit: str, job: Job) -> Iterator[tuple[str, Repository, str]]:
         """Each one's path, a repository that has its commit, and that commit. The user's copy comes first."""
@@ -149,6 +162,28 @@ class Checkouts:
         return self._mirrors[place]
 
 
+@contextlib.contextmanager
+def _free_slot(home: Path) -> Iterator[Path]:
+    """Lock the first numbered folder in `home` that nobody is using."""
+    for number in itertools.count():
+        slot = home / str(number)
+        with try_lock(slot.with_suffix(".lock")) as free:
+            if not free:
+                continue
+            try:
+                yield slot
+            finally:
+                with contextlib.suppress(OSError):
+                    os.utime(slot)
+            return
+
+
+def _wait_for_next_second(slot: Path) -> None:
+    """Wait until new files look newer than the last build, to a build tool that compares whole seconds."""
+    remaining = int(slot.stat().st_mtime) + 1 - time.time()
+    time.sleep(max(0.0, min(1.0, remaining)))
+
+
 def _borrow(origin: Repository, top: Path) -> None:
     top.mkdir(parents=True, exist_ok=True)
     here, theirs, ours = Repository(top), origin.common_folder, top / ".git"
@@ -156,6 +191,9 @@ def _borrow(origin: Repository, top: Path) -> None:
         stale.unlink()
     here.run("init", "--quiet", "--template=", f"--object-format={origin.run('rev-parse', '--show-object-format')}")
     (ours / "objects/info/alternates").write_text(f"{theirs / 'objects'}\n")
+    # Some builds take an untracked file for a change, and mark their version as dirty.
+    (ours / "info").mkdir(exist_ok=True)
+    (ours / "info/exclude").write_text("__pycache__/\n")
     (ours / "shallow").unlink(missing_ok=True)
     if origin.is_shallow:
         shutil.copy(theirs / "shallow", ours / "shallow")

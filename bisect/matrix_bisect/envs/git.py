@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import posixpath
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -98,6 +100,24 @@ class Repository:
         else:
             remedy = "Check the spelling, or run `git fetch --all --tags`. For releases, add --package NAME"
         raise UsageError(f"{ref!r} is not a commit in {self.path}. {remedy}")
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """
+        Return a file's content at a commit, or None if the commit has no such file.
+
+        `path` starts at the top of the repository. Symbolic links within the repository are followed.
+        """
+        path = posixpath.normpath(path)
+        if path.partition("/")[0] in ("", ".."):
+            return None
+        with tempfile.NamedTemporaryFile() as request:
+            request.write(os.fsencode(f"{commit}:{path}\n"))
+            request.flush()
+            answer = self.run_bytes("cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=Path(request.name))
+        kind, _, content = answer.partition(b"\n")
+        if kind != b"blob":
+            return None
+        return content.removesuffix(b"\n")
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", older, newer) is not None

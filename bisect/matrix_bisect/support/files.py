@@ -10,7 +10,7 @@ import stat
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -52,10 +52,22 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
+    """Remove a file, a link or a whole folder. What a link points to is never touched."""
+    if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # tests and some tools leave read-only folders
+        _make_folders_writable(path)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_folders_writable(folder: Path) -> None:
+    with suppress(OSError):
+        folder.chmod(0o700)
+        for entry in folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                _make_folders_writable(entry)
 
 
 @contextmanager

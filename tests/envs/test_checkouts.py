@@ -1,0 +1,106 @@
+"""What a checkout keeps from one use to the next, and what it never does."""
+
+import os
+import py_compile
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kit import Repo, write
+from matrix_bisect.envs.checkouts import Checkouts
+from matrix_bisect.envs.git import Repository
+from matrix_bisect.envs.uv import Job
+from matrix_bisect.model.recipe import Build, Source
+
+MAKE = Build(command=("make",))
+
+
+@pytest.fixture
+def use(tmp_path, monkeypatch):
+    monkeypatch.setenv("BISECT_CACHE", str(tmp_path / "cache"))
+    checkouts = Checkouts()
+
+    def use(repo, commit, build=None, clean=False):
+        source = Source(str(repo.path), commit, build=build)
+        return checkouts.use(source, "", Job(tmp_path / "log"), clean=clean)
+
+    return use
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "project")
+
+
+def python(top, code):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    done = subprocess.run([sys.executable, "-S", "-c", code], cwd=top, env=env, capture_output=True, text=True)
+    return done.stdout.strip() or done.stderr.splitlines()[-1]
+
+
+def compiled(top):
+    return sorted(file.name.partition(".")[0] for file in top.rglob("*.pyc"))
+
+
+def test_bytecode_stays_only_for_files_that_did_not_change(use, repo):
+    old = repo.commit({"same.py": "", "changed.py": "X = 1", "overwritten.py": "X = 1"})
+    new = repo.commit({"changed.py": "X = 2"})
+    with use(repo, old) as checkout:
+        write(checkout.top, {"overwritten.py": "X = 3", "added.py": ""})
+        time.sleep(1.05)  # the bytecode of a file that was written in this very second is never kept
+        assert python(checkout.top, "import same, changed, overwritten, added; print(changed.X)") == "1"
+    with use(repo, new) as checkout:
+        assert compiled(checkout.top) == ["same"]
+        assert not checkout.leftovers
+        assert Repo(checkout.top).git("status", "--porcelain") == ""
+    with use(repo, new, clean=True) as checkout:
+        assert compiled(checkout.top) == []
+
+
+def test_bytecode_is_never_stale_when_the_size_and_the_second_match(use, repo):
+    commits = [repo.commit({"lib.py": f"X = {number}"}) for number in range(3)]
+    for number, commit in enumerate(commits):
+        with use(repo, commit) as checkout:
+            assert python(checkout.top, "import lib; print(lib.X)") == str(number)
+        with use(repo, commit) as checkout:
+            write(checkout.top, {"lib.py": "X = 9"})
+            assert python(checkout.top, "import lib; print(lib.X)") == "9"
+
+
+@pytest.mark.parametrize("build", [None, MAKE])
+def test_a_removed_package_does_not_import_from_its_bytecode_folder(use, repo, build):
+    old = repo.commit({"gone/inner/__init__.py": "", "kept.py": ""})
+    new = repo.commit({"gone/inner/__init__.py": None})
+    with use(repo, old, build) as checkout:
+        py_compile.compile(checkout.top / "gone/inner/__init__.py")
+    with use(repo, new, build) as checkout:
+        assert "No module named 'gone'" in python(checkout.top, "import gone")
+        assert not checkout.leftovers
+
+
+def test_a_clean_checkout_has_no_build_products_and_spares_the_incremental_ones(use, repo, tmp_path):
+    inner = Repo(tmp_path / "inner")
+    inner.commit({"inner.c": ""})
+    repo.git("submodule", "add", "-q", inner.path, "sub")
+    commit = repo.commit({".gitignore": "*.o"})
+    products = {"main.o": "", "sub/inner.o": ""}
+    for clean, expected in [(False, False), (True, False), (True, False), (False, True)]:
+        with use(repo, commit, MAKE, clean) as checkout:
+            assert [(checkout.top / name).exists() for name in products] == [expected, expected]
+            assert checkout.leftovers == expected
+            assert (checkout.top / "sub/inner.c").exists()
+            write(checkout.top, products)
+
+
+def test_a_file_is_read_at_a_commit(repo):
+    (repo.path / "link").symlink_to("a b/data")
+    repo.git("add", "link")
+    commit = repo.commit({"a b/data": "one\n\n", "empty": ""})
+    repo.commit({"a b/data": "two"})
+    read = Repository(Path(repo.path)).read
+    assert read(commit, "a b/data") == read(commit, "./link") == b"one\n\n"
+    assert read(commit, "empty") == b""
+    assert [read(commit, path) for path in ("missing", "a b", "../outside", ".")] == [None] * 4
