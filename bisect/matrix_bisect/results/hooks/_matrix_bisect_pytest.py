@@ -63,7 +63,20 @@ def pytest_cmdline_main(config: Any) -> Any:
     yield
 
 
+def _register_markers(config: Any) -> None:
+    """Register the markers in BISECT_MARKERS, which a test from a newer commit uses and this commit may lack."""
+    if os.environ.get("BISECT_IN_TEST"):
+        return
+    known = {re.split(r"[:(]", line)[0].strip() for line in config.getini("markers")}
+    for name in os.environ.get("BISECT_MARKERS", "").split(","):
+        name = name.strip()
+        if name and name not in known:
+            known.add(name)
+            config.addinivalue_line("markers", name + ": used by a test that comes from another commit")
+
+
 def pytest_configure(config: Any) -> None:
+    _register_markers(config)
     plan = _read_plan()
     if plan is not None:
         config.pluginmanager.register(Recorder(config, plan), "matrix-bisect-recorder")
