@@ -43,6 +43,7 @@ class Attempts:
     def run(self) -> Outcome:
         """One cap covers all the commands. A pass that fails does not stop the next."""
         outcomes, whole = [], set[str]()
+        output_start = self._log_size()
         with scratch() as folder:
             for number, command in enumerate(self.probe.commands, 1):
                 check_interpreter(command[0], self.stage)
@@ -54,14 +55,25 @@ class Attempts:
         if whole_pass := next((o for o in outcomes if o.signature and not o.signature.test), None):
             worst = replace(whole_pass, kind=worst.kind)
         tests = worst_of_each(test for outcome in outcomes for test in outcome.tests)
-        return replace(worst, tests=tests, collected=len(whole), seconds=self.spent, cap=self.cap, ran=True)
+        return replace(
+            worst,
+            tests=tests,
+            collected=len(whole),
+            seconds=self.spent,
+            cap=self.cap,
+            ran=True,
+            output_start=output_start,
+        )
+
+    def _log_size(self) -> int:
+        return self.job.log.stat().st_size if self.job.log.exists() else 0
 
     def _command(self, command: Command, name: str, folder: Path, whole: set[str]) -> Outcome:
         replay: Replay = {}
         results: list[TestResult] = []
         for attempt in itertools.count(1):
             stream = Stream(folder / f"{name}.{attempt}", f"{name}.{attempt}", self.probe, self.stage.cwd, replay)
-            start = self.job.log.stat().st_size if self.job.log.exists() else 0
+            start = self._log_size()
             ended = self._attempt(command, stream)
             workers = stream.workers.values()
             new = [result for worker in workers for result in worker.results.values()]
@@ -78,7 +90,7 @@ class Attempts:
                 break
             self._append(f"\n[a pytest process died; running again for the {count(len(left), 'test')} left]\n")
         tests = worst_of_each([*results, *(TestResult(id, "not-run") for id in left)])
-        size = self.job.log.stat().st_size - start
+        size = self._log_size() - start
         return self._judge(ended, tests, stream, read_tail(self.job.log, min(size, 256 << 10)))
 
     def _attempt(self, command: Command, stream: Stream) -> Ended:

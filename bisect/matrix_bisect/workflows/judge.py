@@ -5,15 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from matrix_bisect.config.matrix import matches_test
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.results.output import command_output
 from matrix_bisect.results.signature import noise_in, same_failure, without_echoed_source, without_noise
 from matrix_bisect.support.errors import did_you_mean
-from matrix_bisect.support.text import read_tail
 
-WHOLE_LOG = 64 << 20
 Judged = tuple[Judgement, str]
 
 
@@ -64,7 +62,7 @@ class Judge:
         """The failure that the bad end shows most often, of those that the good end does not."""
         passing = next((outcome for outcome in good if outcome.kind == "pass" and outcome.log), None)
         if passing and not self.noise and any(outcome.kind == "fail" for outcome in bad):
-            self.noise = frozenset(noise_in(read_tail(Path(passing.log or ""), 64 << 10)))
+            self.noise = frozenset(noise_in(command_output(passing, 64 << 10)))
         if self.settled:
             return
         seen = [self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)]
@@ -100,8 +98,8 @@ class Judge:
         texts += [found.text for found in self.failures(outcome)]
         if self.test:
             texts += [test.detail for test in outcome.tests if self._is_named(test.id)]
-        elif outcome.log:
-            texts.append(read_tail(Path(outcome.log), WHOLE_LOG))
+        else:
+            texts.append(command_output(outcome))
         return any(self.match.search(without_echoed_source(text)) for text in texts)
 
     def _target_tests(self, outcome: Outcome) -> list[TestResult] | None:

@@ -7,12 +7,11 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from matrix_bisect.model.probe import Outcome, Signature
-from matrix_bisect.support.text import read_tail
+from matrix_bisect.results.output import command_output
 
-from .judge import WHOLE_LOG, Judged
+from .judge import Judged
 
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _AT_EACH_END = 4
@@ -37,7 +36,7 @@ class Gauge:
         if not self.pattern:
             return outcome.seconds if outcome.kind == "pass" or outcome.returncode is None else None
         if outcome.log not in self._values:
-            found = list(self.pattern.finditer(read_tail(Path(outcome.log or ""), WHOLE_LOG)))
+            found = list(self.pattern.finditer(command_output(outcome)))
             texts = [match[1] if self.pattern.groups else match[0] for match in found]
             numbers = [number[0] for text in texts if (number := _NUMBER.search(text or ""))]
             self._values[outcome.log] = float(numbers[-1].replace(",", "")) if numbers else None
