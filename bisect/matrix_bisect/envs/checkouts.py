@@ -10,12 +10,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urljoin
 
 from matrix_bisect.model.recipe import Source
 from matrix_bisect.support.files import (
@@ -29,9 +29,11 @@ from matrix_bisect.support.files import (
 )
 from matrix_bisect.support.serial import digest
 
+from .borrowing import Lender
 from .errors import SetupFailed
-from .git import GitFailed, Repository, is_url, mirror
+from .git import GitFailed, Repository, Settings, is_url, mirror
 from .leftovers import clear_untracked, remove_or_fail
+from .submodules import Submodule, absolute_url, local_copies, submodules_at
 from .uv import Job
 
 
@@ -44,9 +46,19 @@ class Checkout:
     leftovers: bool = False  # build products of an earlier commit were kept
 
 
+@dataclass(frozen=True)
+class _Use:
+    """What a checkout and all its submodules have in common."""
+
+    slot: Path
+    incremental: bool
+    job: Job
+
+
 @dataclass
 class Checkouts:
-    _ready: set[Path] = field(default_factory=set)
+    _lenders: dict[Path, Lender] = field(default_factory=dict)  # by the repository's path
+    _lent: dict[Path, Lender] = field(default_factory=dict)  # by the checkout's path
     _mirrors: dict[str, Repository] = field(default_factory=dict)
     _trees: dict[str, str] = field(default_factory=dict)  # by commit
 
@@ -72,12 +84,12 @@ class Checkouts:
                 killed_build.unlink(missing_ok=True)
             if incremental and top.exists():
                 _wait_for_next_second(slot)
-            yield self._fill(source, top, incremental, job)
+            yield self._fill(source, top, _Use(slot, incremental, job))
 
-    def _fill(self, source: Source, top: Path, incremental: bool, job: Job) -> Checkout:
+    def _fill(self, source: Source, top: Path, use: _Use) -> Checkout:
         origin = Path(source.path)
         if source.commit:
-            leftovers = self._check_out(Repository(origin), source.commit, top, incremental, job)
+            leftovers = self._check_out(Repository(origin), source.commit, top, use)
             content = self._tree_at(top, source.commit)
             for path in source.carry:
                 _copy(origin / path, top / path, top)
@@ -87,7 +99,7 @@ class Checkouts:
         repository = Repository.around(origin)
         head = repository and repository.find("HEAD")
         if repository and head and repository.ask("check-ignore", origin) is None:
-            leftovers = self._check_out(repository, head, top, incremental, job)
+            leftovers = self._check_out(repository, head, top, use)
             changed = [path for path in repository.changed_files() if not _in_generated(repository.path, path)]
             for path in changed:
                 _copy(repository.path / path, top / path, top)
@@ -105,60 +117,77 @@ class Checkouts:
             self._trees[commit] = Repository(top).run("rev-parse", "HEAD^{tree}")
         return self._trees[commit]
 
-    def _check_out(self, origin: Repository, commit: str, top: Path, incremental: bool, job: Job) -> bool:
+    def _lender(self, repository: Repository) -> Lender:
+        return self._lenders.setdefault(repository.path, Lender(repository))
+
+    def _check_out(self, origin: Repository, commit: str, top: Path, use: _Use) -> bool:
         """Put a commit and its submodules in `top`. Return whether earlier build products were kept."""
-        here = Repository(top)
+        lender = self._lender(origin)
         is_new = not (top / ".git").is_dir()
         if is_new:
             remove_or_fail(top)
         try:
-            self._switch(origin, commit, here)
+            self._switch(lender, commit, top, use)
         except GitFailed:
             if is_new:
                 raise
             remove_or_fail(top)  # an earlier run may have damaged it
-            self._switch(origin, commit, here)
-        leftovers = not is_new and clear_untracked(here, keep_build_products=incremental)
-        if (top / ".gitmodules").exists():
-            for path, repository, pinned in self.submodules(origin, commit, job):
-                leftovers |= self._check_out(repository, pinned, top / path, incremental, job)
+            self._switch(lender, commit, top, use)
+        leftovers = not is_new and clear_untracked(Repository(top), keep_build_products=use.incremental)
+        if not (top / ".gitmodules").exists():
+            return leftovers
+        for submodule in submodules_at(lender, commit):
+            folder = top / submodule.path
+            if repository := self._find_submodule(lender, submodule, use.job):
+                leftovers |= self._check_out(repository, submodule.commit, folder, use)
+            else:
+                remove_or_fail(folder)
+                folder.mkdir()
         return leftovers
 
-    def _switch(self, origin: Repository, commit: str, here: Repository) -> None:
-        if here.path not in self._ready or not (here.path / ".git").is_dir():
-            _borrow(origin, here.path)
-            self._ready.add(here.path)
-        here.run("checkout", "--quiet", "--force", "--detach", commit)
+    def _switch(self, lender: Lender, commit: str, top: Path, use: _Use) -> None:
+        if self._lent.get(top) is not lender or not (top / ".git").is_dir():
+            # LFS downloads lie beside the checkout, so that a clean one does not fetch them again.
+            lender.lend_to(top, lfs_storage=use.slot / ".lfs")
+            self._lent[top] = lender
+        lender.borrower(top).run("checkout", "--quiet", "--force", "--detach", commit)
 
     def submodules(self, origin: Repository, commit: str, job: Job) -> Iterator[tuple[str, Repository, str]]:
-        """Each one's path, a repository that has its commit, and that commit. The user's copy comes first."""
-        listed = origin.ask("config", "--blob", f"{commit}:.gitmodules", "-z", "--list") or ""
-        config = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
-        for key, path in config.items():
-            entry = origin.run("ls-tree", commit, "--", path).split() if key.endswith(".path") else []
-            if entry[:1] == ["160000"]:
-                name = key.removeprefix("submodule.").removesuffix(".path")
-                url = origin.ask("config", f"submodule.{name}.url") or config.get(f"submodule.{name}.url", "")
-                yield path, self._find_submodule(origin, name, path, url, entry[2], job), entry[2]
+        """Yield each submodule's path, a repository that has its commit, and that commit."""
+        lender = self._lender(origin)
+        for submodule in submodules_at(lender, commit):
+            if repository := self._find_submodule(lender, submodule, job):
+                yield submodule.path, repository, submodule.commit
 
-    def _find_submodule(self, origin: Repository, name: str, path: str, url: str, commit: str, job: Job) -> Repository:
-        for folder in (origin.common_folder / "modules" / name, origin.path / path):
-            if ((folder / "HEAD").exists() or (folder / ".git").exists()) and Repository(folder).find(commit):
-                return Repository(folder)
-        if url.startswith("."):
-            mirrored = next((place for place, found in self._mirrors.items() if found == origin), str(origin.path))
-            parent = origin.ask("config", "remote.origin.url") or mirrored
-            url = urljoin(f"{parent}/", url) if "://" in parent else os.path.normpath(f"{parent}/{url}")
-        found = self.open(url, job) if is_url(url) or os.path.isdir(url) else None
-        if not found or not found.find(commit):
-            raise SetupFailed("unbuildable", f"the submodule {path} needs {commit[:10]}, which {url} does not have")
-        return found
+    def _find_submodule(self, parent: Lender, submodule: Submodule, job: Job) -> Repository | None:
+        """Return a repository that has the submodule's commit, or None where the user does without it."""
+        copies = local_copies(parent.repository, submodule)
+        for copy in copies:
+            if copy.find(submodule.commit):
+                return copy
+        if submodule.optional and not copies:
+            return None
+        url = absolute_url(submodule.url, parent.url)
+        remedy = f"to do without it, run `git config {shlex.quote(f'submodule.{submodule.name}.update')} none`"
+        if is_url(url) or os.path.isdir(url):
+            try:
+                found = self.open(url, job, parent.transport)
+            except GitFailed as failure:
+                raise GitFailed(f"the submodule {submodule.path}: {failure}; {remedy}") from None
+            if is_url(url) and not found.find(submodule.commit):
+                with contextlib.suppress(GitFailed):  # it may be on no branch, as a pull request's commit is
+                    mirror(url, job, parent.transport, commit=submodule.commit)
+            if found.find(submodule.commit):
+                return found
+        problem = f"the submodule {submodule.path} needs {submodule.commit[:10]}, which {url} does not have"
+        raise SetupFailed("unbuildable", f"{problem}; {remedy}")
 
-    def open(self, place: str, job: Job) -> Repository:
+    def open(self, place: str, job: Job, settings: Settings = ()) -> Repository:
+        """Return the repository at a path, or our mirror of the one at a URL."""
         if not is_url(place):
             return Repository(Path(place))
         if place not in self._mirrors:
-            self._mirrors[place] = mirror(place, job)
+            self._mirrors[place] = mirror(place, job, settings)
         return self._mirrors[place]
 
 
@@ -182,27 +211,6 @@ def _wait_for_next_second(slot: Path) -> None:
     """Wait until new files look newer than the last build, to a build tool that compares whole seconds."""
     remaining = int(slot.stat().st_mtime) + 1 - time.time()
     time.sleep(max(0.0, min(1.0, remaining)))
-
-
-def _borrow(origin: Repository, top: Path) -> None:
-    top.mkdir(parents=True, exist_ok=True)
-    here, theirs, ours = Repository(top), origin.common_folder, top / ".git"
-    for stale in ours.glob("*.lock"):
-        stale.unlink()
-    here.run("init", "--quiet", "--template=", f"--object-format={origin.run('rev-parse', '--show-object-format')}")
-    (ours / "objects/info/alternates").write_text(f"{theirs / 'objects'}\n")
-    # Some builds take an untracked file for a change, and mark their version as dirty.
-    (ours / "info").mkdir(exist_ok=True)
-    (ours / "info/exclude").write_text("__pycache__/\n")
-    (ours / "shallow").unlink(missing_ok=True)
-    if origin.is_shallow:
-        shutil.copy(theirs / "shallow", ours / "shallow")
-    # Builds take their version from tags.
-    tags = origin.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-    (ours / "packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
-    if origin.ask("config", "remote.origin.promisor") == "true":  # a partial clone fetches files as needed
-        here.run("config", "remote.origin.url", origin.run("config", "remote.origin.url"))
-        here.run("config", "remote.origin.promisor", "true")
 
 
 def _in_generated(top: Path, path: str) -> bool:

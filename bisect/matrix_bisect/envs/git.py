@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import posixpath
+import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from matrix_bisect.support import process
-from matrix_bisect.support.errors import InfraError, UsageError
-from matrix_bisect.support.files import cache_folder, lock
+from matrix_bisect.support.errors import BisectError, InfraError, UsageError
+from matrix_bisect.support.files import cache_folder, lock, make_own_folder
 from matrix_bisect.support.secrets import learn, without_credentials
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.text import shorten
@@ -20,26 +21,49 @@ from matrix_bisect.support.text import shorten
 from .activation import inherited
 from .uv import Job
 
+Settings = tuple[tuple[str, str], ...]  # git's configuration, as keys and values in order
+
+OLDEST_GIT = (2, 33)  # the first whose `rev-list` takes --no-commit-header
+_UNKNOWN_OPTION = 129  # git's exit status
 UNSHALLOW = "This clone is shallow: run `git fetch --unshallow --tags` (in GitHub Actions, fetch-depth: 0)"
 # Set inside a git hook, these would point every command at the user's own repository.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_CONFIG")
 _QUIET: tuple[str, ...] = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "core.fsmonitor=false")
 _QUIET += ("-c", "log.showSignature=false", "-c", "submodule.recurse=false")
-
+_mirrored_urls: dict[Path, str] = {}  # with their credentials, which are not written down
 
 logging.getLogger("git").setLevel(logging.WARNING)  # nox would print every call
 
 
 class GitFailed(InfraError):
-    pass
+    """git ended with an error. `said` is what it printed."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+
+
+def _variables(settings: Settings) -> dict[str, str]:
+    """Return the variables for a call of git. Settings go here, as anyone can read a command line."""
+    variables = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+    # Our own repositories get their tags as one packed-refs file, which a reftable repository would ignore.
+    variables["GIT_DEFAULT_REF_FORMAT"] = "files"
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    for number, (key, value) in enumerate(settings, first):
+        variables[f"GIT_CONFIG_KEY_{number}"] = key
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    return variables
 
 
 @dataclass(frozen=True)
 class Repository:
     path: Path
+    settings: Settings = field(default=(), compare=False, repr=False)  # added to its configuration in every call
 
     @classmethod
     def around(cls, folder: Path) -> Repository | None:
+        """Return the repository that holds a folder. If git cannot read it, `why_unreadable` says why."""
         if not any((above / ".git").exists() or (above / "HEAD").is_file() for above in (folder, *folder.parents)):
             return None
         here = cls(folder)
@@ -61,11 +85,12 @@ class Repository:
         with open(stdin or os.devnull, "rb") as source:
             status, output, errors = Git("/").execute(
                 command, istream=source, with_extended_output=True, with_exceptions=False, stdout_as_string=False,
-                strip_newline_in_stdout=False, env={"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"},
-                start_new_session=True,
+                strip_newline_in_stdout=False, env=_variables(self.settings), start_new_session=True,
             )  # fmt: skip
+        if status == _UNKNOWN_OPTION:
+            check_version()
         if status:
-            raise GitFailed(f"git {arguments[0]} failed in {self.path}: {shorten(errors, 400)}")
+            raise GitFailed(f"git {arguments[0]} failed in {self.path}: {shorten(errors, 400)}", errors)
         return bytes(output)
 
     def ask(self, *arguments: str | Path) -> str | None:
@@ -78,6 +103,14 @@ class Repository:
     def listing(self, *arguments: str | Path) -> list[str]:
         """Of a command that was given -z."""
         return [entry for entry in self.run(*arguments).split("\0") if entry]
+
+    def config(self, *source: str) -> Settings:
+        """Return the settings that apply here, or those in a `source` such as `--blob NAME`."""
+        settings = []
+        for entry in self.listing("config", *source, "--list", "-z"):
+            key, has_value, value = entry.partition("\n")
+            settings.append((key, value if has_value else "true"))
+        return tuple(settings)
 
     @cached_property
     def common_folder(self) -> Path:
@@ -93,6 +126,7 @@ class Repository:
     def commit(self, ref: str) -> str:
         if found := self.find(ref):
             return found
+        check_version()
         if self.is_shallow:
             remedy = UNSHALLOW
         elif self.find(f"origin/{ref}"):
@@ -135,21 +169,58 @@ def is_url(place: str) -> bool:
     return "://" in place or (":" in place.partition("/")[0] and not os.path.exists(place))
 
 
-def mirror(url: str, job: Job) -> Repository:
-    """Our own copy of a remote repository, brought up to date. Its URL is not written down."""
+def check_version() -> None:
+    """Raise UsageError if git is too old."""
+    said = Repository(Path("/")).run("version")
+    version = tuple(map(int, re.findall(r"\d+", said)[:2]))
+    if version < OLDEST_GIT:
+        oldest = ".".join(map(str, OLDEST_GIT))
+        raise UsageError(f"git {oldest} or newer is needed, and PATH has {said}; put a newer git first on PATH")
+
+
+def why_unreadable(folder: Path) -> str | None:
+    """Return why git cannot read the repository around a folder, or None if it can or there is none."""
+    if not any((above / ".git").exists() for above in (folder, *folder.parents)):
+        return None
+    try:
+        check_version()
+        Repository(folder).run("rev-parse", "--git-dir")
+    except GitFailed as failure:  # such as a folder of another owner; git names the remedy
+        return f"git cannot read the repository around {folder}: {shorten(failure.said, 1000)}"
+    except BisectError as error:
+        return str(error)
+    return None
+
+
+def mirror(url: str, job: Job, settings: Settings = (), *, commit: str | None = None) -> Repository:
+    """Return our own copy of a remote repository, with its branches and tags up to date, or with one `commit`."""
     learn(url)
-    folder = cache_folder() / "repos" / digest(without_credentials(url))
+    url, folder = url.removeprefix("git+"), cache_folder() / "repos" / digest(without_credentials(url))
+    repository = Repository(folder)
+    wanted = ["refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"]
+    if commit:
+        wanted = [f"{commit}:refs/pinned/{commit}"]
     with lock(folder.with_suffix(".lock"), check=job.control.check):
-        folder.mkdir(parents=True, exist_ok=True)
-        Repository(folder).run("init", "--quiet", "--bare")
+        make_own_folder(folder)
         for stale in folder.glob("**/*.lock"):
             stale.unlink()
+        if not (folder / "config").exists():
+            repository.run("init", "--quiet", "--bare", "--template=", "--object-format=sha1")
+        # Relative submodule URLs and LFS objects are found through this.
+        repository.run("config", "remote.origin.url", without_credentials(url).partition("?")[0])
+        _mirrored_urls[folder] = url
         job.control.report("fetching")
         fetch = ["fetch", "--quiet", "--force", "--update-shallow", "--no-write-fetch-head", "--end-of-options"]
         ended = process.run(
-            ["git", *_QUIET, *fetch, url.removeprefix("git+"), "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"],
-            cwd=folder, env={**inherited(), "GIT_TERMINAL_PROMPT": "0"}, log=job.log, cap=3600, control=job.control,
+            ["git", *_QUIET, *fetch, url, *wanted],
+            cwd=folder, env=inherited() | _variables(settings), log=job.log, cap=3600, control=job.control,
         )  # fmt: skip
     if ended.returncode != 0:
+        check_version()
         raise GitFailed(f"cannot fetch {without_credentials(url)}: {shorten(ended.stderr, 300)}")
-    return Repository(folder)
+    return repository
+
+
+def mirrored_url(repository: Repository) -> str | None:
+    """Return the whole URL of a mirror that this process has fetched."""
+    return _mirrored_urls.get(repository.path)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from matrix_bisect.config.project import Request
+from matrix_bisect.envs.git import why_unreadable
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.execute.executor import Executor, make_executor
 from matrix_bisect.model.events import Event, Listener
@@ -248,6 +249,9 @@ class Session:
         except UsageError as error:
             if self.history.result(self.id, tests=False) is None:
                 self.history.save_result(self.id, None, f"error: {error}", finished=True)
+            # Without git, an end that is a commit looks like a typing mistake.
+            if self.request.kind == "run" and (cause := why_unreadable(self.request.cwd)) and cause != str(error):
+                raise UsageError(f"{cause}\nWithout it: {error}") from None
             raise
         except (KeyboardInterrupt, InfraError) as error:
             self.cancel(self._pending.copy())

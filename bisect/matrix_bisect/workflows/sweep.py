@@ -9,6 +9,7 @@ from pathlib import Path
 from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import seconds
 from matrix_bisect.config.trackers import Issue, read_issues
+from matrix_bisect.envs.git import why_unreadable
 from matrix_bisect.envs.resolver import Resolver
 from matrix_bisect.envs.uv import missing_package
 from matrix_bisect.model.probe import FAILURES, SAYS_NOTHING, Point
@@ -53,7 +54,10 @@ def sweep(session: Session) -> SweepResult:
     session.so_far = lambda: _result(state)
     if options.finding:
         return _one_finding(state, read_ticket(options.finding))
-    _take_merged(state) if options.no_run else _run_matrix(state)
+    if options.no_run:
+        _take_merged(state)
+    else:
+        _run_matrix(state)
     # Sweeps that overlap take turns here, so that a finding is new to only one of them.
     with lock(session.history.home / "locks" / f"{digest(state.name)}.lock"):
         _start_the_clock(session)
@@ -91,6 +95,8 @@ def _run_matrix(state: Sweep) -> None:
         run.run(run.cells)
     finally:
         state.cells = run.result().cells
+    if not any(cell.commit for cell in state.cells) and (cause := why_unreadable(state.matrix.file.parent)):
+        state.session.note(f"no commit is recorded for tonight, so none can be searched: {cause}")
 
 
 def _take_merged(state: Sweep) -> None:
