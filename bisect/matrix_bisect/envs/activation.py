@@ -11,11 +11,18 @@ from pathlib import Path
 from matrix_bisect.results.stream import HOOKS
 
 from .environment import Environment
+from .homes import private_home
 from .resolver import Resolution
 
 JIT_CACHES = (
     *("CUTE_DSL_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"),
     *("SYCL_CACHE_DIR", "NEO_CACHE_DIR", "CUDA_CACHE_PATH", "TVM_FFI_CACHE_DIR", "NUMBA_CACHE_DIR"),
+)
+# These are off, or in the point's own home, unless the user has set them.
+_OPTIONAL_JIT_CACHES = (
+    *("CUPY_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR", "VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE"),
+    *("DG_JIT_CACHE_DIR", "TILELANG_CACHE_DIR", "WARP_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH"),
+    *("MIOPEN_CUSTOM_CACHE_DIR", "POCL_CACHE_DIR", "CYTHON_CACHE_DIR"),
 )
 _OF_AN_OUTER_RUN = re.compile(
     r"PYTEST_(CURRENT_TEST|XDIST_(WORKER|WORKER_COUNT|TESTRUNUID)|VERSION)|"
@@ -30,6 +37,7 @@ def inherited() -> dict[str, str]:
 
 
 def activate(environment: Environment, resolution: Resolution, jit: Path) -> dict[str, str]:
+    """Return the variables for a command in `environment`. Its caches go to `jit`, which is the point's own."""
     variables = {name: value for name, value in inherited().items() if name not in _SHADOWING}
     prefix, outer = environment.prefix, variables.get("VIRTUAL_ENV")
     path = [folder for folder in os.get_exec_path() if not outer or Path(folder) != Path(outer, "bin")]
@@ -44,6 +52,8 @@ def activate(environment: Environment, resolution: Resolution, jit: Path) -> dic
         "PYTHONNOUSERSITE": "1",
         "BISECT_HOOKS": str(HOOKS),
         **{name: str(jit / name.lower()) for name in JIT_CACHES},
+        **{name: str(jit / name.lower()) for name in _OPTIONAL_JIT_CACHES if variables.get(name)},
+        **private_home(jit, variables),
     }
     _prefer_own_libraries(environment, resolution, variables)
     return variables
