@@ -3,13 +3,25 @@
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 
 import pytest
 
-from matrix_bisect.results.signature import of_output, same_failure
+from kit import write
+from matrix_bisect.results.codes import codes_in
+from matrix_bisect.results.signature import common_text, of_output, same_failure
 
 BANNER = "import sys; sys.exit({!r})"
 CORE = "Unsupported architecture sm_110a for tcgen05 instructions"
+NUMERIC = """
+    def assert_close(actual, expected, **options):
+        if actual != expected:
+            raise AssertionError(f"Tensor-likes are not close!\\nGreatest difference: {actual - expected}")
+    def launch(fits):
+        assert fits, "the kernel needs more shared memory"
+    def seeded(test):
+        return lambda: test()
+"""
 
 
 @pytest.fixture
@@ -19,8 +31,9 @@ def failure(tmp_path):
         folder.mkdir()
         (folder / "lib.py").write_text(textwrap.dedent(library))
         (folder / "repro.py").write_text(script)
+        write(folder, {"site-packages/numeric.py": NUMERIC})
         command = [sys.executable, "-X", "faulthandler", "repro.py"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, env={"PYTHONPATH": "site-packages"}, capture_output=True, text=True)
         return of_output(done.returncode, done.stderr, done.stdout + done.stderr)
 
     return run
@@ -64,6 +77,31 @@ def failure(tmp_path):
             "import ctypes\n\n\ndef work(): ctypes.string_at(8)",
             id="a segfault",
         ),
+        pytest.param(
+            "def work(): raise ValueError('bad shape')",
+            "class ShapeError(ValueError): pass\ndef work(): raise ShapeError('bad shape')",
+            id="a subclass",
+        ),
+        pytest.param(
+            "def work(): raise KeyError(3)",
+            "class Missing(KeyError): pass\ndef work(): raise Missing(3)",
+            id="a subclass without words",
+        ),
+        pytest.param(
+            "def work(): raise OSError('no weights')",
+            "def work(): raise FileNotFoundError('no weights here')",
+            id="a built-in subclass",
+        ),
+        pytest.param(
+            "def work(): raise RuntimeError('launch failed with error 700 after 12 ms')",
+            "def work(): raise RuntimeError('could not launch: error 700 after 3456 ms')",
+            id="one code, reworded",
+        ),
+        pytest.param(
+            "def work(): raise RuntimeError('max error 3 is too large')",
+            "def work(): raise RuntimeError('max error 40 is too large')",
+            id="a measurement",
+        ),
     ],
 )
 def test_the_same_failure(failure, one, other):
@@ -77,6 +115,10 @@ def test_the_same_failure(failure, one, other):
         ("def work(): raise ValueError('shapes differ')", "def work(): raise TypeError('an integer is needed')"),
         ("import os\ndef work(): os.make_fragment", "import os\ndef work(): os.OpError"),
         ("import gone_a", "import gone_b"),
+        ("def work(): raise RuntimeError('CUDA error 2')", "def work(): raise RuntimeError('CUDA error 700')"),
+        (BANNER.format("launch failed\nerror code: 10001"), BANNER.format("launch failed\nerror code: 10002")),
+        ("def work(): raise ValueError('bad shape')", "def work(): raise TypeError('bad shape')"),
+        ("def work(): raise ValueError('bad shape')", "class Own(ValueError): pass\ndef work(): raise Own('bad key')"),
         ("import ctypes\ndef work(): ctypes.string_at(0)", "import os\ndef work(): os.abort()"),
         ("def work(): assert 1 + 1 == 3", "def work(): assert not work"),
         (BANNER.format(f"Compilation failed: {CORE}"), BANNER.format("Compilation failed: ptxas ran out of registers")),
@@ -115,9 +157,81 @@ def test_the_error_that_ended_the_process_counts(failure):
             warnings.warn("this will fail in the future")
             raise LookupError("no kernel for 4096 threads")
     """
-    assert failure(library).text == "LookupError: no kernel for <n> threads"
+    assert failure(library).text == "LookupError: no kernel for 4096 threads"
 
 
 def test_pytests_own_output_is_read(failure):
     found = failure("def test_it():\n    raise OSError('device lost')", "import pytest\nexit(pytest.main(['lib.py']))")
     assert (found.text, found.place) == ("OSError: device lost", "lib.py:test_it")
+
+
+FIRST_FAILS, SECOND_FAILS = "a, b = 2, 1", "a, b = 1, 2"
+IMPORTS = "from lib import a, b\nfrom numeric import *\n"
+
+
+@pytest.mark.parametrize(
+    "checks",
+    [
+        "assert_close(a, 1)\nassert_close(b, 1)",
+        "assert_close(\n    a, 1\n)\nassert_close(\n    b, 1\n)",
+        "out = a\nassert_close(out, 1)\nout = b\nassert_close(out, 1)",
+        "out = a\nassert out == 1, 'wrong result'\nout = b\nassert out == 1, 'wrong result'",
+        "assert (\n    a == 1\n)\nassert (\n    b == 1\n)",
+        "def near(x): assert_close(x, 1)\ndef main():\n    near(a)\n    near(b)\nmain()",
+        "@seeded\ndef test():\n    assert_close(a, 1)\n    assert_close(b, 1)\ntest()",
+        "if a != 1:\n    raise RuntimeError('wrong result')\nif b != 1:\n    raise RuntimeError('wrong result')",
+    ],
+)
+def test_two_checks_in_one_test_are_two_failures(failure, checks):
+    first, second = failure(FIRST_FAILS, IMPORTS + checks), failure(SECOND_FAILS, IMPORTS + checks)
+    edited = IMPORTS + "unrelated = 0\n\n" + checks
+    assert not same_failure(first, second) and not same_failure(first, failure(SECOND_FAILS, edited))
+    assert same_failure(second, failure("a, b = 1, 7.5", edited))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("assert_close(a,1,name='x')\nassert_close(b,1)", 'assert_close(\n    a,\n    1,\n    name="x",\n)  # why'),
+        ("assert a==1\nassert (\n    b==1\n)", "assert (\n    a == 1\n)\nassert b == 1"),
+        ("assert_close(a, 1)\nassert_close(b, 1)", "assert_close(b, 1)\nassert_close(a, 1)"),
+        ("assert_close(a, 1)\nassert_close(b, 1)", "assert_close(a, 1, atol=0.1)\nassert_close(b, 1)"),
+    ],
+)
+def test_a_check_that_was_moved_or_laid_out_anew_is_the_same_check(failure, before, after):
+    one, other = failure(FIRST_FAILS, IMPORTS + before), failure(FIRST_FAILS, IMPORTS + after)
+    assert same_failure(one, other) and same_failure(other, one), (one, other)
+
+
+def test_an_error_inside_a_library_is_one_failure_from_whichever_line(failure):
+    script = IMPORTS + "launch(a == 1)\nlaunch(b == 1)"
+    assert same_failure(failure(FIRST_FAILS, script), failure(SECOND_FAILS, script))
+
+
+@pytest.mark.parametrize(
+    ("line", "codes"),
+    [
+        ("CUDA error 700: an illegal access at 0x7f001234", ["700"]),
+        ("cuLaunch failed, error: 700", ["700"]),
+        ("[Errno 13] Permission denied", ["13"]),
+        ("launch failed (error code = 0x2bc) after 12 ms", ["700"]),
+        ("status_code=503, rc=-11.", ["503", "-11"]),
+        ("404 Client Error: Not Found", ["404"]),
+        ("error[E0308]: mismatched types", ["E0308"]),
+        ("CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate", ["CUBLAS_STATUS_ALLOC_FAILED"]),
+        ("error 0.5, max error 3, error 7 > 2, error 30%, error 1e-3, error 12 ms", []),
+        ("error: 3 tests failed", []),
+        ("error 2026-01-02 12:00:01: status 3/10, error at 0x7f001234, error 0x7f0012345678", []),
+    ],
+)
+def test_a_code_is_no_measurement_address_or_duration(line, codes):
+    assert list(codes_in(line)) == codes
+
+
+def test_people_see_the_real_message(failure):
+    message = "no buffer at 0x7f001234 in /tmp/tmpab12cd34/x.py after 1.5 s"
+    found = failure(f"def work(): raise OSError({message!r})")
+    stored_long_ago = replace(found, text="OSError: no buffer at <address> in <tmp>/x.py after <n> s")
+    assert common_text([found, failure("def work(): raise OSError(2)")]) == f"OSError: {message}"
+    assert common_text([stored_long_ago, found]) == f"OSError: {message}"
+    assert found.message == message

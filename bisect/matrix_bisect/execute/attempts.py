@@ -16,6 +16,7 @@ from matrix_bisect.envs.uv import Job, scratch
 from matrix_bisect.model.probe import FAILURES, Kind, Outcome, Probe, Signature, TestResult
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.results import signature
+from matrix_bisect.results.messages import mask
 from matrix_bisect.results.stream import HOOKS, PLUGIN, STACK_SIGNAL, Replay, Stream, worst_of_each
 from matrix_bisect.results.tracebacks import read_error, unittest_failures
 from matrix_bisect.support import process
@@ -193,7 +194,8 @@ def _after_the_tests(ended: Ended, stream: Stream, failed: Sequence[TestResult])
     if not error or not uncaught or error.exception == "CalledProcessError":
         return None
     found = signature.of_error(error)
-    return None if any(test.signature and test.signature.text == found.text for test in failed) else found
+    known = {mask(test.signature.text) for test in failed if test.signature}
+    return None if mask(found.text) in known else found
 
 
 def _unittest_results(stderr: str) -> tuple[TestResult, ...]:

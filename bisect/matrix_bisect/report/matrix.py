@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from matrix_bisect.model.results import CellResult, MatrixResult, Rule
+from matrix_bisect.results.messages import mask
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 
@@ -31,13 +32,23 @@ def grid(cells: Sequence[CellResult]) -> Table:
     return Table(header, [[*key, *(row.get(value, "") for value in columns)] for key, row in rows.items()])
 
 
+def _reason_key(cell: CellResult) -> tuple[object, ...]:
+    if not cell.signature:
+        return cell.status, cell.reason
+    # Only the message is masked. The rest of the reason names the test, whose numbers matter.
+    text = cell.signature.text
+    return cell.status, cell.reason.replace(text, mask(text)), cell.signature.codes
+
+
 def reasons(cells: Sequence[CellResult]) -> Iterator[Block]:
-    groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
+    """List why cells did not pass. Cells that differ only in noise share a line, in the words of the first."""
+    groups: dict[tuple[object, ...], list[CellResult]] = defaultdict(list)
     for cell in cells:
         if cell.status != "pass":
-            groups[cell.status, cell.reason].append(cell)
+            groups[_reason_key(cell)].append(cell)
     lines: list[Line] = []
-    for (status, reason), some in list(groups.items())[:40]:
+    for some in list(groups.values())[:40]:
+        status, reason = some[0].status, some[0].reason
         shared = [
             f"{axis}={value}"
             for axis, value in some[0].values.items()

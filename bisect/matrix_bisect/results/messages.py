@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from matrix_bisect.support.text import strip_escapes
 
 _TEMPORARY = "/(?:private/)?(?:tmp|var/tmp|var/folders|dev/shm)"
+_ENVIRONMENT = r"(?<![\w.:/\]\[<])/[^\s'\"(),:;\]]*/(?:site|dist)-packages/"
 _NOISE = [
     (r"\b0x[0-9a-fA-F]{5,}\b", "<address>"),
     (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<id>"),
     (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?|\b\d\d:\d\d:\d\d([.,]\d+)?", "<time>"),
-    (r"(?<![\w.:/\]\[<])/[^\s'\"(),:;\]]*/(?:site|dist)-packages/", ""),
+    (_ENVIRONMENT, ""),
     (rf"(?<![\w.:/\]\[<]){_TEMPORARY}/[^\s'\"(),:;\]]*?(\w+\.py\b|(?=[\s'\"(),:;\]]|$))", r"<tmp>/\1"),
     (r"(?<![\w.:/\]\[<>])/(?:[^\s'\"(),:;/\]]+/){3,}", "<dir>/"),
     (r"\btmp[a-z\d_]{8}\b", "<tmp>"),
@@ -23,6 +25,8 @@ _NOISE = [
     (r"[.]? Did you (mean|forget).*", ""),
 ]  # fmt: skip
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
+_MASK = re.compile(r"<(address|id|time|tmp|dir|n)>")
+LONGEST_LINE = 500
 _STOCK = frozenset(
     """a an the is are was were be been being of to in on at for from by with without while during when and or
     not no it its this that these there has have had do does did can cannot could as but so if than then t s
@@ -57,6 +61,17 @@ def normalise(line: str) -> str:
     return line
 
 
+@lru_cache(maxsize=8192)
+def mask(line: str) -> str:
+    """Return a line of a message as it is compared. People are never shown this form."""
+    return normalise(line)[:LONGEST_LINE]
+
+
+def is_masked(text: str) -> bool:
+    """Return whether a text has masks in it, as those that older versions stored do."""
+    return bool(_MASK.search(text))
+
+
 def words(text: str) -> list[str]:
     """For comparison: no case, no punctuation, no numbers."""
     return [word for word in re.findall(r"\w+", text.lower()) if not re.fullmatch(r"[\d_]+|n", word)]
@@ -86,7 +101,12 @@ def clauses(line: str) -> list[str]:
 
 
 def contains(body: Iterable[str], sentence: str) -> bool:
-    """Even where the body is wrapped over several lines."""
+    """Return whether the sentence is in the body, even wrapped over several lines or with other noise in it."""
+    lines = [line for text in body for line in text.split("\n")]
+    return _has_words(lines, sentence) or _has_words(map(mask, lines), mask(sentence))
+
+
+def _has_words(body: Iterable[str], sentence: str) -> bool:
     return f" {' '.join(words(sentence))} " in f" {' '.join(words(' '.join(body)))} "
 
 
@@ -139,4 +159,7 @@ def headline(lines: Sequence[str]) -> int:
 
 
 def tidy(line: str) -> str:
-    return normalise(line.strip(_DECORATION) if re.match(r"\s*[^\w\s]{3}", line) else line)[:500]
+    """Return a line of a message as it is shown: without colours, a banner's border and our environment's path."""
+    if re.match(r"\s*[^\w\s]{3}", line):
+        line = line.strip(_DECORATION)
+    return re.sub(_ENVIRONMENT, "", " ".join(strip_escapes(line[:2000]).split()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(r'\s*File "(.+)", line (\d+)(?:,? in (.+))?')
@@ -19,6 +19,7 @@ class Frame:
     file: str
     function: str
     line: str = ""
+    number: int = 0  # of the line; 0 where it is not known
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,14 @@ def _python(lines: Sequence[str]) -> Error | None:
     frames: list[Frame] = []
     for at, line in enumerate(lines):
         if found := _FRAME.fullmatch(line):
-            frames.append(Frame(found[1], found[3] or "<module>"))
-            number = found[2]
+            frames.append(Frame(found[1], found[3] or "<module>", number=int(found[2])))
         elif line.startswith(" "):
             if frames and not frames[-1].line:
-                frames[-1] = Frame(frames[-1].file, frames[-1].function, line.strip())
+                frames[-1] = replace(frames[-1], line=line.strip())
         elif line:
-            if frames == [Frame("<string>", "<module>")]:  # `python -c`, whose source is not shown
-                frames = [Frame("<string>", "<module>", f"<line {number}>")]
+            if len(frames) == 1 and frames[0].file == "<string>" and not frames[0].line:
+                # `python -c`, whose source is not shown
+                frames = [replace(frames[0], line=f"<line {frames[0].number}>")]
             return _raised(lines[at:], frames)
     return None
 
@@ -89,13 +90,13 @@ def _rich(lines: Sequence[str]) -> Error | None:
         inner = line.strip().strip(_BOX).strip()
         if code := re.match(r"(❱|>)?\s*\d+ (.*)", inner):
             if code[1] and frames:
-                frames[-1] = Frame(frames[-1].file, frames[-1].function, code[2].strip(_BOX + " "))
+                frames[-1] = replace(frames[-1], line=code[2].strip(_BOX + " "))
         elif not inner or inner[0] in "╭│╰┌└":
             heading = ""
         else:
             heading += inner if not inner.startswith("in ") and not heading.endswith(" in") else f" {inner}"
-            if found := re.fullmatch(r"(.+):\d+ in (\S+)", heading):
-                frames.append(Frame(found[1], found[2]))
+            if found := re.fullmatch(r"(.+):(\d+) in (\S+)", heading):
+                frames.append(Frame(found[1], found[3], number=int(found[2])))
     return None
 
 

@@ -13,7 +13,7 @@ from .findings import Tracked, title
 def _covering(tracked: Tracked, seen: Mapping[str, Sequence[str]]) -> Tracked:
     cells = {cell: tuple(dict.fromkeys(some)) for cell, some in seen.items() if some}
     tests = tuple(dict.fromkeys(test for some in cells.values() for test in some if test))
-    heading = title(tracked.signatures[0], tests, list(cells))
+    heading = title(tracked.finding.signature or tracked.signatures[0], tests, list(cells))
     return replace(
         tracked, seen=cells, finding=replace(tracked.finding, cells=tuple(cells), tests=tests, title=heading)
     )

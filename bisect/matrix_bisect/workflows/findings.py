@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from matrix_bisect.config.matrix import Matrix, matches_test
 from matrix_bisect.model.probe import Point, Signature
 from matrix_bisect.model.results import Finding, Sighting, State, TrackerMatch
-from matrix_bisect.results.messages import words
-from matrix_bisect.results.signature import is_distinctive, same_cause
+from matrix_bisect.results.comparison import is_distinctive, masked, same_cause
+from matrix_bisect.results.messages import is_masked, mask, normalise, words
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.secrets import redact_data
 from matrix_bisect.support.serial import digest, from_data, to_data
@@ -87,14 +87,24 @@ class _Group:
 def alike(one: Signature, other: Signature) -> bool:
     if one.kind in ("fail", "crash", "hang"):
         return same_cause(one, other)
-    return (one.kind, one.cause, words(one.message)) == (other.kind, other.cause, words(other.message))
+    return (one.kind, one.cause, _steady_words(one)) == (other.kind, other.cause, _steady_words(other))
+
+
+def _steady_words(signature: Signature) -> list[str]:
+    """Return the words of the message that are the same every night. Fingerprints that users hold rest on them."""
+    if signature.kind in ("fail", "crash"):
+        return words(mask(signature.message))
+    if signature.kind in ("lost", "unbuildable"):  # these quote a skip's reason or a build's error
+        return words(normalise(signature.message))
+    return words(signature.message)
 
 
 def fingerprint(matrix: Matrix, signature: Signature, tests: Sequence[str]) -> str:
     """The same on every machine and every night, and as more cells are hit."""
     telling = signature.kind != "lost" and is_distinctive(signature)
     where = signature.place if telling else min((test.partition("[")[0] for test in tests), default="")
-    return "mb-" + digest(matrix.file.stem, signature.kind, signature.cause, words(signature.message), where)[:12]
+    what = (signature.kind, signature.cause, _steady_words(signature), where, *signature.codes)
+    return "mb-" + digest(matrix.file.stem, *what)[:12]
 
 
 def title(signature: Signature, tests: Sequence[str], cells: Sequence[str]) -> str:
@@ -164,11 +174,16 @@ class Comparison:
         (self._again[home] if isinstance(home, int) else home.seen)[cell.id].append(test)
 
     def _fits(self, number: int, signature: Signature) -> bool:
-        return any(alike(known, signature) for known in self.open[number].signatures)
+        tracked = self.open[number]
+        # Its search ran the failure several times, and so knows which parts of the message are random.
+        searched = tracked.finding.search and tracked.finding.search.signature
+        if searched and searched.varying and alike(searched, signature):
+            return True
+        return any(alike(known, signature) for known in tracked.signatures)
 
     def _home(self, signature: Signature, *, adopt: bool) -> int | _Group:
         """An open finding takes in a test that it has not seen only on a failure that is telling."""
-        key = replace(signature, test=signature.test and "?"), adopt
+        key = replace(masked(signature), test=signature.test and "?"), adopt
         if key not in self._homes:
             telling = adopt and signature.kind != "lost" and is_distinctive(signature)
             home: int | _Group | None = next(
@@ -198,7 +213,12 @@ class Comparison:
         finding = self._finding("lost" if lost else "new" if good else "new-lane", group)
         while any(finding.fingerprint == other.finding.fingerprint for other in (*self.fresh, *self.open)):
             finding = replace(finding, fingerprint="mb-" + digest(finding.fingerprint, finding.tests[:1])[:12])
-        if filed := self.tracker.filed(finding.fingerprint):
+        # An issue that was drafted by an older version carries a fingerprint that leaves error codes out.
+        older = fingerprint(self.matrix, replace(group.signature, codes=()), group.tests)
+        filed = self.tracker.filed(finding.fingerprint)
+        if not filed and group.signature.codes:
+            filed = self.tracker.filed(older, group.signature.codes)
+        if filed:
             self._known.setdefault(filed, group)
             return
         signature = group.signature if lost else lane.failures[tests[0] if tests else ""]
@@ -264,7 +284,20 @@ class Comparison:
         finding = replace(
             finding, state="ongoing", cells=tuple(seen), tests=tests, tracker=(filed,) if filed else finding.tracker
         )
-        self.still_open.append(replace(tracked, finding=finding, seen=seen))
+        self.still_open.append(replace(tracked, finding=self._in_real_words(finding, again), seen=seen))
+
+    def _in_real_words(self, finding: Finding, again: Mapping[str, list[str]]) -> Finding:
+        """Return the finding with tonight's message, if an older version stored it with its numbers masked."""
+        if not finding.signature or not is_masked(finding.signature.text):
+            return finding
+        for cell, tests in again.items():
+            if tonight := self.lanes[cell].failures.get(tests[0]):
+                search = finding.search
+                if search and search.signature:
+                    search = replace(search, signature=tonight)
+                heading = title(tonight, finding.tests, finding.cells)
+                return replace(finding, signature=tonight, title=heading, search=search)
+        return finding
 
     def is_quiet(self, tracked: Tracked) -> bool:
         """Its cells were not part of tonight, or another finding speaks for its tests."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from matrix_bisect.config.matrix import matches_test
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.results.comparison import masked
 from matrix_bisect.results.output import command_output
 from matrix_bisect.results.signature import noise_in, same_failure, without_echoed_source, without_noise
+from matrix_bisect.results.varying import with_what_varies
 from matrix_bisect.support.errors import did_you_mean
 
 Judged = tuple[Judgement, str]
@@ -21,6 +24,18 @@ def _where_now(test: str | None, outcome: Outcome) -> str | None:
         return test
     namesakes = [t.id for t in outcome.tests if t.id.partition("::")[2] == test.partition("::")[2]]
     return namesakes[0] if len(namesakes) == 1 else test
+
+
+def _distinct_failures(runs: Sequence[Sequence[Signature]]) -> list[Signature]:
+    """Return each failure of these runs at one point once, marked with what varies from run to run."""
+    distinct: dict[Signature, Signature] = {}
+    for run in runs:
+        for found in run:
+            distinct.setdefault(masked(found), found)
+    by_test: dict[str | None, list[Signature]] = defaultdict(list)
+    for found in distinct.values():
+        by_test[found.test].append(found)
+    return [with_what_varies(found, by_test[found.test]) for found in distinct.values()]
 
 
 @dataclass
@@ -59,11 +74,12 @@ class Judge:
         return found
 
     def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
-        """The failure that the bad end shows most often, of those that the good end does not."""
+        """Choose the failure that the bad end shows most often, of those that the good end does not."""
         passing = next((outcome for outcome in good if outcome.kind == "pass" and outcome.log), None)
         if passing and not self.noise and any(outcome.kind == "fail" for outcome in bad):
             self.noise = frozenset(noise_in(command_output(passing, 64 << 10)))
         if self.settled:
+            self._learn_what_varies(bad)
             return
         seen = [self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)]
         at_good = [
@@ -77,9 +93,17 @@ class Judge:
             matched = bool(self.match and self.match.search(signature.text))
             return matched, new, sum(any(same_failure(signature, other) for other in some) for some in seen)
 
-        self.targets = (
-            [max(found, key=rank)] if (found := list(dict.fromkeys(s for some in seen for s in some))) else []
-        )
+        candidates = _distinct_failures(seen)
+        self.targets = [max(candidates, key=rank)] if candidates else []
+
+    def _learn_what_varies(self, bad: Sequence[Outcome]) -> None:
+        """Add a wording with random parts, if the bad end shows the chosen failure in that way."""
+        if len(bad) < 2 or any(target.varying for target in self.targets):
+            return
+        for found in _distinct_failures([self.failures(outcome)[:200] for outcome in bad[:30]]):
+            if found.varying and any(same_failure(found, target) for target in self.targets):
+                self.targets.append(found)
+                return
 
     def settle(self, outcome: Outcome) -> None:
         """Deeper searches hunt the same failure, and also know it as it is worded at this culprit."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from matrix_bisect.model.probe import FAILURES, SAYS_NOTHING, Point, Signature, TestResult
 from matrix_bisect.model.results import CellResult, Sighting
-from matrix_bisect.results.messages import normalise
+from matrix_bisect.results.messages import tidy
 from matrix_bisect.spaces.pins import moves, pins_at
 from matrix_bisect.store.history import History, Night
 from matrix_bisect.support.files import file_digest
@@ -126,7 +126,7 @@ class Lane:
         file = test.partition("::")[0]
         result = self.results.get(test) or self.results.get(file)
         if result:
-            why = normalise(re.sub(r"^Skipped: ", "", result.detail))
+            why = tidy(re.sub(r"^Skipped: ", "", result.detail))
             return Signature("lost", f"skipped: {why}", test, "skipped", why) if result.outcome == "skipped" else None
         # Where pytest fell over, an absent test is part of that failure.
         whole = self.failures.get("")

@@ -10,6 +10,7 @@ from matrix_bisect.config.trackers import Issue
 from matrix_bisect.model.probe import Signature
 from matrix_bisect.model.results import TrackerMatch
 from matrix_bisect.results import messages
+from matrix_bisect.results.codes import codes_conflict, codes_in
 from matrix_bisect.results.inputs.console import ConsoleReader
 from matrix_bisect.results.inputs.lists import split_id
 from matrix_bisect.results.inputs.mentions import Mentions
@@ -37,6 +38,7 @@ class _Entry:
     tests: frozenset[str]
     errors: tuple[Signature, ...]
     fatal: frozenset[str]
+    codes: frozenset[str]
 
     def shows(self, signature: Signature) -> bool | None:
         """None where the issue gives no failure."""
@@ -44,15 +46,16 @@ class _Entry:
             return None
         if signature.kind != "fail":
             return ("hang" if signature.kind == "hang" else signature.cause) in self.fatal
-        quoted = len(messages.telling(signature.message)) >= 2 and messages.contains(
-            [self.issue.body], signature.message
-        )
+        if codes_conflict(signature.codes, self.codes):
+            return False
+        message = messages.mask(signature.message)
+        quoted = len(messages.telling(message)) >= 2 and messages.contains([self.issue.body], signature.message)
         bare = Signature("fail", "", None, signature.cause, signature.message)
         errors = [replace(error, cause=error.cause or signature.cause) for error in self.errors]
         worded = [error for error in errors if error.message]
         return quoted or any(
             same_symptom(error, bare)
-            or (error.cause == signature.cause and _is_start(error.message, signature.message))
+            or (error.cause == signature.cause and _is_start(messages.mask(error.message), message))
             for error in worded or errors
         )
 
@@ -84,6 +87,7 @@ class Tracker:
             frozenset(id for match in matches if not match.problem for id in match.ids),
             tuple(of_error(Error(name, message)) for name, message in dict.fromkeys(raised[:200])),
             frozenset(name for name, pattern in _FATAL.items() if re.search(f"(?i)(?<![\\w-])({pattern})", prose)),
+            frozenset(code for line in prose.split("\n") for code in codes_in(line)),
         )
 
     def same(self, test: str, signature: Signature) -> TrackerMatch | None:
@@ -96,8 +100,9 @@ class Tracker:
                 )
         return None
 
-    def filed(self, fingerprint: str) -> TrackerMatch | None:
-        issues = (entry.issue for entry in self._entries)
+    def filed(self, fingerprint: str, codes: Collection[str] = ()) -> TrackerMatch | None:
+        """Return the open issue that carries the fingerprint, unless it gives other error codes than `codes`."""
+        issues = (entry.issue for entry in self._entries if not codes_conflict(codes, entry.codes))
         found = next((issue for issue in issues if issue.open and fingerprint in issue.body + issue.title), None)
         return _match(found, True, "it carries this finding's fingerprint") if found else None
 
@@ -115,7 +120,8 @@ class Tracker:
                 and v != "none"
                 and re.search(rf"(?<![\w.]){re.escape(v)}(?!\.?\w)", f"{title} {entry.issue.body}")
             ]
-            ours = messages.telling(f"{signature.text} {' '.join(list(tests)[:5])}") - {"py", "test", "tests"}
+            ours = messages.telling(f"{messages.mask(signature.text)} {' '.join(list(tests)[:5])}")
+            ours -= {"py", "test", "tests"}
             words = sorted(messages.telling(title) & ours)
             reasons = [
                 (

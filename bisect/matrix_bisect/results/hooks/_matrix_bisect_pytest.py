@@ -123,7 +123,7 @@ def _describe(error: BaseException) -> Dict[str, Any]:
     return {
         "exception": type(error).__name__,
         "message": message[:4000],
-        "frames": [[frame.filename, frame.name, frame.line or ""] for frame in frames],
+        "frames": [[frame.filename, frame.name, frame.line or "", frame.lineno or 0] for frame in frames],
     }
 
 
