@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from matrix_bisect.search.pairwise import covering
 from matrix_bisect.search.patterns import find_patterns, siblings
-from matrix_bisect.search.rules import simplest_rule
+from matrix_bisect.search.rules import fitting_rules, simplest_rule
 from matrix_bisect.search.subsets import Lockstep
 
 
@@ -28,6 +28,23 @@ def test_the_simplest_rule():
     assert rule(lambda cutlass, arch, ffi: arch != "sm_90a") == "arch != sm_90a"
     assert rule(lambda cutlass, arch, ffi: cutlass == "4.6.1" or ffi == "on") == "ffi = on or cutlass = 4.6.1"
     assert rule(lambda **_: True) is None
+
+
+def test_with_cells_left_out_the_true_rule_is_among_those_that_fit():
+    cells = product(a="012", b="01", c="01", d="01")
+    ran = [cells[at] for at in covering(cells)]
+    for axes in [*itertools.combinations("abcd", 1), *itertools.combinations("abcd", 2)]:
+        for cell in cells:
+            failing = [other for other in ran if all(other[axis] == cell[axis] for axis in axes)]
+            rules = fitting_rules(failing, [other for other in ran if other not in failing])
+            blamed = [{word for word in text.split() if word in cell} for text in rules]
+            assert set(axes) in blamed, (axes, cell, rules)
+
+
+def test_one_rule_fits_where_the_cells_leave_no_choice():
+    cells = product(a="01", b="01", c="01")
+    assert fitting_rules(cells[:4], cells[4:]) == ["a = 0"]
+    assert fitting_rules(cells[:1], cells[-1:]) == ["a = 0", "b = 0", "c = 0"]
 
 
 def test_a_dtype_in_a_generated_name_is_a_pattern_and_the_operation_is_not():

@@ -1,4 +1,4 @@
-"""The simplest rule that tells failing cells from passing ones."""
+"""The simplest rule that tells failing cells from passing ones, and the other rules that do so as well."""
 
 from __future__ import annotations
 
@@ -10,48 +10,113 @@ from packaging.version import InvalidVersion, Version
 
 Values = Mapping[str, str]
 _WIDEST = 4  # conditions in one term
+_MOST_TERMS = 4
 _BUDGET = 30_000  # terms tried for each term chosen
 
 
 @dataclass(frozen=True)
 class _Condition:
+    axis: str
     text: str
     cells: int  # a bit for each cell that meets it
 
 
+_Term = tuple[_Condition, ...]
+
+
 def simplest_rule(failing: Sequence[Values], passing: Sequence[Values]) -> str | None:
-    """Terms joined by "or", each of conditions joined by "and". None where no short rule fits."""
-    cells = [*failing, *passing]
-    if not failing or not passing:
-        return None
-    uncovered, passes = (1 << len(failing)) - 1, (1 << len(cells)) - (1 << len(failing))
-    terms: list[str] = []
-    while uncovered and len(terms) < 4:
-        seed = cells[(uncovered & -uncovered).bit_length() - 1]
-        choices = [list(_conditions(axis, value, cells)) for axis, value in seed.items()]
-        best: tuple[_Condition, ...] = ()
-        covered = 0
-        for term in itertools.islice(_terms([some for some in choices if some]), _BUDGET):
-            reached = uncovered | passes
-            for condition in term:
-                reached &= condition.cells
-            if not reached & passes and reached.bit_count() > covered.bit_count():
-                best, covered = term, reached
-                if covered == uncovered:
-                    break
+    """Return terms joined by "or", each of conditions joined by "and"; or None where no short rule fits."""
+    terms = _simplest_terms(failing, passing)
+    return _spell(terms) if terms else None
+
+
+def fitting_rules(failing: Sequence[Values], passing: Sequence[Values]) -> list[str]:
+    """
+    Return the simplest rule, and after it those that fit as well but blame other axes.
+
+    Where some cells did not run, nothing that was seen speaks for one of these over another.
+    """
+    terms = _simplest_terms(failing, passing)
+    if not terms:
+        return []
+    rules = [_spell(terms)]
+    for at, term in enumerate(terms):
+        unexplained = _bits(len(failing))
+        for other in (*terms[:at], *terms[at + 1 :]):
+            unexplained &= ~_reach(other)
+        blamed = [_axes(term)]
+        for rival in _terms_without_passes(unexplained, failing, passing):
+            # A term that only adds conditions to a shorter one is no rival of it.
+            if not unexplained & ~_reach(rival) and not any(axes <= _axes(rival) for axes in blamed):
+                blamed.append(_axes(rival))
+                rules.append(_spell([*terms[:at], rival, *terms[at + 1 :]]))
+    return rules
+
+
+def _simplest_terms(failing: Sequence[Values], passing: Sequence[Values]) -> list[_Term]:
+    """Choose terms one by one, each of which takes in as many of the failing cells that are left as it can."""
+    if not passing:
+        return []
+    unexplained = _bits(len(failing))
+    terms: list[_Term] = []
+    while unexplained and len(terms) < _MOST_TERMS:
+        best: _Term = ()
+        explained = 0
+        for term in _terms_without_passes(unexplained, failing, passing):
+            reached = _reach(term) & unexplained
+            if reached.bit_count() > explained.bit_count():
+                best, explained = term, reached
+            if explained == unexplained:
+                break
         if not best:
-            return None
-        terms.append(" and ".join(condition.text for condition in best))
-        uncovered &= ~covered
-    if uncovered:
-        return None
-    return " or ".join(f"({term})" if len(terms) > 1 and " and " in term else term for term in terms)
+            return []
+        terms.append(best)
+        unexplained &= ~explained
+    return [] if unexplained else terms
 
 
-def _terms(choices: Sequence[Sequence[_Condition]]) -> Iterator[tuple[_Condition, ...]]:
+def _terms_without_passes(wanted: int, failing: Sequence[Values], passing: Sequence[Values]) -> Iterator[_Term]:
+    """Yield the terms that hold for the first of the `wanted` cells and for no passing cell, the shortest first."""
+    if not wanted:
+        return
+    cells = [*failing, *passing]
+    passes = _bits(len(cells)) - _bits(len(failing))
+    first = cells[(wanted & -wanted).bit_length() - 1]
+    choices = [list(_conditions(axis, value, cells)) for axis, value in first.items()]
+    for term in itertools.islice(_terms([some for some in choices if some]), _BUDGET):
+        if not _reach(term) & passes:
+            yield term
+
+
+def _terms(choices: Sequence[Sequence[_Condition]]) -> Iterator[_Term]:
     for width in range(1, _WIDEST + 1):
         for axes in itertools.combinations(choices, width):
             yield from itertools.product(*axes)
+
+
+def _bits(number: int) -> int:
+    """Return a bit for each of the first `number` cells."""
+    return (1 << number) - 1
+
+
+def _reach(term: _Term) -> int:
+    """Return a bit for each cell that meets every condition."""
+    reached = -1
+    for condition in term:
+        reached &= condition.cells
+    return reached
+
+
+def _axes(term: _Term) -> set[str]:
+    return {condition.axis for condition in term}
+
+
+def _spell(terms: Sequence[_Term]) -> str:
+    spelled = []
+    for term in terms:
+        text = " and ".join(condition.text for condition in term)
+        spelled.append(f"({text})" if len(terms) > 1 and len(term) > 1 else text)
+    return " or ".join(spelled)
 
 
 def _conditions(axis: str, value: str, cells: Sequence[Values]) -> Iterator[_Condition]:
@@ -61,7 +126,7 @@ def _conditions(axis: str, value: str, cells: Sequence[Values]) -> Iterator[_Con
         return
 
     def condition(text: str, allowed: Sequence[str]) -> _Condition:
-        return _Condition(text, sum(1 << at for at, cell in enumerate(cells) if cell[axis] in allowed))
+        return _Condition(axis, text, sum(1 << at for at, cell in enumerate(cells) if cell[axis] in allowed))
 
     if ordered := _as_versions(values):
         at = ordered.index(value)

@@ -23,7 +23,8 @@ from matrix_bisect.support.text import read_text
 from matrix_bisect.support.units import count
 
 from .bundles import write_matrix_bundle
-from .cells import cell_result, find_rules, matrix_name
+from .cell_rules import find_rules
+from .cells import cell_result, matrix_name
 from .recipes import cell_probe, open_matrix
 from .session import Pending, Session
 
