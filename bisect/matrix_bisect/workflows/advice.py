@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from packaging.version import Version
 
 from matrix_bisect.envs.resolver import newest_release
 from matrix_bisect.model.events import Event
+from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.releases import asking_for, release_space
 from matrix_bisect.spaces.space import Space
@@ -18,52 +22,132 @@ from .hunt import Hunt
 from .mixes import already_fails
 
 _MOST_EXCLUDED = 3
+_MOST_TESTED = 5  # releases that are run only so that a constraint may admit them
 
 
 def advise(descent: Descent) -> None:
+    """Put on the trail a constraint that avoids the blamed release, and what is known of a fix."""
     blamed, trail = descent.blamed, descent.trail
     if blamed is None or trail.quarry.probes_left <= 0 or trail.session.out_of_time:
         return
     candidates = trail.candidates
     with descent.deeper("a way around it"):
         fixed_in = _check_latest(descent, blamed) if trail.session.options.check_latest and not blamed.fix else None
-        for specifier in _specifiers(blamed, fixed_in):
-            trail.session.emit(Event("step", f"Testing {blamed.releases.package}{specifier} at the bad end"))
+        for specifier in _specifiers(blamed, fixed_in, _Verdicts(descent, blamed)):
             if _avoids(descent, blamed, specifier):
                 trail.constraint = blamed.releases.package + specifier
                 break
     trail.candidates = candidates
 
 
-def _specifiers(blamed: Blamed, fixed_in: str | None) -> list[str]:
-    """The smallest first."""
-    first = Version(blamed.release.version)
+class _Verdicts:
+    """Which releases of the blamed package were seen to pass, and which to fail."""
+
+    def __init__(self, descent: Descent, blamed: Blamed) -> None:
+        self._descent, self._blamed = descent, blamed
+        listed = {release.version for release in blamed.releases.listed}
+        samples = [
+            sample
+            for hunt in descent.trail.hunts
+            if (hunt.space.kind, hunt.space.name) == ("version", blamed.releases.package)
+            for sample in hunt.samples()
+            if sample.candidate in listed
+        ]
+        passes = Counter(sample.candidate for sample in samples if sample.judgement == "good")
+        self.failed = {
+            sample.candidate
+            for sample in samples
+            if sample.judgement == "bad" or (sample.outcome in FAILURES and sample.candidate not in passes)
+        }
+        self.never_failed = passes.keys() - self.failed
+        self.passed = {version for version in self.never_failed if passes[version] >= _passes_needed(descent)}
+
+    def all_pass(self, versions: Sequence[str]) -> bool:
+        """Return whether each of these passes. The untested ones are run now, unless they are too many."""
+        untested = [version for version in versions if version not in self.passed]
+        if len(untested) > _MOST_TESTED or self.failed.intersection(versions):
+            return False
+        for version in untested:
+            if not _avoids(self._descent, self._blamed, f"=={version}"):
+                return False
+            self.passed.add(version)
+        return True
+
+
+def _specifiers(blamed: Blamed, fixed_in: str | None, verdicts: _Verdicts) -> Iterator[str]:
+    """
+    Yield specifiers, the one that rules out least first.
+
+    From the culprit onwards, each admits only releases that were seen to pass: the next release often has the
+    same bug, and a bug that was fixed can come back.
+    """
+    first = blamed.release.version
     if blamed.fix:
-        return [f">={first.public}"]
-    known = [
-        r.version
-        for r in blamed.releases.between(blamed.release.version, fixed_in or blamed.bad.version)
-        if r.version != fixed_in
-    ]
-    numbers = list(first.release)
+        yield _from_fix(_releases_from(blamed, first), verdicts)
+        return
+    floor = _floor(first, verdicts)
+    if fixed_in:
+        broken = [r.version for r in blamed.releases.between(first, fixed_in) if r.version != fixed_in]
+        later = _releases_from(blamed, fixed_in)
+    else:
+        broken, later = [first], _releases_from(blamed, first)[1:]
+    if floor is not None and later and len(broken) <= _MOST_EXCLUDED and verdicts.all_pass(later):
+        yield floor + ",".join(f"!={version}" for version in broken)
+    if fixed_in:
+        yield _from_fix(later, verdicts)
+    if floor is not None:
+        yield floor + _below(Version(first))
+
+
+def _releases_from(blamed: Blamed, version: str) -> list[str]:
+    return [release.version for release in blamed.releases.between(version, None)]
+
+
+def _from_fix(releases: Sequence[str], verdicts: _Verdicts) -> str:
+    """Return a specifier for the fix, which is the first of `releases`, and for those after it that passed."""
+    fix = Version(releases[0]).public
+    if verdicts.all_pass(releases[1:]):
+        return f">={fix}"
+    passed = list(takewhile(verdicts.passed.__contains__, releases[1:]))
+    if not passed:
+        return f"=={fix}"
+    return f">={fix},<={Version(passed[-1]).public}"
+
+
+def _floor(first_bad: str, verdicts: _Verdicts) -> str | None:
+    """Return the start of a specifier that keeps out older releases which failed too, or None if none can."""
+    failed = [Version(version) for version in verdicts.failed if Version(version) < Version(first_bad)]
+    if not failed:
+        return ""
+    between = [v for v in map(Version, verdicts.never_failed) if max(failed) < v < Version(first_bad)]
+    return f">={min(between).public}," if between else None
+
+
+def _below(version: Version) -> str:
+    """Return `<3` for 3.0.0."""
+    if version.is_prerelease or version.is_postrelease or version.epoch:
+        return f"<{version.public}"
+    numbers = list(version.release)
     while len(numbers) > 1 and not numbers[-1]:
         numbers.pop()
-    plain = not (first.is_prerelease or first.is_postrelease or first.epoch)
-    below = "<" + (".".join(map(str, numbers)) if plain else first.public)
-    # Leaving out single releases is only worth a try where the trouble may have ended with them.
-    ended = bool(fixed_in) or len(known) == 1
-    excluded = [",".join(f"!={version}" for version in known)] if ended and len(known) <= _MOST_EXCLUDED else []
-    return [*excluded, *([f">={Version(fixed_in).public}"] if fixed_in else []), below]
+    return "<" + ".".join(map(str, numbers))
+
+
+def _passes_needed(descent: Descent) -> int:
+    """Return how many passes in a row show that a failure at the rate seen is gone."""
+    rate = descent.trail.failure_rate or 1.0
+    if rate == 1:
+        return 1
+    return math.ceil(math.log(1 - descent.trail.quarry.confidence) / math.log(1 - rate))
 
 
 def _avoids(descent: Descent, blamed: Blamed, specifier: str) -> bool:
-    """Enough passes in a row that a failure at the rate seen would have shown."""
+    """Return whether the bad end passes with the release that the specifier leads to."""
     trail, package = descent.trail, blamed.releases.package
-    rate = trail.failure_rate or 1.0
-    needed = 1 if rate == 1 else math.ceil(math.log(1 - trail.quarry.confidence) / math.log(1 - rate))
+    trail.session.emit(Event("step", f"Testing {package}{specifier} at the bad end"))
     probe = asking_for(blamed.at_bad_end, package, specifier)
     space = Space("check", "", [package + specifier], lambda _: probe, Graph.line(1))
-    return Hunt(trail.session, trail.quarry, space).passes(needed)
+    return Hunt(trail.session, trail.quarry, space).passes(_passes_needed(descent))
 
 
 def _check_latest(descent: Descent, blamed: Blamed) -> str | None:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 
 from matrix_bisect.config.matrix import matches_test
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.results.checks import different_checks
 from matrix_bisect.results.comparison import masked
 from matrix_bisect.results.output import command_output
 from matrix_bisect.results.signature import noise_in, same_failure, without_echoed_source, without_noise
 from matrix_bisect.results.varying import with_what_varies
 from matrix_bisect.support.errors import did_you_mean
+from matrix_bisect.support.text import shorten
 
 Judged = tuple[Judgement, str]
 
@@ -166,7 +168,18 @@ class Judge:
                 return "untestable", f"{self._name()} {why}"
         if outcome.kind == "pass":
             return "good", ""
-        return ("untestable", f"another failure: {outcome.reason}" if outcome.kind in FAILURES else outcome.reason)
+        if outcome.kind in FAILURES:
+            return "untestable", f"another failure: {outcome.reason}{self._other_check(outcome)}"
+        return "untestable", outcome.reason
+
+    def _other_check(self, outcome: Outcome) -> str:
+        """Return words that name the check which failed, if its message may read just like the hunted one."""
+        found = outcome.signature
+        if not found or not self.targets or not different_checks(found.steps, self.targets[0].steps):
+            return ""
+        pairs = zip(found.steps, self.targets[0].steps, strict=False)
+        step = next(mine for mine, hunted in pairs if mine != hunted)
+        return f" (from another check, {shorten(step.statement, 100)})"
 
     def _name(self) -> str:
         return (self.targets[0].test if self.targets else None) or self.test or ""
