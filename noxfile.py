@@ -2,6 +2,7 @@
 # dependencies = [
 #   "allpairspy>=2.5",
 #   "argcomplete>=3",
+#   "certifi>=2024.7.4",
 #   "defusedxml>=0.7",
 #   "GitPython>=3.1.41",
 #   "Jinja2>=3.1",
@@ -17,7 +18,7 @@
 #   "rich>=13.7",
 #   "tomli>=2.1",
 #   "tomli-w>=1",
-#   "uv>=0.11",
+#   "uv>=0.12.1",
 # ]
 # ///
 """The block above lets any nox run this file, with or without the project installed."""

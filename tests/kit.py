@@ -104,6 +104,16 @@ def repack(folder, *names):
         make_wheel(folder, name, found.version, requires=requires, files=files)
 
 
+@dataclass
+class Reply:
+    """What an index answers in place of a page or a file. With `missing`, it hangs up that many bytes early."""
+
+    status: int = 200
+    body: bytes = b""
+    retry_after: str | None = None
+    missing: int = 0
+
+
 class Index:
     """A PEP 503 and PEP 691 index on loopback, which can be made to misbehave."""
 
@@ -111,20 +121,23 @@ class Index:
         self.folder, self.password, self.as_json = Path(folder), password, as_json
         self.folder.mkdir(parents=True, exist_ok=True)
         self.uploaded, self.yanked, self.requests = {}, set(), []
-        self.fault = lambda path: None  # a status, or "stall"
+        self.fault = lambda path: None  # a status, "stall", or a Reply
         self.closing = threading.Event()
         index = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 status, kind, body = index._answer(self.path, self.headers)
+                reply = body if isinstance(body, Reply) else Reply(status, body)
                 try:
                     self.send_response(status)
                     self.send_header("Content-Type", kind)
-                    self.send_header("Content-Length", str(len(body)))
+                    self.send_header("Content-Length", str(len(reply.body)))
+                    if reply.retry_after:
+                        self.send_header("Retry-After", reply.retry_after)
                     self.end_headers()
                     if self.command == "GET":
-                        self.wfile.write(body)
+                        self.wfile.write(reply.body[: len(reply.body) - reply.missing])
                 except OSError:
                     pass
 
@@ -155,6 +168,8 @@ class Index:
         self.requests.append(path)
         if (fault := self.fault(path)) == "stall":
             self.closing.wait(30)
+        if isinstance(fault, Reply):
+            return fault.status, "text/html", fault
         expected = "Basic " + base64.b64encode(f"ci:{self.password}".encode()).decode()
         if fault or (self.password and headers.get("Authorization") != expected):
             return fault if isinstance(fault, int) else 401, "text/plain", b""

@@ -37,6 +37,7 @@ class Value:
     devices: int | None = None
     requires: tuple[str, ...] = ()
     allow_sdist: bool = False
+    lowest: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in Packages
 
     @property
     def packages(self) -> list[str]:
@@ -203,6 +204,7 @@ class Matrix:
             requirements=(*base.requirements, *(r for value in values for r in value.requirements)),
             overrides=(*base.overrides, *(r for value in values for r in value.overrides)),
             newest={name: pre for value in values for name, pre in value.newest.items()},
+            lowest={name: lines for value in values for name, lines in value.lowest.items()},
             floating=tuple(name for value in values if value.floats for name in value.packages),
             ties={name: value.index for value in values if value.index for name in value.packages},
             allow_sdist=any(value.allow_sdist for value in values),

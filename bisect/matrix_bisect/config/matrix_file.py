@@ -18,10 +18,12 @@ from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.text import read_toml
 
+from .dependencies import declared_dependencies
 from .matrix import Axis, Known, Matrix, Selector, Value, is_specifier, value_matches
 from .table import Table, check_variable_name, locate, parse_pattern, parse_requirement
 
 MAX_SIZE = 4 << 20
+_WORDS = ("latest", "lowest", "nightly", "none")  # the values of a package that are no versions
 _SHARED = ("python", "requirements", "override", "env", "command", "commands", "devices", "requires")
 _VALUE = (*_SHARED, "name", "version", "index", "float", "sdist")
 _TOP = (
@@ -43,6 +45,7 @@ def load_matrix(file: Path) -> Matrix:
     if "{" not in root and not Path(root).is_dir() and "setup" not in top.data:
         raise top.error("root", f"{root} is not a folder")
     root = root if "{" in root else os.path.realpath(root)
+    axes = tuple(_with_declared_floors(axis, folder if "{" in root else Path(root)) for axis in axes)
     test_command = top.command("test-command")
     if test_command and not any("{test}" in word for word in test_command):
         raise top.error("test-command", "it must hold {test}, where the test's id goes")
@@ -140,7 +143,7 @@ def _check_name(table: Table, key: str, name: str) -> str:
 
 
 def _axis(name: str, table: Table, indexes: dict[str, NamedIndex]) -> Axis:
-    table.allow(("package", "env", "values", "index", "sdist"))
+    table.allow(("package", "env", "values", "index", "sdist", "override"))
     if not re.fullmatch(r"[\w.+-]+", name):
         raise table.error("", "an axis is named with letters, digits, '.', '-' and '_'")
     items = table.data.get("values")
@@ -157,13 +160,25 @@ def _axis(name: str, table: Table, indexes: dict[str, NamedIndex]) -> Axis:
             values.append(_table_value(table, table.as_table(key, item).allow(_VALUE), indexes))
         elif package or table.text("env") or name == "python":
             text = _check_name(table, key, table.as_text(key, item))
-            values.append(_finish(_plain_value(table, key, text), table, table, indexes))
+            value = _plain_value(table, key, text)
+            if table.flag("override"):
+                value = replace(value, overrides=value.requirements)
+            values.append(_finish(value, table, table, indexes))
         else:
             raise table.error(key, f"{item!r} means nothing here; give the axis a package or an env")
     names = [value.name for value in values]
     if len(set(names)) < len(names):
         raise table.error("values", f"{next(n for n in names if names.count(n) > 1)!r} is listed twice")
     return Axis(name, tuple(values), package and canonicalize_name(parse_requirement(package).name))
+
+
+def _with_declared_floors(axis: Axis, root: Path) -> Axis:
+    """Tell each "lowest" value what the project requires of its package."""
+    if not axis.package or not any(value.lowest for value in axis.values):
+        return axis
+    lines = tuple(str(found) for found in declared_dependencies(root) if canonicalize_name(found.name) == axis.package)
+    values = [replace(value, lowest={axis.package: lines}) if value.lowest else value for value in axis.values]
+    return replace(axis, values=tuple(values))
 
 
 def _plain_value(axis: Table, key: str, text: str) -> Value:
@@ -176,10 +191,12 @@ def _plain_value(axis: Table, key: str, text: str) -> Value:
     if text in ("latest", "nightly"):
         newest = {str(canonicalize_name(parse_requirement(package).name)): text == "nightly"}
         return Value(text, (package,), newest=newest, floats=True, env=env)
+    if text == "lowest":
+        return Value(text, (package,), lowest={canonicalize_name(parse_requirement(package).name): ()}, env=env)
     try:
         SpecifierSet(text) if is_specifier(text) else Version(text.removesuffix(".*"))
     except (InvalidVersion, InvalidSpecifier):
-        hint = did_you_mean(text, ("latest", "nightly", "none"))
+        hint = did_you_mean(text, _WORDS)
         raise axis.error(key, f"{text!r} is not a version{hint}") from None
     return Value(text, (package + (text if is_specifier(text) else f"=={text}"),), env=env)
 
@@ -214,13 +231,14 @@ def _table_value(axis: Table, table: Table, indexes: dict[str, NamedIndex]) -> V
     if isinstance(table.data.get("override"), bool):
         value = replace(value, overrides=value.requirements if table.flag("override") else ())
     else:
-        value = replace(value, overrides=table.texts("override", parse_requirement))
+        of_the_axis = value.requirements if axis.flag("override") else ()
+        value = replace(value, overrides=(*of_the_axis, *table.texts("override", parse_requirement)))
     return _finish(value, axis, table, indexes)
 
 
 def _reads_as_version(name: str) -> bool:
     try:
-        return name in ("latest", "nightly", "none") or bool(Version(name))
+        return name in _WORDS or bool(Version(name))
     except InvalidVersion:
         return False
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 import shlex
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import PathDistribution
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from matrix_bisect.config.requirements import applies
 from matrix_bisect.support.files import cache_folder, write_atomically
 from matrix_bisect.support.serial import digest
 
@@ -58,6 +63,22 @@ class Base:
             }
             for name, version in self.versions.items()
         ]
+
+    def may_satisfy(self, requirements: Iterable[str], overrides: Iterable[str]) -> bool:
+        """Return whether each requirement is installed here or is a local wheel. Dependencies are not followed."""
+        overridden = {canonicalize_name(Requirement(line).name) for line in overrides}
+        for requirement in map(Requirement, requirements):
+            name = canonicalize_name(requirement.name)
+            if not applies(requirement, self.python.markers):
+                continue
+            if requirement.url:
+                is_met = requirement.url.startswith("file:") and urlsplit(requirement.url).path.endswith(".whl")
+            else:
+                version = self.versions.get(name)
+                is_met = name in overridden or bool(version and requirement.specifier.contains(version, True))
+            if not is_met:
+                return False
+        return True
 
     def link(self, prefix: Path, site_packages: Path) -> None:
         """Its scripts are written anew, as theirs would start its Python, which cannot see our layer."""

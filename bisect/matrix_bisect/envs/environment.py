@@ -106,7 +106,7 @@ def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: b
 def _member(distribution: Distribution, name: str, resolution: Resolution) -> Member:
     pin, files = resolution.pins.get(name), distribution.files
     inputs: list[object] = [resolution.python.base, name, pin and pin.identity]
-    if pin and pin.is_built and (tools := build_tools(resolution.wanted)):
+    if pin and pin.is_built and (tools := build_tools(resolution.wanted, resolution.settings)):
         inputs.append(tools)
     return Member(
         version=distribution.version,

@@ -79,7 +79,10 @@ def lock_inputs(recipe: Recipe) -> str:
     python = wanted.python if wanted.python and "/" not in wanted.python else None
     ties = {package: index.name for package, index in wanted.ties.items()}
     lines = [sorted(lines) for lines in (wanted.requirements, wanted.overrides, project_requirements(recipe))]
-    return digest(python, lines, ties, wanted.pre, sorted(wanted.floating))
+    inputs: list[object] = [python, lines, ties, wanted.pre, sorted(wanted.floating)]
+    if wanted.lowest:  # only then, so that the locks of other cells stay fresh
+        inputs.append(wanted.lowest)
+    return digest(*inputs)
 
 
 def apply_lock(recipe: Recipe, path: Path, as_written: Recipe) -> tuple[Recipe, str | None]:
@@ -113,6 +116,8 @@ def make_lock(
     pins, tool = ({name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url}, "uv")
     if pins and not wanted.overrides and not wanted.ties:
         sources = {name for name, pin in resolution.pins.items() if "wheels" not in pin.entry}
+        oldest = [f"{name}=={pins[name]}" for name in wanted.lowest if name in pins]  # pip-tools has no "lowest"
+        wanted = replace(wanted, requirements=(*wanted.requirements, *oldest))
         compiled = _pip_compile(wanted, python, set(wanted.subjects) - sources, resolver, job)
         pins, tool = (
             (compiled, "pip-tools") if compiled else (pins, f"uv, as pip-tools cannot be had for {python.version}")

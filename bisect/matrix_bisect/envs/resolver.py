@@ -2,65 +2,37 @@
 
 from __future__ import annotations
 
-import datetime
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-import tomli
-import tomli_w
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from matrix_bisect.config.requirements import applies, read_requirements
+from matrix_bisect.config.requirements import read_requirements
 from matrix_bisect.model.recipe import Packages
-from matrix_bisect.support.files import tree_digest
-from matrix_bisect.support.secrets import without_credentials
 from matrix_bisect.support.serial import digest
 
 from .base import Base, read_base
+from .choices import allowed_versions, excluding_later, lowest_release, newest_release
 from .errors import SetupFailed
 from .index import Release, list_releases
+from .pylock import Pin, write_lock
 from .pythons import Python, find_python
+from .question import Question
 from .sdists import read_build_requirements
 from .settings import Location, Settings, load_settings, locate_index
-from .uv import BuildTools, Job, Uv, missing_package, scratch
+from .uv import BuildTools, Job, Uv
+from .uv_errors import needs_another_python
 
-_LOCK_HEAD = {"lock-version": "1.0", "created-by": "matrix-bisect"}
-
-
-@dataclass(frozen=True)
-class Pin:
-    """One package of a resolution: its entry in a pylock.toml."""
-
-    entry: dict[str, Any]
-    identity: str  # changes with the content of its files
-
-    @property
-    def version(self) -> str | None:
-        return self.entry.get("version")
-
-    @property
-    def is_built(self) -> bool:
-        """Whether installing it takes a build, as it is no wheel."""
-        archive = self.entry.get("archive", {})
-        file = archive.get("url") or archive.get("path", "")
-        return "wheels" not in self.entry and not urlsplit(file).path.endswith(".whl")
-
-    @property
-    def url(self) -> str | None:
-        """Where it came from, if not from an index."""
-        if vcs := self.entry.get("vcs"):
-            subfolder = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
-            return f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{subfolder}"
-        direct = self.entry.get("archive") or self.entry.get("directory")
-        return (direct.get("url") or Path(direct["path"]).as_uri()) if direct else None
+__all__ = [
+    "Pin", "Resolution", "Resolver", "build_tools", "exact_pins", "kept_folder", "newest_release", "uv_for",
+    "write_lock",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -76,8 +48,8 @@ class Resolution:
     @property
     def key(self) -> str:
         pins = {name: pin.identity for name, pin in self.pins.items()}
-        inputs = [self.python.base, self.python.version, pins, self.base and self.base.key]
-        if tools := build_tools(self.wanted):
+        inputs: list[object] = [self.python.base, self.python.version, pins, self.base and self.base.key]
+        if tools := build_tools(self.wanted, self.settings):
             inputs.append(tools)
         return digest(*inputs)
 
@@ -87,21 +59,20 @@ class Resolution:
         return dict(sorted({**(self.base.versions if self.base else {}), **own}.items()))
 
 
-def build_tools(wanted: Packages) -> BuildTools:
-    """Return the tools that `build_pins` and `build_as_of` ask for. A pin wins over the date."""
+def build_tools(wanted: Packages, settings: Settings | None = None) -> BuildTools:
+    """Return the tools that `build_pins` and `build_as_of` ask for. A pin wins over the date and the configuration."""
     names = tuple(sorted(wanted.build_pins))
-    return BuildTools(tuple(f"{name}=={wanted.build_pins[name]}" for name in names), wanted.build_as_of, names)
+    pins = [f"{name}=={wanted.build_pins[name]}" for name in names]
+    lines = settings.build_constraints if settings else ()
+    configured = [line for line in lines if line.startswith("-") or _name(line) not in names]
+    return BuildTools((*pins, *configured), wanted.build_as_of, names)
 
 
 def uv_for(resolution: Resolution, job: Job) -> Uv:
     """Return uv with this resolution's indexes and build tools, for `uv pip install` and `uv build`."""
-    return Uv(resolution.settings, job, resolution.first, build_tools=build_tools(resolution.wanted))
-
-
-def write_lock(pins: Sequence[Pin], folder: Path) -> Path:
-    file = folder / "pylock.toml"
-    file.write_text(tomli_w.dumps({**_LOCK_HEAD, "packages": [pin.entry for pin in pins]}))
-    return file
+    wanted, settings = resolution.wanted, resolution.settings
+    ties = {name: _tie(name, wanted) for name in wanted.ties}
+    return Uv(settings, job, resolution.first, build_tools=build_tools(wanted, settings), ties=ties)
 
 
 @dataclass
@@ -112,19 +83,33 @@ class Resolver:
     _releases: dict[str, list[Release]] = field(default_factory=dict)
     _bases: dict[str, Base] = field(default_factory=dict)
     _build_requirements: dict[str, list[str]] = field(default_factory=dict)
+    # For resolutions at a date: the packages that earlier ones met, and uv's answers to them.
+    _met: dict[str, frozenset[str]] = field(default_factory=lambda: defaultdict(frozenset))
+    _dated_answers: dict[str, dict[str, Pin]] = field(default_factory=dict)
 
     def releases(self, package: str, wanted: Packages) -> list[Release]:
         """A tied package is looked for on its own index alone; any other, wherever the resolver would."""
-        python, settings = find_python(wanted.python, wanted.base_env), load_settings(wanted.indexes)
+        return self._list([package], wanted, load_settings(wanted.indexes))[package]
+
+    def _list(self, packages: Collection[str], wanted: Packages, settings: Settings) -> dict[str, list[Release]]:
+        """Return the releases of each package. Those that are not known yet are fetched side by side."""
+        python = find_python(wanted.python, wanted.base_env)
         named = [locate_index(index) for index in dict.fromkeys(wanted.ties.values())]
-        places = [locate_index(wanted.ties[package])] if package in wanted.ties else [*named, *settings.locations]
-        places += _kept(wanted, package)
-        key = digest(package, places, python.base)
-        if key not in self._releases:
-            self._releases[key] = list_releases(package, places, settings, python)
-        return self._releases[key]
+
+        def releases_of(package: str) -> list[Release]:
+            places = [locate_index(wanted.ties[package])] if package in wanted.ties else [*named, *settings.locations]
+            places += _kept(wanted, package)
+            key = digest(package, places, python.base, wanted.allow_sdist)
+            if key not in self._releases:
+                self._releases[key] = list_releases(package, places, settings, python, allow_sdist=wanted.allow_sdist)
+            return self._releases[key]
+
+        with ThreadPoolExecutor(8) as pool:
+            each = pool.map if len(packages) > 1 else map
+            return dict(zip(packages, each(releases_of, packages), strict=True))
 
     def resolve(self, wanted: Packages, job: Job) -> Resolution:
+        """Return the exact files that meet what is wanted, or raise SetupFailed."""
         key = digest(wanted)
         if key not in self._resolutions:
             self._resolutions[key] = self._resolve(wanted, job)
@@ -164,27 +149,35 @@ class Resolver:
         base = self._bases.get(wanted.base_env or "")
         ties = {name: _tie(name, wanted) for name in wanted.ties}
         first = tuple(dict.fromkeys([*ties.values(), *map(locate_index, wanted.ties.values())]))
+        empty = Resolution(python, {}, base, wanted, settings, first)
         if not wanted.requirements:
-            return Resolution(python, {}, base, wanted, settings, first)
+            return empty
         job.control.report("resolving")
         local = [*([Location(str(base.stand_ins()), flat=True)] if base else []), *_kept(wanted, None)]
-        attempt = _Attempt(wanted, python, base, ties, Uv(settings, job, first, local, build_tools(wanted)))
-        attempt.unbuildable = unbuildable
-        attempt.constraints += [self._newest(name, pre, wanted, settings) for name, pre in wanted.newest.items()]
+        locked = wanted.preferred if wanted.locked and not base else {}
+        question = Question(
+            wanted,
+            python,
+            base,
+            uv=replace(uv_for(empty, job), local=local),
+            constraints=tuple(f"{name}=={version}" for name, version in locked.items()),
+            wheels_only=frozenset(() if wanted.allow_sdist else wanted.subjects),
+            pre=wanted.pre,
+            unbuildable=tuple(unbuildable),
+        )
+        if (pins := _ask_base_alone(question)) is not None:
+            return replace(empty, pins=pins)
         try:
-            pins = attempt.compile(self)
+            pins = self._ask_with_choices(question)
         except SetupFailed as failure:
             if failure.kind != "unbuildable" or not wanted.build_as_of or unbuildable:
                 raise
-            attempt.uv = replace(attempt.uv, build_tools=self._dated_build_tools(wanted, job))
-            pins = attempt.compile(self)
-        notes: list[str] = []
-        while wanted.as_of and self._limit_to_date(attempt, pins, notes):
-            pins = attempt.compile(self)
+            uv = replace(question.uv, build_tools=self._dated_build_tools(wanted, settings, job))
+            pins = self._ask_with_choices(replace(question, uv=uv))
         self._check_ties(pins, wanted)
-        return Resolution(python, pins, base, wanted, settings, first, tuple(dict.fromkeys(notes)))
+        return replace(empty, pins=pins, notes=self._notes_on_dates(pins, wanted, settings))
 
-    def _dated_build_tools(self, wanted: Packages, job: Job) -> BuildTools:
+    def _dated_build_tools(self, wanted: Packages, settings: Settings, job: Job) -> BuildTools:
         """
         Turn `build_as_of` into constraints, for a package whose metadata today's tools cannot build.
         While uv resolves, its own date would limit the packages as well as their build tools.
@@ -192,58 +185,133 @@ class Resolver:
         moment = wanted.build_as_of or ""
         needed = self.build_requirements(replace(wanted, build_as_of=None), job)
         # Two packages may need different versions of one tool, so only the names count here.
-        names = {canonicalize_name(Requirement(text).name) for text in needed}
-        tools = Packages(wanted.python, tuple(sorted(names)), indexes=wanted.indexes, as_of=moment)
-        pinned = build_tools(wanted)
-        constraints = list(pinned.constraints)
-        for name in sorted(self.resolve(tools, job).pins.keys() - wanted.build_pins.keys()):
-            late = [r.version for r in self.releases(name, tools) if r.uploaded and r.uploaded > moment]
-            constraints.append(name + ",".join(f"!={version}" for version in late))
-        return replace(pinned, constraints=tuple(constraints))
+        tools = Packages(wanted.python, tuple(sorted(set(map(_name, needed)))), indexes=wanted.indexes, as_of=moment)
+        names = sorted(self.resolve(tools, job).pins.keys() - wanted.build_pins.keys())
+        limits = [excluding_later(name, found, moment) for name, found in self._list(names, tools, settings).items()]
+        pinned = build_tools(wanted, settings)
+        return replace(pinned, constraints=(*pinned.constraints, *filter(None, limits)))
 
-    def _newest(self, name: str, pre: bool, wanted: Packages, settings: Settings) -> str:
-        """Pinned outright: left to itself, a resolver would quietly step back to a release that fits."""
-        allowed = SpecifierSet()
-        listed = [
-            r for file in settings.constraints if "://" not in file for r in read_requirements(Path(file)).requirements
-        ]
-        for requirement in map(Requirement, [*listed, *wanted.constraints, *wanted.requirements]):
-            if canonicalize_name(requirement.name) == name and not requirement.marker:
-                allowed &= requirement.specifier
+    def _ask_with_choices(self, question: Question) -> dict[str, Pin]:
+        """
+        Resolve with "latest" and "lowest" pinned outright. Left to itself, uv would quietly move to a release
+        that suits the other packages.
+        """
+        wanted = question.wanted
+        lowest = _lowest_to_choose(wanted)
+        unfit: set[tuple[str, str]] = set()
+        while True:
+            chosen = {name: self._choose(name, question, unfit) for name in (*wanted.newest, *lowest)}
+            try:
+                return self._ask_at_date(_pinning(question, chosen))
+            except SetupFailed as failure:
+                if failure.kind != "conflict":
+                    raise
+                # Not every index tells which Pythons a release supports. Then only its metadata does.
+                more = {choice for choice in chosen.items() if needs_another_python(failure.reason, *choice)}
+                if not more and not lowest:
+                    raise
+                if not more:
+                    return self._ask_for_lowest(question, chosen, lowest)
+                unfit |= more
+
+    def _choose(self, name: str, question: Question, unfit: Collection[tuple[str, str]]) -> str:
+        """Return the version that "latest" or "lowest" stands for."""
+        wanted, settings = question.wanted, question.uv.settings
+        lines = [*wanted.constraints, *wanted.requirements, *wanted.lowest.get(name, ())]
+        for file in settings.constraints:
+            if "://" not in file:
+                lines += read_requirements(Path(file)).requirements
+        allowed = allowed_versions(name, lines, question.python)
         releases = self.releases(name, wanted)
-        newest = newest_release(
-            [
-                release
-                for release in releases
-                if allowed.contains(release.version, prereleases=True)
-                and not (wanted.as_of and release.uploaded and release.uploaded > wanted.as_of)
-            ],
-            pre or wanted.pre,
-        )
-        if newest is None:
-            problem = "that fits this Python and platform" if releases else "at all (404)"
-            raise SetupFailed("conflict" if releases else "infra", f"the index has no release of {name} {problem}")
-        return f"{name}=={newest.version}"
+        possible = [
+            release
+            for release in releases
+            if allowed.contains(release.version, prereleases=True)
+            and (name, release.version) not in unfit
+            and not (wanted.as_of and release.uploaded and release.uploaded > wanted.as_of)
+        ]
+        if name in wanted.newest:
+            pre = wanted.newest[name] or wanted.pre or settings.allows_prereleases(name)
+            chosen = newest_release(possible, pre, allow_sdist=wanted.allow_sdist)
+        else:
+            chosen = lowest_release(possible, allow_sdist=wanted.allow_sdist)
+        if chosen:
+            return chosen.version
+        if not releases:
+            raise SetupFailed("infra", f"the index has no release of {name} at all (404)", name)
+        problem = f"the index has no release of {name} that fits this Python and platform"
+        if any(release.too_new for release in possible):
+            problem += " and is old enough for the configured exclude-newer"
+        raise SetupFailed("conflict", problem, name)
 
-    def _limit_to_date(self, attempt: _Attempt, pins: Mapping[str, Pin], notes: list[str]) -> bool:
+    def _ask_for_lowest(self, question: Question, chosen: Mapping[str, str], lowest: Sequence[str]) -> dict[str, Pin]:
+        """Resolve where another package rules out the oldest release: uv finds the oldest that suits them all."""
+        newest = {name: version for name, version in chosen.items() if name not in lowest}
+        floors = tuple(f"{name}>={Version(chosen[name]).public}" for name in lowest)
+        declared = [line for name in lowest for line in question.wanted.lowest[name]]
+        question = _pinning(question, newest)
+        question = replace(question, constraints=(*question.constraints, *floors, *declared))
+        # uv would take the oldest of every requirement. The others are held at their usual versions.
+        usual = {name: pin.version for name, pin in self._ask_at_date(question).items() if pin.version}
+        return self._ask_at_date(replace(question, lowest_direct=True, preferred=usual))
+
+    def _ask_at_date(self, question: Question) -> dict[str, Pin]:
         """
-        Rule out the later releases of packages just met, and say whether any was chosen. uv's own
-        --exclude-newer would also hold back the tools that build a source distribution.
+        Resolve without the releases uploaded after `as_of`. uv's own --exclude-newer would also hold back the
+        tools that build a source distribution, and would rule out all files without an upload time.
+
+        Which packages need a limit shows only once they are resolved. A search asks much the same at many dates,
+        so we start with those that earlier resolutions met, and one call of uv is nearly always enough.
         """
-        wanted, moment = attempt.wanted, attempt.wanted.as_of or ""
-        fixed = {name for name, version in exact_pins(wanted).items() if version}
-        names = [name for name, pin in pins.items() if not pin.url and name not in attempt.dated | fixed]
-        attempt.dated.update(names)
-        again = False
-        with ThreadPoolExecutor(8) as pool:
-            for name, releases in zip(names, pool.map(lambda n: self.releases(n, wanted), names), strict=True):
-                late = [r.version for r in releases if r.uploaded and r.uploaded > moment]
-                if not any(release.uploaded for release in releases):
-                    notes.append(f"the index gives no upload times for {name}, so the date did not limit it")
-                elif late:
-                    attempt.constraints.append(name + ",".join(f"!={version}" for version in late))
-                    again |= Version(pins[name].version or "0") in map(Version, late)
-        return again
+        wanted, moment = question.wanted, question.wanted.as_of
+        if not moment:
+            return self._ask(question)
+        source = digest(wanted.indexes, wanted.ties, question.python.base, wanted.base_env)
+        names = self._met[source] - _free_of_dates(wanted) - set(question.base.versions if question.base else ())
+        pins: dict[str, Pin] | None = None
+        while True:
+            listed = self._list(sorted(names), wanted, question.uv.settings)
+            self._met[source] |= names
+            if pins is not None and not any(_is_late(pins.get(name), listed[name], moment) for name in names):
+                return pins
+            limits = filter(None, (excluding_later(name, found, moment) for name, found in listed.items()))
+            pins = self._ask_once(replace(question, constraints=(*question.constraints, *limits)))
+            names |= {name for name, pin in pins.items() if not pin.url} - _free_of_dates(wanted)
+
+    def _ask_once(self, question: Question) -> dict[str, Pin]:
+        """Two dates with no release between them make the same question, which uv need not answer twice."""
+        undated = replace(question.wanted, as_of=None)
+        inputs = (question.constraints, question.unbuildable, question.lowest_direct, question.preferred)
+        key = digest(undated, question.uv.build_tools, inputs)
+        if key not in self._dated_answers:
+            self._dated_answers[key] = self._ask(question)
+        return self._dated_answers[key]
+
+    def _ask(self, question: Question) -> dict[str, Pin]:
+        """Ask uv, and ask again where one of our own restrictions was the reason for a conflict."""
+        try:
+            return question.ask()
+        except SetupFailed as failure:
+            if failure.kind != "conflict":
+                raise
+            named = [name for name in question.wheels_only if "wheel" in failure.reason and name in failure.reason]
+            listed = self._list(named, question.wanted, question.uv.settings)
+            if without_wheels := {name for name in named if not any(r.has_wheels for r in listed[name])}:
+                return self._ask(replace(question, wheels_only=question.wheels_only - without_wheels))
+            if "pre-releases weren't enabled" in failure.reason and not question.pre:
+                return self._ask(replace(question, pre=True))
+            raise
+
+    def _notes_on_dates(self, pins: Mapping[str, Pin], wanted: Packages, settings: Settings) -> tuple[str, ...]:
+        if not wanted.as_of:
+            return ()
+        free = _free_of_dates(wanted)
+        names = [name for name, pin in pins.items() if not pin.url and name not in free]
+        return tuple(
+            f"the index gives no upload times for {name}, so the date did not limit it"
+            for name, releases in self._list(names, wanted, settings).items()
+            if not any(release.uploaded for release in releases)
+        )
 
     def _check_ties(self, pins: Mapping[str, Pin], wanted: Packages) -> None:
         """An override replaces a requirement, source and all."""
@@ -255,11 +323,51 @@ class Resolver:
                 )
 
 
-def newest_release(releases: Sequence[Release], pre: bool) -> Release | None:
-    usable = [release for release in releases if release.fits and not release.yanked]
-    usable = [release for release in usable if release.wheel] or usable
-    final = [release for release in usable if pre or not Version(release.version).is_prerelease]
-    return (final or usable)[-1] if usable else None
+def _ask_base_alone(question: Question) -> dict[str, Pin] | None:
+    """Resolve from the base environment and local wheels, with no index at all. None if they are not enough."""
+    wanted, base = question.wanted, question.base
+    if not base or wanted.ties or wanted.floating or wanted.newest or _lowest_to_choose(wanted):
+        return None
+    if not base.may_satisfy(wanted.requirements, wanted.overrides):
+        return None
+    settings = replace(question.uv.settings, others=(), no_index=True)
+    job = replace(question.uv.job, log=Path(os.devnull))  # its failure would mislead whoever reads the log
+    uv = Uv(settings, job, local=[Location(str(base.stand_ins()), flat=True)])
+    try:
+        return replace(question, uv=uv).ask()
+    except SetupFailed:
+        return None
+
+
+def _name(line: str) -> str:
+    return canonicalize_name(Requirement(line).name)
+
+
+def _pinning(question: Question, versions: Mapping[str, str]) -> Question:
+    pins = [f"{name}=={version}" for name, version in versions.items()]
+    return replace(question, constraints=(*question.constraints, *pins))
+
+
+def _free_of_dates(wanted: Packages) -> set[str]:
+    """Return the packages whose very version or file is asked for. A date does not limit them."""
+    with_url = {_name(line) for line in (*wanted.requirements, *wanted.overrides) if Requirement(line).url}
+    return with_url | {name for name, version in exact_pins(wanted).items() if version}
+
+
+def _lowest_to_choose(wanted: Packages) -> list[str]:
+    """Return the packages that are to be at their lowest, except where a search or a lock has settled them."""
+    if not wanted.lowest:
+        return []
+    settled = _free_of_dates(wanted) | set(wanted.newest) | set(wanted.preferred if wanted.locked else ())
+    asked = set(map(_name, wanted.requirements))
+    return [name for name in wanted.lowest if name in asked and name not in settled]
+
+
+def _is_late(pin: Pin | None, releases: Sequence[Release], moment: str) -> bool:
+    if pin is None or pin.url or not pin.version:
+        return False
+    late = (release.version for release in releases if release.uploaded and release.uploaded > moment)
+    return Version(pin.version) in map(Version, late)
 
 
 def exact_pins(wanted: Packages) -> dict[str, str | None]:
@@ -289,96 +397,3 @@ def _tie(name: str, wanted: Packages) -> Location:
         if any(Path(place.url).glob(f"{name.replace('-', '_')}-{version}-*.whl")):
             return place
     return locate_index(wanted.ties[name])
-
-
-class _Attempt:
-    """One question to uv, asked again as constraints are added."""
-
-    def __init__(self, wanted: Packages, python: Python, base: Base | None, ties: Mapping[str, Location], uv: Uv):
-        self.wanted, self.python, self.base, self.ties, self.uv = wanted, python, base, ties, uv
-        self.constraints = list(wanted.constraints)
-        if wanted.locked and not base:
-            self.constraints += [f"{name}=={version}" for name, version in wanted.preferred.items()]
-        self.dated: set[str] = set()
-        self.wheels_only = set() if wanted.allow_sdist else set(wanted.subjects)
-        self.pre = wanted.pre
-        self.unbuildable: Sequence[str] = ()
-
-    def compile(self, resolver: Resolver) -> dict[str, Pin]:
-        while True:
-            try:
-                return self._ask()
-            except SetupFailed as failure:
-                if failure.kind != "conflict" or not self._relax(failure.reason, resolver):
-                    raise
-
-    def _relax(self, reason: str, resolver: Resolver) -> bool:
-        if name := missing_package(reason):
-            resolver.releases(name, self.wanted)  # uv takes 401 for "not found", and this tells them apart
-        if "wheel" in reason:
-            named = [name for name in self.wheels_only if name in reason]
-            if sources := {n for n in named if not any(r.has_wheels for r in resolver.releases(n, self.wanted))}:
-                self.wheels_only -= sources
-                return True
-        if "pre-releases weren't enabled" in reason and not self.pre:
-            self.pre = True
-            return True
-        return False
-
-    def _ask(self) -> dict[str, Pin]:
-        wanted, base = self.wanted, self.base
-        known = [*(base.metadata() if base else []), *({"name": name} for name in self.unbuildable)]
-        with scratch() as folder:
-            self._write_question(folder)
-            self.uv.run(
-                *("pip", "compile", "--quiet", "pyproject.toml", "--output-file", "pylock.toml"),
-                *("--python", self.python.base, "--constraints", "constraints.txt", "--overrides", "overrides.txt"),
-                *(f"--constraints={file}" for file in self.uv.settings.constraints if not wanted.exact),
-                *(f"--only-binary={name}" for name in sorted(self.wheels_only)),
-                *(f"--refresh-package={name}" for name in (*wanted.floating, *wanted.newest)),
-                *(["--prerelease=allow"] if self.pre else []),
-                *(["--no-deps"] if wanted.exact else []),
-                cwd=folder,
-                config={"dependency-metadata": known} if known else {},
-            )
-            entries = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
-            pins = {entry["name"]: _pin(entry, folder) for entry in entries}
-        provided = {n: version for n, version in base.versions.items() if n not in wanted.ties} if base else {}
-        return {name: pin for name, pin in pins.items() if pin.url or pin.version != provided.get(name, "")}
-
-    def _write_question(self, folder: Path) -> None:
-        wanted = self.wanted
-        requirements = [r for r in map(Requirement, wanted.requirements) if applies(r, self.python.markers)]
-        for requirement in requirements:
-            requirement.marker = None
-        direct = {canonicalize_name(requirement.name) for requirement in requirements if requirement.url}
-        indexes = self.uv.indexes()
-        names = {place: entry["name"] for entry, place in reversed(indexes)}
-        sources = {name: {"index": names[place]} for name, place in self.ties.items() if name not in direct}
-        project = {"name": "matrix-bisect-point", "version": "0", "dependencies": list(map(str, requirements))}
-        tool = {"uv": {"sources": sources, "index": [e for e, place in indexes if place in self.ties.values()]}}
-        (folder / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "tool": tool}))
-        (folder / "constraints.txt").write_text("\n".join(self.constraints))
-        (folder / "overrides.txt").write_text("\n".join(wanted.overrides))
-        # uv keeps the versions that it finds in its output file, wherever the constraints allow.
-        preferred = {**wanted.preferred, **(self.base.versions if self.base else {})}
-        kept = [{"name": n, "version": v} for n, v in preferred.items() if n not in wanted.floating and "@" not in v]
-        (folder / "pylock.toml").write_text(tomli_w.dumps({**_LOCK_HEAD, "packages": kept}))
-
-
-def _pin(entry: dict[str, Any], folder: Path) -> Pin:
-    entry = {key: value for key, value in entry.items() if key not in ("marker", "index")}
-    if entry.get("wheels"):
-        entry.pop("sdist", None)
-    marks: list[object] = [entry.get("version"), entry.get("vcs")]
-    for file in [*entry.get("wheels", []), *(entry[key] for key in ("sdist", "archive", "directory") if key in entry)]:
-        if "path" in file:
-            file["path"] = os.path.normpath(folder / file["path"])
-        if "url" in file:
-            file["url"] = without_credentials(file["url"])
-        file.pop("editable", None)
-        if isinstance(file.get("upload-time"), datetime.datetime):
-            del file["upload-time"]
-        local = Location(file.get("path") or file["url"]).local
-        marks.append(file.get("hashes") or (tree_digest(local) if local else file["url"].partition("?")[0]))
-    return Pin(entry, digest(marks))

@@ -14,7 +14,7 @@ import tomli
 from matrix_bisect.support import process
 
 from .errors import SetupFailed
-from .index import download, place_of
+from .network import download, place_of
 from .settings import Location, Settings
 from .uv import Job, scratch
 

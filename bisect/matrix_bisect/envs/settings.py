@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from matrix_bisect.config.project import folders_up
+from packaging.utils import canonicalize_name
+
+from matrix_bisect.config.requirements import read_requirements
 from matrix_bisect.config.table import locate
 from matrix_bisect.model.recipe import Indexes, NamedIndex
 from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.text import read_text, read_toml
+from matrix_bisect.support.units import format_moment
 
 from .errors import SetupFailed
+from .installer_files import is_true, pip_options, uv_tables
 
 # We work out the indexes and hand uv the result, so it must not read these a second time.
 UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+EVERY_PACKAGE = ":all:"
 _UV_KEYS = (
     *("native-tls", "system-certs", "keyring-provider", "allow-insecure-host", "offline", "index-strategy"),
-    *("exclude-newer", "link-mode", "cache-dir", "concurrent-downloads", "http-proxy", "https-proxy", "no-proxy"),
+    *("exclude-newer", "exclude-newer-package", "link-mode", "cache-dir", "concurrent-downloads"),
+    *("http-proxy", "https-proxy", "no-proxy", "build-constraint-dependencies"),
 )
+_UV_VARIABLE_KEYS = ("index-strategy", "keyring-provider", "exclude-newer")  # those that we need to know too
+_UV_INDEX_KEYS = ("authenticate", "cache-control", "exclude-newer", "ignore-error-codes")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Location:
     url: str
     flat: bool = False  # a folder or a page of files, not a PEP 503 index
     name: str = ""
+    options: dict[str, Any] = field(default_factory=dict, compare=False)  # from its table in uv's configuration
 
     @property
     def local(self) -> Path | None:
@@ -46,9 +54,8 @@ class Location:
         parts, prefix = urlsplit(self.url), credential_prefix(self.name)
         if parts.username or parts.password:
             return unquote(parts.username or ""), unquote(parts.password or "")
-        if self.name and f"{prefix}_PASSWORD" in os.environ:
-            return os.environ.get(f"{prefix}_USERNAME", ""), os.environ[f"{prefix}_PASSWORD"]
-        return None
+        user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+        return (user, password) if self.name and (user or password) else None
 
 
 def credential_prefix(name: str) -> str:
@@ -60,13 +67,37 @@ class Settings:
     default: Location | None = None  # None: the installer's own default
     others: tuple[Location, ...] = ()
     no_index: bool = False
-    first_index_wins: bool = False  # uv's rule, kept for those who configured uv; pip takes the best anywhere
+    strategy: str = "unsafe-best-match"  # uv's name for how several indexes combine; this one is pip's rule
     constraints: tuple[str, ...] = ()
     cert: str | None = None
     client_cert: str | None = None
     insecure_hosts: tuple[str, ...] = ()
     timeout: float = 30.0
-    uv: dict[str, Any] = field(default_factory=dict)
+    uv: dict[str, Any] = field(default_factory=dict)  # handed to uv as its configuration
+    retries: int = 3
+    proxies: dict[str, str] = field(default_factory=dict)  # under "http", "https" and "no"
+    build_constraints: tuple[str, ...] = ()  # lines of a constraints file
+    # These four hold the names of packages, or EVERY_PACKAGE.
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
+    all_releases: tuple[str, ...] = ()
+    only_final: tuple[str, ...] = ()
+
+    @property
+    def first_index_wins(self) -> bool:
+        return self.strategy == "first-index"
+
+    @property
+    def keyring(self) -> bool:
+        return self.uv.get("keyring-provider") == "subprocess"
+
+    @property
+    def offline(self) -> bool:
+        return bool(self.uv.get("offline")) or is_true(os.environ.get("UV_OFFLINE"))
+
+    def allows_prereleases(self, package: str) -> bool:
+        """Return whether pip's configuration asks for this package's pre-releases."""
+        return package in self.all_releases or (EVERY_PACKAGE in self.all_releases and package not in self.only_final)
 
     @property
     def locations(self) -> list[Location]:
@@ -79,67 +110,21 @@ def _public_index() -> Location:
     return Location(PyPI.simple_url)
 
 
-def _config_folders() -> tuple[list[Path], Path]:
-    system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
-    return system, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _pip_files() -> list[Path]:
-    """Weakest first, as pip reads them."""
-    named = os.environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    system, user = _config_folders()
-    files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
-    if not (named and os.path.exists(named)):
-        files += [Path.home() / ".pip/pip.conf", user / "pip/pip.conf"]
-    files += [Path(prefix, "pip.conf") for prefix in (sys.prefix, os.environ.get("VIRTUAL_ENV")) if prefix]
-    return [*files, *([Path(named)] if named else [])]
-
-
-def _pip_settings() -> dict[str, str]:
-    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for file in filter(os.path.isfile, _pip_files()):
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read_string(read_text(file))
-        except configparser.Error as error:
-            raise UsageError(f"cannot read pip's configuration {file}: {error}") from None
-        for name in filter(parser.has_section, sections):
-            sections[name].update({key.replace("_", "-").lstrip("-"): value for key, value in parser[name].items()})
-    variables = {name[4:].lower().replace("_", "-"): v for name, v in os.environ.items() if name.startswith("PIP_")}
-    return {key: value for some in (*sections.values(), variables) for key, value in some.items() if value}
-
-
-def _uv_tables() -> Iterator[tuple[dict[str, Any], Path]]:
-    """Weakest first."""
-    if _is_true(os.environ.get("UV_NO_CONFIG")):
-        return
-    system, user = _config_folders()
-    files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*system, user))]
-    nearby = (folder / name for folder in folders_up(Path.cwd()) for name in ("uv.toml", "pyproject.toml"))
-    files += [f for f in nearby if f.is_file() and (f.name == "uv.toml" or "tool.uv" in read_text(f))][:1]
-    for file in [Path(named)] if (named := os.environ.get("UV_CONFIG_FILE")) else filter(os.path.isfile, files):
-        data = read_toml(file)
-        data = data.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else data
-        yield {**data, **data.get("pip", {})}, file.parent
-
-
-def _is_true(text: str | None) -> bool:
-    return (text or "").lower() in ("1", "true", "yes", "on")
-
-
 def _uv_settings() -> Settings:
     found = Settings()
-    for data, folder in _uv_tables():
+    for data, folder in uv_tables():
         default, others = data.get("index-url") and Location(locate(data["index-url"], folder)), []
         for index in data.get("index", []):
-            location = Location(locate(index["url"], folder), index.get("format") == "flat", index.get("name", ""))
+            options = {key: index[key] for key in _UV_INDEX_KEYS if key in index}
+            flat = index.get("format") == "flat"
+            location = Location(locate(index["url"], folder), flat, index.get("name", ""), options)
             default = location if index.get("default") else default
             others += [] if index.get("default") or index.get("explicit") else [location]
         others += [Location(locate(url, folder)) for url in data.get("extra-index-url", [])]
         others += [Location(locate(place, folder), flat=True) for place in data.get("find-links", [])]
         kept = {**found.uv, **{key: data[key] for key in _UV_KEYS if key in data}}
+        if "exclude-newer-package" in data:
+            kept["exclude-newer-package"] = found.uv.get("exclude-newer-package", {}) | data["exclude-newer-package"]
         no_index = data.get("no-index", found.no_index)
         found = Settings(default or found.default, (*others, *found.others), no_index, uv=kept)
 
@@ -150,7 +135,9 @@ def _uv_settings() -> Settings:
     urls, first, second, extra, links = (os.environ.get(name, "") for name in UV_INDEX_VARIABLES)
     others = [*map(named, urls.split() + extra.split()), *_flat(filter(None, links.split(",")))]
     default = named(first or second) if first or second else found.default
-    return replace(found, default=default, others=(*others, *found.others))
+    variables = {key: os.environ.get("UV_" + key.upper().replace("-", "_")) for key in _UV_VARIABLE_KEYS}
+    kept = found.uv | {key: value for key, value in variables.items() if value}
+    return replace(found, default=default, others=(*others, *found.others), uv=kept)
 
 
 def _flat(places: Iterable[str]) -> list[Location]:
@@ -158,7 +145,8 @@ def _flat(places: Iterable[str]) -> list[Location]:
 
 
 def load_settings(indexes: Indexes) -> Settings:
-    pip, uv = _pip_settings(), _uv_settings()
+    """Return the settings in force. Where pip's and uv's configuration disagree, uv's wins."""
+    pip, uv = pip_options(), _uv_settings()
     configured = [*uv.others, *map(Location, pip.get("extra-index-url", "").split())]
     configured += _flat(pip.get("find-links", "").split())
     default = uv.default or (Location(pip["index-url"]) if "index-url" in pip else None)
@@ -172,21 +160,95 @@ def load_settings(indexes: Indexes) -> Settings:
     for place in (*given, *([default] if indexes.index_url and default else [])):
         if place.local and not place.local.exists():
             raise SetupFailed("infra", f"{place.url} does not exist, so packages cannot be looked for there")
-    no_index = indexes.no_index or uv.no_index or _is_true(pip.get("no-index"))
+    no_index = indexes.no_index or uv.no_index or is_true(pip.get("no-index"))
     # pip passes over a configured folder that is missing, where uv would stop.
     others = [*given, *(place for place in configured if not place.local or place.local.exists())]
     timeout = os.environ.get("UV_HTTP_TIMEOUT") or pip.get("timeout") or pip.get("default-timeout") or ""
-    return Settings(
+    retries = os.environ.get("UV_HTTP_RETRIES") or pip.get("retries", "")
+    # Those who gave uv its indexes expect its rule. pip takes the best release of all indexes.
+    strategy = "first-index" if any(not place.flat for place in uv.others) else "unsafe-best-match"
+    config = dict(uv.uv)
+    settings = Settings(
         default=default,
         others=tuple(dict.fromkeys(place for place in others if place.flat or not no_index)),
         no_index=no_index,
-        first_index_wins=any(not place.flat for place in uv.others),
+        strategy=config.pop("index-strategy", strategy),
         constraints=tuple(locate(file, Path.cwd()) for file in pip.get("constraint", "").split()),
         cert=pip.get("cert") or os.environ.get("SSL_CERT_FILE"),
         client_cert=pip.get("client-cert") or os.environ.get("SSL_CLIENT_CERT"),
         insecure_hosts=(*pip.get("trusted-host", "").split(), *uv.uv.get("allow-insecure-host", ())),
         timeout=float(timeout) if re.fullmatch(r"\d+(\.\d*)?", timeout) and float(timeout) >= 1 else 30.0,
-        uv=uv.uv,
+        retries=int(retries) if retries.isdigit() else Settings.retries,
+        # A proxy's URL may hold a password, so it is kept out of the file that uv gets.
+        proxies=_proxies(pip, {kind: config.pop(f"{kind}-proxy", None) for kind in ("http", "https", "no")}),
+        build_constraints=(*config.pop("build-constraint-dependencies", ()), *_build_constraints(pip)),
+        only_binary=_package_list(pip.get("only-binary", "")),
+        no_binary=_package_list(pip.get("no-binary", "")),
+        all_releases=(EVERY_PACKAGE,) if is_true(pip.get("pre")) else _package_list(pip.get("all-releases", "")),
+        only_final=_package_list(pip.get("only-final", "")),
+        uv=config,
+    )
+    return _with_pips_cutoff(_with_pips_keyring(settings, pip), pip)
+
+
+def _package_list(text: str) -> tuple[str, ...]:
+    """Read a list as pip's --only-binary takes it, where `:none:` empties it."""
+    words = text.rpartition(":none:")[2].replace(",", " ").split()
+    return tuple(map(canonicalize_name, words))
+
+
+def _proxies(pip: Mapping[str, str], uv: Mapping[str, Any]) -> dict[str, str]:
+    proxies = {}
+    if "proxy" in pip:
+        proxies = dict.fromkeys(("http", "https"), pip["proxy"])
+    elif is_true(pip.get("no-proxy-env")) and not any(uv.values()):
+        proxies = {"no": "*"}
+    proxies |= {kind: value for kind, value in uv.items() if value and kind != "no"}
+    if uv["no"]:
+        proxies["no"] = ",".join(uv["no"])
+    return {kind: url if "://" in url or kind == "no" else f"http://{url}" for kind, url in proxies.items()}
+
+
+def _build_constraints(pip: Mapping[str, str]) -> list[str]:
+    lines = []
+    for file in [*pip.get("build-constraint", "").split(), *os.environ.get("UV_BUILD_CONSTRAINT", "").split()]:
+        if local := Location(locate(file, Path.cwd())).local:
+            lines += read_requirements(local).requirements
+        else:
+            lines.append(f"--constraint {file}")
+    return lines
+
+
+def _with_pips_keyring(settings: Settings, pip: Mapping[str, str]) -> Settings:
+    """Unless told otherwise, pip asks the keyring whenever there is one and it may prompt."""
+    provider = pip.get("keyring-provider", "auto")
+    if provider == "auto":
+        has_index = "index-url" in pip or "extra-index-url" in pip
+        is_used = has_index and not is_true(pip.get("no-input")) and shutil.which("keyring") is not None
+    else:
+        is_used = provider != "disabled"
+    return replace(settings, uv={"keyring-provider": "subprocess", **settings.uv}) if is_used else settings
+
+
+def _with_pips_cutoff(settings: Settings, pip: Mapping[str, str]) -> Settings:
+    """Turn pip's uploaded-prior-to into uv's exclude-newer."""
+    text = pip.get("uploaded-prior-to", "")
+    if not text or "exclude-newer" in settings.uv:
+        return settings
+    try:
+        # To pip a bare date is the start of that day, and to uv its end.
+        cutoff = text if text.startswith("P") else format_moment(datetime.fromisoformat(text.replace("Z", "+00:00")))
+    except ValueError:
+        raise UsageError(f"pip's uploaded-prior-to is {text!r}; write a date, or days as in P7D") from None
+
+    def exempt_if_local(place: Location) -> Location:
+        return replace(place, options={"exclude-newer": False}) if place.local and not place.flat else place
+
+    return replace(
+        settings,
+        default=settings.default and exempt_if_local(settings.default),
+        others=tuple(map(exempt_if_local, settings.others)),
+        uv={**settings.uv, "exclude-newer": cutoff},
     )
 
 

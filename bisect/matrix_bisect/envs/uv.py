@@ -1,9 +1,8 @@
-"""Runs uv with our indexes, and tells a fault of the packages from a fault of the machine."""
+"""Runs uv with our indexes, our settings and the chosen build tools."""
 
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from matrix_bisect.model.probe import Kind
@@ -21,11 +19,19 @@ from matrix_bisect.support.files import cache_folder
 from matrix_bisect.support.process import Control
 from matrix_bisect.support.secrets import without_credentials
 from matrix_bisect.support.serial import digest
-from matrix_bisect.support.text import shorten
 
+from . import uv_errors
 from .errors import SetupFailed
+from .health import check_after_failure
+from .network import fetch, place_of
 from .settings import UV_INDEX_VARIABLES, Location, Settings, credential_prefix
+from .trust import trusted_bundle
+from .uv_errors import missing_package
 
+__all__ = ["BuildTools", "Job", "Uv", "missing_package", "scratch"]
+
+_MOST_WAITS = 3
+_MOST_TRIES = 10  # each further try has mended one cause
 _DROPPED: tuple[str, ...] = (
     *UV_INDEX_VARIABLES,
     "UV_CONFIG_FILE",
@@ -33,16 +39,10 @@ _DROPPED: tuple[str, ...] = (
     "UV_PYTHON",
     "UV_SYSTEM_PYTHON",
     "UV_NO_SOURCES",
+    "UV_INDEX_STRATEGY",
+    "UV_BUILD_CONSTRAINT",
 )
 _DROPPED += ("UV_PROJECT", "UV_WORKING_DIR", "UV_VENV_SEED", "VIRTUAL_ENV", "PYTHONPATH", "PYTHONHOME")
-_MACHINE = re.compile(
-    r"(?i)no space left|disk quota|os error (5|12|24|28|30|122)\b|failed to fetch|error sending request|"
-    r"network timeout|operation timed out|HTTP status (client|server) error|could not be queried|"
-    r"request failed after|failed to read `--find-links`|invalid peer certificate|network (was|is) disabled|"
-    r"returned a 40[13]|received some unexpected|failed to clone|failed to acquire lock"
-)
-_CORRUPT = re.compile(r"(?i)hash mismatch|failed to (extract|unzip)|\bzip\b|bad crc|central directory")
-_BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([^`]*)`")
 
 
 @dataclass(frozen=True)
@@ -88,18 +88,39 @@ class Uv:
     first: Sequence[Location] = ()  # named indexes, searched before all others
     local: Sequence[Location] = ()  # our own folders of wheels
     build_tools: BuildTools = BuildTools()
+    ties: Mapping[str, Location] = field(default_factory=dict)  # the only index of each of these packages
+    waits: int = 0  # how often this command has waited for a busy index
+
+    @property
+    def places(self) -> list[Location]:
+        """Return where uv looks for packages, in its order, without the public index unless that was named."""
+        return [place for _, place in self.indexes()]
+
+    def _folders_beside_indexes(self) -> list[Location]:
+        """
+        Return the folders that uv gets as --find-links. As an index, the first folder with any release of a
+        package would hide all its other releases.
+        """
+        if not self.settings.first_index_wins:
+            return []
+        return [
+            place for place in (*self.local, *self.settings.others) if place.flat and place.local and not place.name
+        ]
 
     def indexes(self) -> list[tuple[dict[str, Any], Location]]:
         """Each gets a name, as credentials reach uv through variables and never through a file."""
         settings, empty = self.settings, cache_folder() / "empty"
         empty.mkdir(parents=True, exist_ok=True)
         default = Location(str(empty), flat=True) if settings.no_index else settings.default
-        places = [*self.first, *self.local, *settings.others, *filter(None, [default])]
+        beside = self._folders_beside_indexes()
+        others = [place for place in (*self.local, *settings.others) if place not in beside]
+        places = [*self.first, *others, *filter(None, [default])]
         entries: list[dict[str, Any]] = [
             {
                 "name": f"bisect-{at}",
                 "url": without_credentials(place.url),
                 **({"format": "flat"} if place.flat else {}),
+                **place.options,
             }
             for at, place in enumerate(places)
         ]
@@ -112,7 +133,8 @@ class Uv:
         config = {
             "cache-dir": str(cache_folder() / "uv"),  # on one file system with the environments, for hard links
             "link-mode": "hardlink",
-            "index-strategy": "first-index" if settings.first_index_wins else "unsafe-best-match",
+            "index-strategy": settings.strategy,
+            "find-links": [place.url for place in self._folders_beside_indexes()],
             **settings.uv,
             "allow-insecure-host": list(settings.insecure_hosts),
             "index": [entry for entry, _ in indexes],
@@ -125,6 +147,9 @@ class Uv:
         (folder / "uv.toml").write_text(tomli_w.dumps(config))
         env |= {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1", "NO_COLOR": "1"}
         env |= {"UV_CONFIG_FILE": str(folder / "uv.toml"), "UV_HTTP_TIMEOUT": str(round(settings.timeout))}
+        env["UV_HTTP_RETRIES"] = str(settings.retries)
+        for kind, value in settings.proxies.items():
+            env[f"{kind}_proxy"] = env[f"{kind.upper()}_PROXY"] = value
         if settings.cert:
             env["SSL_CERT_DIR" if os.path.isdir(settings.cert) else "SSL_CERT_FILE"] = settings.cert
         if settings.client_cert:
@@ -134,7 +159,9 @@ class Uv:
         for entry, place in indexes:
             if place.credentials:
                 prefix = credential_prefix(entry["name"])
-                env[f"{prefix}_USERNAME"], env[f"{prefix}_PASSWORD"] = place.credentials
+                env[f"{prefix}_USERNAME"], password = place.credentials
+                if password:  # given an empty one, uv would not ask the keyring
+                    env[f"{prefix}_PASSWORD"] = password
         return env
 
     def _build_options(self, arguments: Sequence[str | Path], folder: Path) -> list[str]:
@@ -156,76 +183,54 @@ class Uv:
         config: Mapping[str, Any] | None = None,
         variables: Mapping[str, str] = os.environ,
         cap: float = 2 * 3600,
-    ) -> None:
-        """Run one command of uv, and raise SetupFailed if it fails."""
-        with scratch() as folder:
-            env = self._configure(folder, config or {}, variables)
-            command = [find_uv_bin(), *map(str, arguments), *self._build_options(arguments, folder)]
-            ended = process.run(
-                command, cwd=cwd or folder, env=env, log=self.job.log, cap=cap, control=self.job.control
-            )
-        if ended.returncode is None or ended.returncode < 0:
-            kind: Kind = "unbuildable" if ended.timed_out and arguments[0] == "build" else "infra"
-            raise SetupFailed(kind, f"uv {arguments[0]} did not finish: {ended.unstarted or 'it was stopped'}")
-        if not ended.returncode:
-            return
-        tools = self.build_tools
-        undated = _without_upload_times(ended.stderr) - set(tools.undated)
-        if not (tools.as_of and undated):
-            raise explain(ended.stderr)
-        exempting = replace(self, build_tools=replace(tools, undated=(*tools.undated, *sorted(undated))))
-        exempting.run(*arguments, cwd=cwd, config=config, variables=variables, cap=cap)
+    ) -> str:
+        """Run one command of uv and return its warnings. Raise SetupFailed if it fails."""
+        uv = self
+        for _ in range(_MOST_TRIES):
+            with scratch() as folder:
+                env = uv._configure(folder, config or {}, variables)
+                command = [find_uv_bin(), *map(str, arguments), *uv._build_options(arguments, folder)]
+                ended = process.run(
+                    command, cwd=cwd or folder, env=env, log=self.job.log, cap=cap, control=self.job.control
+                )
+            if ended.returncode == 0:
+                return ended.stderr
+            if ended.returncode is None or ended.returncode < 0:
+                kind: Kind = "unbuildable" if ended.timed_out and arguments[0] == "build" else "infra"
+                raise SetupFailed(kind, f"uv {arguments[0]} did not finish: {ended.unstarted or 'it was stopped'}")
+            if (mended := uv._mend(ended.stderr)) is None:
+                break
+            uv = mended
+        failure = uv_errors.damaged_file(ended.stderr) or uv_errors.explain(ended.stderr)
+        if failure.kind != "infra" and "--offline" not in arguments and not self.settings.offline:
+            uv._check_indexes(ended.stderr)
+        raise failure
 
+    def _mend(self, stderr: str) -> Uv | None:
+        """Return a uv for another try, if the cause of a failure is one that we can remove."""
+        settings, tools = self.settings, self.build_tools
+        undated = uv_errors.without_upload_times(stderr) - set(tools.undated)
+        if tools.as_of and undated:
+            return replace(self, build_tools=replace(tools, undated=(*tools.undated, *sorted(undated))))
+        # pip trusts the system's authorities by default, and uv does not.
+        if uv_errors.distrusts_certificate(stderr) and (bundle := trusted_bundle(settings.cert)) != settings.cert:
+            return replace(self, settings=replace(settings, cert=bundle))
+        # uv ignores Retry-After. Our own request waits as long as it asks, and raises if that does not help.
+        if (url := uv_errors.busy_url(stderr)) and self.waits < _MOST_WAITS:
+            if response := fetch(url, place_of(url, self.places), settings, stream=True, pause=self._pause):
+                response.close()
+            return replace(self, waits=self.waits + 1)
+        return None
 
-def _without_upload_times(stderr: str) -> set[str]:
-    """Return the packages that uv's date ruled out only because their index gives no upload times."""
-    hints = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`(.*)", stderr)
-    return {name for name, rest in hints if "published at" not in rest}
+    def _pause(self, seconds: float) -> None:
+        self.job.control.report("waiting for the index")
+        self.job.control.cancelled.wait(seconds)
+        self.job.control.check()
 
-
-def missing_package(reason: str) -> str | None:
-    """The package that no index has at all, if that is the reason for a conflict."""
-    found = re.search(r"([\w.-]+)\S* was not found in the (package registry|provided package locations)", reason)
-    return found[1] if found else None
-
-
-def _unavailable_package(reason: str) -> str | None:
-    """Return the package of which no usable release was found. Two that merely disagree give None."""
-    patterns = (
-        r"there (?:is|are) no versions? of ([\w.-]+)",
-        r"Because ([\w.-]+)\S* (?:has no (?:usable )?(?:wheels|source distribution)|was yanked|requires Python)",
-        r"does not satisfy Python\S* and ([\w.-]+)\S* depends on Python",
-    )
-    found = next(filter(None, (re.search(pattern, reason) for pattern in patterns)), None)
-    return found[1] if found else missing_package(reason)
-
-
-def _unbuildable_package(reason: str) -> str | None:
-    """Return the package whose build failed. uv names it as `name==version` or `name @ url`, or gives a path."""
-    failed = _BUILD_FAILED.search(reason)
-    found = failed and re.match(r"(\w[\w.-]*)(?:==| @ )", failed[1])
-    return canonicalize_name(found[1]) if found else None
-
-
-def explain(stderr: str) -> SetupFailed:
-    """Turn what a failed command of uv printed into a probe's outcome."""
-    start = re.search(r"(?m)^\s*(error:|\u00d7)", stderr)
-    text = stderr[start.start() :] if start else stderr
-    own, *backend = re.split(r"\[std(?:out|err)\]", text)
-    reason = re.sub(
-        r"(?m)^\s*(error|cause|Caused by): |[\u00d7│├╰─▶]", "", own.strip().replace("\n  cause", ":\n  cause")
-    )
-    reason = re.sub(r"matrix-bisect-point(==0)? depends on|your project depends on", "you require", reason)
-    if re.search("(?i)no space left", stderr):
-        return SetupFailed("infra", f"the disk is full: {shorten(reason, 300)}")
-    if _MACHINE.search(own) and not backend:
-        return SetupFailed("infra", shorten(reason, 900))
-    if _CORRUPT.search(own) and not backend:
-        return SetupFailed("infra", f"a file on the index is damaged: {shorten(reason, 600)}")
-    if "No solution found" in own and not _BUILD_FAILED.search(own):
-        conflict = shorten(re.sub(r"No solution found[^\n]*", "", reason), 1200)
-        return SetupFailed("conflict", conflict, _unavailable_package(own))
-    printed = (backend[-1].partition("hint:")[0] if backend else stderr[: start.start() if start else 0]).splitlines()
-    errors = [line for line in printed if re.search(r"(?i)error", line)] or [line for line in printed if line.strip()]
-    cause = f": {shorten(errors[-1], 300)}" if errors and re.search("(?i)build", own) else ""
-    return SetupFailed("unbuildable", shorten(reason, 400) + cause, _unbuildable_package(own))
+    def _check_indexes(self, stderr: str) -> None:
+        """Raise SetupFailed if uv missed a package only because an index is at fault."""
+        package = uv_errors.unavailable_package(stderr)
+        if package and package in self.ties:
+            check_after_failure(package, [self.ties[package]], self.settings)
+        elif package:
+            check_after_failure(package, [*self.first, *self.settings.locations], self.settings)

@@ -54,6 +54,8 @@ class Packages:
     # These two choose the tools that build source distributions. `as_of` alone leaves them at today's.
     build_pins: dict[str, str] = field(default_factory=dict)  # the version of a tool, wherever a build asks for it
     build_as_of: str | None = None  # tools without a pin are the newest of this moment
+    # Each is pinned to its oldest possible release. With it: what the project itself requires of it.
+    lowest: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from matrix_bisect.envs.choices import lowest_release, newest_release
 from matrix_bisect.envs.index import Release
-from matrix_bisect.envs.resolver import newest_release
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.support.errors import UsageError
@@ -36,6 +36,7 @@ def asking_for(probe: Probe, package: str, specifier: str) -> Probe:
         constraints=tuple(other for other in wanted.constraints if not is_it(other)),
         preferred={name: version for name, version in wanted.preferred.items() if name != package},
         newest={name: pre for name, pre in wanted.newest.items() if name != package},
+        lowest={name: lines for name, lines in wanted.lowest.items() if name != package},
         floating=tuple(name for name in wanted.floating if name != package),
         subjects=tuple(dict.fromkeys([*wanted.subjects, package])),
         locked=False,
@@ -56,17 +57,21 @@ class Releases:
         return any(release.has_wheels for release in self.listed)
 
     def find(self, end: End) -> Release:
-        pre = self.template.recipe.wanted.pre
+        """Return the release that an end names."""
+        wanted = self.template.recipe.wanted
         if not self.listed:
             raise UsageError(f"no index has a package named {self.package}; check the name and the index options")
         if end.kind == "date":
             return self._at_date(end.text)
         if end.text in ("latest", "nightly"):
-            return self._or_none_fits(newest_release(self.listed, pre or end.text == "nightly"))
+            pre = wanted.pre or end.text == "nightly"
+            return self._or_none_fits(newest_release(self.listed, pre, allow_sdist=wanted.allow_sdist))
+        if end.text == "lowest":
+            return self._or_none_fits(lowest_release(self.listed, allow_sdist=wanted.allow_sdist))
         try:
             version = Version(end.text)
         except InvalidVersion:
-            raise UsageError(f"{end.text!r} is not a version; write 1.2.3, latest or date:2026-07-01") from None
+            raise UsageError(f"{end.text!r} is not a version; write 1.2.3, latest, lowest or date:2026-07-01") from None
         found = [r for r in self.listed if Version(r.version) == version]
         found = found or [r for r in self.listed if Version(Version(r.version).public) == version]
         if not found:
@@ -74,7 +79,13 @@ class Releases:
             near = ", ".join(release.version for release in self.listed[max(0, at - 2) : at + 2])
             raise UsageError(f"{self.package} has no release {end.text}; the nearest are {near}")
         if not any(release.fits for release in found):
-            raise UsageError(f"{self.package} {end.text} has no file for this Python and platform; try --python")
+            if any(release.too_new for release in found):
+                raise UsageError(
+                    f"{self.package} {end.text} is newer than uv's exclude-newer or pip's uploaded-prior-to allows; "
+                    "set UV_EXCLUDE_NEWER=false to test it"
+                )
+            remedy = "--python" if wanted.allow_sdist else "--python, or --allow-sdist to build it"
+            raise UsageError(f"{self.package} {end.text} has no file for this Python and platform; try {remedy}")
         return next(release for release in reversed(found) if release.fits)
 
     def _or_none_fits(self, release: Release | None) -> Release:

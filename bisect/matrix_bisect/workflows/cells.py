@@ -11,6 +11,7 @@ from pathlib import Path
 
 from matrix_bisect.config.matrix import Cell, Known, Matrix, matches_test
 from matrix_bisect.envs.git import Repository
+from matrix_bisect.envs.uv_errors import is_pinned_by_another
 from matrix_bisect.model.probe import FAILURES, Outcome, Signature, TestResult
 from matrix_bisect.model.results import CELL_FAILURES, CellResult, Rule
 from matrix_bisect.results.signature import same_cause, without_echoed_source
@@ -18,7 +19,7 @@ from matrix_bisect.search.rules import simplest_rule
 from matrix_bisect.store.history import History
 from matrix_bisect.support.files import file_digest, relative_to
 from matrix_bisect.support.secrets import without_credentials
-from matrix_bisect.support.text import read_tail
+from matrix_bisect.support.text import read_tail, shorten
 from matrix_bisect.support.units import count
 
 
@@ -48,11 +49,25 @@ def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool =
         seconds=outcome.seconds, log=outcome.log, notes=outcome.notes, collected=outcome.collected,
         sources=_sources(matrix.root, outcome.tests),
     )  # fmt: skip
+    if outcome.kind == "conflict":
+        result = _suggest_override(result, matrix, cell)
     if sharded and outcome.kind == "empty" and outcome.collected:
         return replace(result, status="pass", reason="this shard had nothing to run")
     return (
         settle(result, () if sharded else matrix.must_run) if outcome.kind not in ("infra", "unavailable") else result
     )
+
+
+def _suggest_override(result: CellResult, matrix: Matrix, cell: Cell) -> CellResult:
+    """Add the remedy to a conflict between an axis and a pin of the project's, or of another package's."""
+    for axis in matrix.axes:
+        package = axis.package
+        if package and not cell.values[axis.name].overrides and is_pinned_by_another(result.reason, package):
+            remedy = f"to test this {package} in spite of that pin, add `override = true` to [axes.{axis.name}]"
+            # The remedy is no part of the failure, by which a finding is known from night to night.
+            reason = f"{shorten(result.reason, 550).rstrip('.')}; {remedy}"
+            return replace(result, reason=reason, signature=failures_of(result)[""])
+    return result
 
 
 def failures_of(cell: CellResult) -> dict[str, Signature]:

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import Request, default_matrix
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.index import fetch
+from matrix_bisect.envs.listings import MaybeAbsent, files_on
 from matrix_bisect.envs.pythons import installed_pythons
 from matrix_bisect.envs.settings import Location, Settings, load_settings, locate_index
 from matrix_bisect.execute.devices import detect, responds
@@ -55,14 +55,12 @@ def _index(place: Location, settings: Settings, package: str) -> Check:
     if place.local:
         return "index", "ok", place.url
     try:
-        found = fetch(place.url if place.flat else f"{place.url.rstrip('/')}/{package}/", place, settings)
+        found = files_on(place, package, settings)
+    except MaybeAbsent:
+        return "index", "warning", f"{place.url} answers 403 for {package}: it lacks that package, or refuses us"
     except SetupFailed as failure:
         return "index", "problem", failure.reason
-    return (
-        "index",
-        "ok" if found else "warning",
-        place.url + ("" if found else f" answers, but has no {package} (404)"),
-    )
+    return ("index", "ok" if found else "warning", place.url + ("" if found else f" answers, but has no {package}"))
 
 
 def _indexes(request: Request, matrix: Matrix | None) -> Iterator[Check]:

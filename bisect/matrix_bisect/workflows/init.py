@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-
+from matrix_bisect.config.dependencies import declared_dependencies
 from matrix_bisect.envs.checkouts import is_installable
 from matrix_bisect.model.results import TableResult
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.files import write_atomically
 from matrix_bisect.support.secrets import without_credentials
-from matrix_bisect.support.text import read_toml
+
+from .proposals import propose_axes
 
 _STARTERS = Path(__file__).with_name("starters")
 _SCHEDULES = {
@@ -35,7 +35,7 @@ def init(folder: Path, schedules: Sequence[str]) -> TableResult:
         files |= _SCHEDULES[name]
     values = {
         "INSTALL": "auto" if is_installable(folder) else "none",
-        "AXIS": _axis(folder),
+        "AXIS": propose_axes(declared_dependencies(folder)),
         "FOLDER": str(folder).replace("%", "%%"),
         "PYTHON": sys.executable.replace("%", "%%"),
         "SOURCE": json.dumps(_own_source()),
@@ -59,26 +59,6 @@ def init(folder: Path, schedules: Sequence[str]) -> TableResult:
         rows=tuple(rows),
         notes=tuple(notes),
     )
-
-
-def _axis(folder: Path) -> str:
-    """For the project's first dependency: its oldest allowed version, and the latest."""
-    project = read_toml(folder / "pyproject.toml").get("project", {}) if (folder / "pyproject.toml").exists() else {}
-    for line in project.get("dependencies", []):
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            lowest = [s.version for s in requirement.specifier if s.operator in (">=", "~=")]
-            if (
-                not requirement.marker
-                and not requirement.url
-                and all(s.operator != "==" for s in requirement.specifier)
-            ):
-                caps = ",".join(str(s) for s in requirement.specifier if s.operator in ("<", "<=", "~="))
-                newest = f'{{ name = "newest", version = "{caps}", float = true }}' if caps else '"latest"'
-                name = re.sub(r"\W", "-", requirement.name.lower())
-                values = ", ".join([*map(json.dumps, lowest), newest])
-                return f'[axes.{name}]\npackage = "{requirement.name}"\nvalues = [{values}]'
-    return '# [axes.numpy]\n# package = "numpy"\n# values = ["1.26.4", "latest"]'
 
 
 def _own_source() -> str:

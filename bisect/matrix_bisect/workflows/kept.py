@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -10,9 +11,9 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.index import download
+from matrix_bisect.envs.network import download, place_of
 from matrix_bisect.envs.resolver import Resolver, kept_folder
-from matrix_bisect.envs.settings import Location, load_settings, locate_index
+from matrix_bisect.envs.settings import load_settings, locate_index
 from matrix_bisect.model.probe import Point
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.spaces.pins import pins_at
@@ -44,11 +45,13 @@ def _keep_one(wanted: Packages, name: str, version: str, resolver: Resolver) -> 
     if not url or (target := folder / Path(unquote(urlsplit(url).path)).name).exists():
         return
     places = [*map(locate_index, wanted.ties.values()), *settings.locations]
-    place = next((p for p in places if urlsplit(p.url).hostname == urlsplit(url).hostname), Location(url))
     make_own_folder(folder.parent.parent)
     folder.mkdir(parents=True, exist_ok=True)
     with target.with_suffix(".part").open("wb") as file:
-        file.writelines(download(url.partition("#")[0], place, settings))
+        file.writelines(download(url.partition("#")[0], place_of(url, places), settings))
+    if not zipfile.is_zipfile(target.with_suffix(".part")):
+        target.with_suffix(".part").unlink()
+        raise SetupFailed("infra", "its index sent something that is no wheel")
     target.with_suffix(".part").replace(target)
 
 
