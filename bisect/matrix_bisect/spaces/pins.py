@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +11,10 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from matrix_bisect.config.requirements import pin_requirement
+from matrix_bisect.envs.index import Release
 from matrix_bisect.model.probe import Package, Point, Probe
 
+from .releases import Releases
 from .space import Changes
 
 Pins = Mapping[str, str]  # a version, or `@ URL`
@@ -51,6 +53,28 @@ def pinned(probe: Probe, pins: Pins, subjects: Collection[str] = ()) -> Probe:
         locked=False, as_of=None, exact=True, allow_sdist=True,
     )  # fmt: skip
     return replace(probe, recipe=recipe)
+
+
+@dataclass(frozen=True)
+class BuildToolReleases(Releases):
+    """The releases of a tool that builds other packages. Each is swapped into the builds."""
+
+    def probe(self, release: Release, held: Mapping[str, str]) -> Probe:
+        """Build with this release, and change nothing else."""
+        recipe = self.template.recipe
+        build_pins = {**recipe.wanted.build_pins, self.package: release.version}
+        return replace(self.template, recipe=recipe.with_packages(build_pins=build_pins))
+
+    def dated(self, release: Release) -> None:
+        """All else is pinned, so the day of a release changes nothing."""
+
+
+def releases_of(package: str, listed: Sequence[Release], template: Probe) -> Releases:
+    """Return a package's releases. They are swapped into the builds if the template has it only as a build tool."""
+    wanted = template.recipe.wanted
+    if package in wanted.build_pins and package not in wanted.subjects:
+        return BuildToolReleases(package, listed, template)
+    return Releases(package, listed, template)
 
 
 @dataclass(frozen=True)
