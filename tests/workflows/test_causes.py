@@ -1,10 +1,11 @@
 """A sweep has one finding for each cause, however alike the failures read."""
 
 import json
+import shutil
 
 import pytest
 
-from kit import write
+from kit import DATA, write
 
 TESTS = """
     import os, pytest, a, b, close
@@ -48,6 +49,46 @@ def test_a_failure_that_an_issue_spells_without_an_exception_is_not_matched_by_a
     bodies += ["test_it.py::test_b\nE   Tensor-likes are not close"]
     write(bisect.cwd, {"issues.json": json.dumps([{"number": n, "body": body} for n, body in enumerate(bodies, 1)])})
     assert night("--issues", "issues.json", a=("1", False), b=("1", False)) == [("new-lane", "a"), ("known", "b")]
+
+
+def test_two_checks_of_one_test_are_two_findings_and_a_new_layout_is_none(bisect):
+    def states(values, checks):
+        write(bisect.cwd, {"test_it.py": f"import close\na, b = {values}\ndef test_it():\n{checks}"})
+        return sorted(finding["state"] for finding in bisect("sweep", "m.toml", "--repeats", "1").json["findings"])
+
+    write(bisect.cwd, {"m.toml": "", "close.py": CLOSE})
+    assert states("0, 1", "  close.check(a)\n  close.check(b)") == ["new-lane"]
+    laid_out_anew = "\n    close.check(\n        a,\n    )\n    close.check(b)"
+    assert states("0, 1", laid_out_anew) == ["ongoing"]
+    assert states("1, 0", laid_out_anew) == ["new-lane", "ongoing"]
+
+
+def test_an_issue_about_one_error_code_does_not_cover_another(bisect):
+    tests = "import pytest\n@pytest.mark.parametrize('n', [2, 700])\n"
+    tests += "def test_it(n): raise RuntimeError(f'kernel launch gave error {n}')"
+    issue = {"number": 1, "body": "test_it.py::test_it\nRuntimeError: kernel launch gave error 700"}
+    write(bisect.cwd, {"m.toml": "", "test_it.py": tests, "issues.json": json.dumps([issue])})
+    findings = bisect("sweep", "m.toml", "--repeats", "1", "--issues", "issues.json").json["findings"]
+    assert {f["state"]: f["tests"] for f in findings} == {
+        "new-lane": ["test_it.py::test_it[2]"],
+        "known": ["test_it.py::test_it[700]"],
+    }
+
+
+def test_findings_that_were_stored_with_masked_signatures_go_on_in_their_real_words(bisect, index):
+    """The history is one night of this suite, as commit 4eb93f2 stored it."""
+    stored = DATA / "masked-signatures"
+    bisect.home.mkdir()
+    shutil.copy(stored / "history.sqlite", bisect.home)
+    write(bisect.cwd, {name: (stored / name).read_text() for name in ("m.toml", "test_it.py")})
+    index.add("lib", "1.1", (stored / "lib.py").read_text())
+    before = bisect("show").json["findings"]
+    after = bisect("sweep", "m.toml").json["findings"]
+    assert len(before) == 4 and before[0]["title"].endswith("not close, by <n>")
+    assert [(f["state"], f["fingerprint"], f["tests"]) for f in after] == [
+        ("ongoing", f["fingerprint"], f["tests"]) for f in before
+    ]
+    assert after[0]["title"].endswith("not close, by 1.5")
 
 
 def test_a_suite_that_unittest_runs(night, bisect):

@@ -177,7 +177,7 @@ class Comparison:
         tracked = self.open[number]
         # Its search ran the failure several times, and so knows which parts of the message are random.
         searched = tracked.finding.search and tracked.finding.search.signature
-        if searched and searched.varying and alike(searched, signature):
+        if searched and alike(searched, signature):
             return True
         return any(alike(known, signature) for known in tracked.signatures)
 
@@ -290,8 +290,8 @@ class Comparison:
         """Return the finding with tonight's message, if an older version stored it with its numbers masked."""
         if not finding.signature or not is_masked(finding.signature.text):
             return finding
-        for cell, tests in again.items():
-            if tonight := self.lanes[cell].failures.get(tests[0]):
+        for tonight in (self.lanes[cell].failures.get(test) for cell, tests in again.items() for test in tests):
+            if tonight and alike(finding.signature, tonight):
                 search = finding.search
                 if search and search.signature:
                     search = replace(search, signature=tonight)
