@@ -14,9 +14,9 @@ from matrix_bisect.results.signature import common_text, of_output, same_failure
 BANNER = "import sys; sys.exit({!r})"
 CORE = "Unsupported architecture sm_110a for tcgen05 instructions"
 NUMERIC = """
-    def assert_close(actual, expected, **options):
+    def assert_close(actual, expected, err_msg='', **options):
         if actual != expected:
-            raise AssertionError(f"Tensor-likes are not close!\\nGreatest difference: {actual - expected}")
+            raise AssertionError(f"Tensor-likes are not close!\\n{err_msg}\\nGreatest difference: {actual - expected}")
     def launch(fits):
         assert fits, "the kernel needs more shared memory"
     def seeded(test):
@@ -203,6 +203,21 @@ def test_a_check_that_was_moved_or_laid_out_anew_is_the_same_check(failure, befo
     assert same_failure(one, other) and same_failure(other, one), (one, other)
 
 
+def test_one_check_in_a_loop_fails_for_the_case_that_it_names(failure):
+    loop = IMPORTS + "for name, x in [('forward', a), ('backward', b)]:\n    assert_close(x, 1, err_msg=name)"
+    first = failure(FIRST_FAILS, loop)
+    assert same_failure(first, failure("a, b = 5, 1", loop)) and not same_failure(first, failure(SECOND_FAILS, loop))
+
+
+def test_checks_are_told_apart_in_the_output_of_a_pytest_whose_source_is_out_of_reach():
+    def printed(line):
+        output = f"    def test_it():\n>       {line}\nE       AssertionError: Arrays are not close\n\nt.py:3: Error\n"
+        return of_output(1, "", output)
+
+    first = printed("assert_close(a, 1)")
+    assert same_failure(first, printed("assert_close(")) and not same_failure(first, printed("assert_close(b, 1)"))
+
+
 def test_an_error_inside_a_library_is_one_failure_from_whichever_line(failure):
     script = IMPORTS + "launch(a == 1)\nlaunch(b == 1)"
     assert same_failure(failure(FIRST_FAILS, script), failure(SECOND_FAILS, script))
@@ -220,7 +235,8 @@ def test_an_error_inside_a_library_is_one_failure_from_whichever_line(failure):
         ("error[E0308]: mismatched types", ["E0308"]),
         ("CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate", ["CUBLAS_STATUS_ALLOC_FAILED"]),
         ("error 0.5, max error 3, error 7 > 2, error 30%, error 1e-3, error 12 ms", []),
-        ("error: 3 tests failed", []),
+        ("ORA-00942: cudaMalloc returned 2", ["2", "ORA-00942"]),
+        ("error: 3 tests failed, error 2 of 5, add() returned 5, expected 4", []),
         ("error 2026-01-02 12:00:01: status 3/10, error at 0x7f001234, error 0x7f0012345678", []),
     ],
 )

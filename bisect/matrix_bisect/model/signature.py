@@ -12,7 +12,7 @@ class Step:
     function: str
     statement: str  # whole, on one line and in a standard layout
     position: int  # among the statements of the function
-    body: str  # a digest of all those statements
+    body: str  # a digest of all those statements; empty where the source could not be read
     previous: str = ""  # a digest of the statement before it
     neighbours: str = ""  # digests of the other statements near it, with spaces between them
 

@@ -24,6 +24,7 @@ from .tracebacks import Frame
 
 _ASSERTIONS = ("AssertionError", "Failed")  # the second is pytest's
 _ASSERTING = re.compile(r"_*assert")
+_ASSERTING_CALL = re.compile(r"[\w.]*\bassert\w+\(")
 _CHECKING = re.compile(r"_*(assert|check|verify|expect|compare)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _WITHOUT_SOURCE = ("<string>", "<stdin>")
@@ -76,8 +77,11 @@ def _step(frame: Frame) -> Step | None:
         # A script on the command line is the same at every point, so its line numbers can be trusted.
         return Step(frame.function, f"<line {frame.number}>", frame.number, frame.file)
     linecache.checkcache(frame.file)
-    if not frame.line or frame.line not in linecache.getline(frame.file, frame.number):
-        return None  # the file is gone, or is not the one that ran
+    if not frame.line:
+        return None
+    only_quoted = Step(frame.function, frame.line[:_LONGEST_STATEMENT], 0, body="")
+    if frame.line not in linecache.getline(frame.file, frame.number):
+        return only_quoted  # the file is gone, or is not the one that ran
     found = [
         (len(statement.lines), scope, position)
         for scope in _scopes("".join(linecache.getlines(frame.file)))
@@ -85,7 +89,7 @@ def _step(frame: Frame) -> Step | None:
         if frame.number in statement.lines
     ]
     if not found:
-        return None
+        return only_quoted
     # In `if wrong: raise ...` two statements share the line, and the later one is the inner one.
     _, scope, position = min(reversed(found), key=lambda candidate: candidate[0])
     digests = [_digest(statement.text) for statement in scope]
@@ -138,6 +142,8 @@ def different_checks(one: Sequence[Step], other: Sequence[Step]) -> bool:
 
 
 def _different_statements(one: Step, other: Step, *, in_test: bool) -> bool:
+    if not one.body or not other.body:
+        return _different_calls(one.statement, other.statement)
     if one.body == other.body:
         return one.position != other.position
     # The function was edited in between. A statement is no edit of another if one version has both.
@@ -147,3 +153,11 @@ def _different_statements(one: Step, other: Step, *, in_test: bool) -> bool:
         return any(has_both) and one.previous != other.previous
     # Below the test is the code under test, where one statement may have been split in two.
     return any(has_both) if in_test else all(has_both)
+
+
+def _different_calls(one: str, other: str) -> bool:
+    """Compare two checks without their source. A traceback may quote only the first line of one."""
+    if not _ASSERTING_CALL.match(one) or not _ASSERTING_CALL.match(other):
+        return False
+    mine, theirs = ("".join(re.findall(r"\w+", line.partition("#")[0])) for line in (one, other))
+    return not mine.startswith(theirs) and not theirs.startswith(mine)

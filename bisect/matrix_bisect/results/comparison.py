@@ -61,6 +61,8 @@ def same_symptom(one: Signature, other: Signature) -> bool:
     one, other = masked(one), masked(other)
     if one.kind == "crash":
         return _same_crash(one, other)
+    if _is_about_another_case(one, other):
+        return False
     if _is_same_check(one, other):
         # The line that the traceback quotes may differ, where the check was only laid out in another way.
         other = replace(other, statement=one.statement, entry=one.entry)
@@ -69,6 +71,14 @@ def same_symptom(one: Signature, other: Signature) -> bool:
     if _same_words(one, other) or _same_place(one, other) or _subclassed(one, other):
         return True
     return _rewrapped(one, other) or _rewrapped(other, one)
+
+
+def _is_about_another_case(one: Signature, other: Signature) -> bool:
+    """Return whether one check in a loop failed for two cases. numpy prints `err_msg` under its own message."""
+    if not one.steps or not other.steps or one.steps[-1].statement != other.steps[-1].statement:
+        return False
+    mine, theirs = (messages.words(" ".join(side.context[:1])) for side in (one, other))
+    return "err_msg=" in one.steps[-1].statement and mine != theirs
 
 
 def _is_same_check(one: Signature, other: Signature) -> bool:
@@ -180,15 +190,16 @@ def _subclassed(one: Signature, other: Signature) -> bool:
     same_words = messages.words(messages.core(one.message)) == messages.words(messages.core(other.message))
     if all(beside) or (any(beside) and not same_words):
         return False
-    telling = len(messages.telling(one.message))
-    if same_words and telling >= 2:
+    mine, theirs = messages.telling(one.message), messages.telling(other.message)
+    if same_words and mine:
         return True
     if not one.place or _function(one) != _function(other):
         return False
-    if same_words and not telling:
+    if same_words:
         both_raise = all(side.statement.startswith("raise") for side in (one, other))
         return both_raise or one.statement == other.statement
-    return messages.overlap(one.message, other.message) == 1
+    overlap = messages.overlap(one.message, other.message)
+    return overlap == 1 or (overlap > 0.5 and len(mine & theirs) >= 2)
 
 
 def _may_be_related(one: Signature, other: Signature) -> bool:
