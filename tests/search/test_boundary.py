@@ -1,12 +1,16 @@
 """The search, against simulated histories."""
 
+import math
 import random
 from collections import Counter
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from matrix_bisect.search.boundary import Problem, Search
 from matrix_bisect.search.choice import Costs
+from matrix_bisect.search.graph import Graph
 from matrix_bisect.search.scan import transitions
 from worlds import flaky, line, random_graph, solve
 
@@ -24,6 +28,18 @@ def test_ancestry_agrees_with_a_plain_walk(seed):
     graph = random_graph(random.Random(seed), 60)
     for node in range(graph.size):
         assert set(graph.ancestors(node).nonzero()[0]) == reachable(graph, node)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_totals_over_descendants_agree_with_a_plain_walk(seed):
+    rng = random.Random(seed)
+    graph = random_graph(rng, 60)
+    counts = {node: rng.randint(-3, 3) for node in rng.sample(range(graph.size), 20)}
+    expected = [0] * graph.size
+    for node, count in counts.items():
+        for ancestor in reachable(graph, node):
+            expected[ancestor] += count
+    assert graph.descendant_totals(counts).tolist() == expected
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
@@ -78,6 +94,102 @@ def test_a_failure_that_is_as_common_on_both_sides_has_no_culprit():
     assert answers["no-culprit"] >= 38
 
 
+def steady_searches(commits):
+    """Return the answer and the runs of a search for each culprit of a steady failure."""
+    culprits = range(1, commits + 1)
+    return [solve(line(commits), flaky(random.Random(0), culprit, 1))[:2] for culprit in culprits]
+
+
+def chance_of(seen, culprit, bad_rate, good_rate):
+    """Return the chance of exactly these results in a world with this culprit and these rates."""
+    chance = 1.0
+    for node, result in seen:
+        rate = bad_rate if node >= culprit else good_rate
+        chance = chance * (rate if result == "bad" else 1 - rate)
+    return chance
+
+
+def test_the_posterior_is_that_of_the_model_as_it_is_written_out():
+    # The same sums by another route: rates are drawn from the smooth priors, and not taken from a grid.
+    rng = np.random.default_rng(0)
+    rate, share = rng.uniform(0, 1, 200_000), rng.beta(1, 3, 200_000)
+    kinds = [(1 / 2, 1.0, 0.0), (1 / 6, rate, 0.0), (1 / 12, 1.0, share), (1 / 12, rate, rate * share)]
+    seen = [(0, "good"), (4, "bad"), (2, "good"), (3, "bad"), (2, "bad"), (1, "good"), (4, "bad"), (0, "good")]
+    weights = [(chance_of(seen, 0, 1.0, 1.0) + np.mean(chance_of(seen, 0, rate, rate))) / 12]
+    for culprit in range(1, 5):
+        total = 0.0
+        for weight, bug, flake in kinds:
+            total += weight * np.mean(chance_of(seen, culprit, 1 - (1 - flake) * (1 - bug), flake))
+        weights.append(total / 4)
+    posterior = Search(line(4), seen).posterior
+    assert [posterior.no_culprit, *posterior.culprit[1:]] == pytest.approx(np.array(weights) / sum(weights), rel=0.02)
+
+
+@pytest.mark.parametrize("commits", [4, 16, 64])
+def test_a_steady_failure_is_cheap_and_no_flaky_one_often_passes_for_it(commits):
+    searches = steady_searches(commits)
+    assert all(answer.status == "found" and answer.confidence >= 0.99 for answer, _ in searches)
+    assert np.mean([len(seen) for _, seen in searches]) <= math.log2(commits) + 7.5
+
+    # The exact chance, at every pair of rates, that luck leads down one of these paths to an innocent commit.
+    bad_rate, share = np.meshgrid(np.linspace(0.05, 1, 20), np.linspace(0, 0.5, 11))
+    wrong = 0.0
+    for answer, seen in searches:
+        for culprit in set(range(1, commits + 1)) - set(answer.nodes):
+            wrong += chance_of(seen, culprit, bad_rate, bad_rate * share) / commits
+    assert wrong.max() < 0.015
+
+
+@pytest.mark.parametrize(("bad_rate", "good_rate"), [(0.35, 0), (0.9, 0.1), (0.5, 0.1), (1, 0.4)])
+@pytest.mark.parametrize("fix", [False, True])
+def test_a_culprit_is_found_and_not_denied_at_any_rates(bad_rate, good_rate, fix):
+    old_rate, new_rate = (bad_rate, good_rate) if fix else (good_rate, bad_rate)
+    for seed in range(6):
+        rng = random.Random(seed)
+        culprit = rng.randint(1, 24)
+        answer = solve(line(24, fix=fix), flaky(rng, culprit, new_rate, old_rate))[0]
+        assert (answer.status, answer.nodes, answer.previous) == ("found", (culprit,), culprit - 1), seed
+
+
+def test_a_few_failures_at_the_good_end_do_not_end_the_search():
+    assert Search(line(8), [(0, "bad")] * 6 + [(8, "bad")] * 4).answer() is None
+
+
+def test_the_candidates_left_halve_while_the_runs_agree():
+    for answer, seen in steady_searches(32):
+        left = [Search(line(32), seen[:runs]).best_so_far().nodes for runs in range(len(seen) + 1)]
+        assert all(set(later) <= set(earlier) for earlier, later in pairwise(left))
+        assert len(left[3]) <= 20
+        assert left[-1] == answer.nodes
+
+
+def test_a_search_that_must_stop_allows_for_a_lucky_pass():
+    search = Search(line(8), [(0, "good"), (8, "bad"), (4, "good")])
+    assert search.best_so_far().nodes == (5, 6, 7, 8)
+    assert search.give_up().nodes == tuple(range(1, 9))
+    assert search.best_so_far().confidence < search.give_up().confidence < 1
+
+
+def test_a_merge_has_one_predecessor_whatever_the_order_of_the_runs():
+    graph, names = Graph.walk("merge", {"merge": ["main", "branch"], "main": ["fork"], "branch": ["fork"]})
+    runs = {"fork": ["good"], "main": ["good"] * 6, "branch": ["good"] * 9, "merge": ["bad"] * 8}
+    seen = [(names.index(name), result) for name, results in runs.items() for result in results]
+    for seed in range(5):
+        random.Random(seed).shuffle(seen)
+        answer = Search(Problem(graph), seen).answer()
+        assert (answer.status, names[answer.nodes[0]], names[answer.previous]) == ("found", "merge", "main")
+
+
+def test_a_parent_that_failed_once_is_run_again_before_it_spoils_the_answer():
+    graph, names = Graph.walk("merge", {"merge": ["good end", "branch"], "branch": ["fork"], "good end": ["fork"]})
+    fork, good_end, branch, merge = map(names.index, ["fork", "good end", "branch", "merge"])
+    problem = Problem(graph, old=good_end, before={fork})
+    seen = [(good_end, "good")] * 8 + [(branch, "bad"), (merge, "bad")] * 8 + [(fork, "bad")]
+    assert Search(problem, seen).propose() == [fork]
+    assert Search(problem, [*seen, (fork, "good")]).answer().previous == fork
+    assert Search(problem, seen + [(fork, "bad")] * 3).answer().nodes == (fork, branch)
+
+
 def test_the_ends_are_checked():
     assert solve(line(8), lambda node: "bad")[0].status == "good-end-fails"
     answer, seen, _ = solve(line(8), lambda node: "good")
@@ -100,8 +212,10 @@ def test_a_bad_end_that_passes_ends_the_search_though_the_good_end_cannot_be_jud
 
 
 def test_results_that_no_longer_count_are_not_asked_for_again():
-    seen = [(0, "good"), (9, "bad"), *[(3, "bad"), (5, "good")] * 3, (6, "bad")]
-    assert Search(line(9), seen).propose()[0] >= 5
+    seen = [(0, "good"), (9, "bad"), *[(3, "bad"), (5, "good")] * 4, (6, "bad")]
+    search = Search(line(9), seen)
+    assert 3 in search.superseded
+    assert search.propose()[0] >= 5
 
 
 def test_a_costly_failure_moves_the_probe_towards_the_good_end():

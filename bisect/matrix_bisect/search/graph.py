@@ -27,6 +27,7 @@ class Graph:
         edges = [(node, parent) for node, some in enumerate(parents) for parent in some if parent < first[node]]
         self._from, self._to = np.asarray(edges, dtype=np.int64).reshape(-1, 2).T
         self._masks: dict[int, Mask] = {}
+        self._stretches: dict[int, list[tuple[int, int]]] = {}
 
     @classmethod
     def line(cls, size: int) -> Graph:
@@ -71,6 +72,22 @@ class Graph:
             self._masks.clear()
         self._masks[node] = mask
         return mask
+
+    def descendant_totals(self, counts: Mapping[int, int]) -> NDArray[np.int64]:
+        """For each node, the sum of `counts` over the nodes that contain its change, itself included."""
+        steps = np.zeros(self.size + 1, dtype=np.int64)
+        for node, count in counts.items():
+            for start, stop in self._ancestor_stretches(node):
+                steps[start] += count
+                steps[stop] -= count
+        return np.cumsum(steps[:-1])
+
+    def _ancestor_stretches(self, node: int) -> list[tuple[int, int]]:
+        """Return the ancestors of a node as a few ranges of numbers, each without its upper end."""
+        if node not in self._stretches:
+            edges = np.flatnonzero(np.diff(self.ancestors(node), prepend=False, append=False)).tolist()
+            self._stretches[node] = list(zip(edges[::2], edges[1::2], strict=True))
+        return self._stretches[node]
 
     def run_totals(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each node, the weight of its run: all of its ancestry on a line, and most of it elsewhere."""
