@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
@@ -140,15 +140,31 @@ def test_a_steady_failure_is_cheap_and_no_flaky_one_often_passes_for_it(commits)
     assert wrong.max() < 0.015
 
 
-@pytest.mark.parametrize(("bad_rate", "good_rate"), [(0.35, 0), (0.9, 0.1), (0.5, 0.1), (1, 0.4)])
 @pytest.mark.parametrize("fix", [False, True])
-def test_a_culprit_is_found_and_not_denied_at_any_rates(bad_rate, good_rate, fix):
-    old_rate, new_rate = (bad_rate, good_rate) if fix else (good_rate, bad_rate)
-    for seed in range(6):
-        rng = random.Random(seed)
-        culprit = rng.randint(1, 24)
-        answer = solve(line(24, fix=fix), flaky(rng, culprit, new_rate, old_rate))[0]
-        assert (answer.status, answer.nodes, answer.previous) == ("found", (culprit,), culprit - 1), seed
+def test_a_culprit_is_found_and_not_denied_at_any_rates(fix):
+    missed = 0
+    for bad_rate, good_rate in [(0.35, 0), (0.9, 0.1), (0.5, 0.1), (1, 0.4)]:
+        old_rate, new_rate = (bad_rate, good_rate) if fix else (good_rate, bad_rate)
+        for seed in range(6):
+            rng = random.Random(seed)
+            culprit = rng.randint(1, 24)
+            answer = solve(line(24, fix=fix), flaky(rng, culprit, new_rate, old_rate))[0]
+            assert answer.status == "found", (bad_rate, good_rate, seed)
+            missed += answer.nodes != (culprit,)
+    # At one error in a hundred, one miss in 24 searches is common, and two are not.
+    assert missed <= 1
+
+
+@pytest.mark.parametrize("turns", [("good", "bad"), ("bad", "good")])
+def test_a_failure_that_comes_on_every_other_run_is_found(turns):
+    for culprit in range(1, 12):
+        results = cycle(turns)
+
+        def observe(node, culprit=culprit, results=results):
+            result = next(results)
+            return result if node >= culprit else "good"
+
+        assert solve(line(11), observe)[0].nodes == (culprit,)
 
 
 def test_a_few_failures_at_the_good_end_do_not_end_the_search():

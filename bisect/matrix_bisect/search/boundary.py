@@ -352,6 +352,8 @@ class Search:
 
     def _single_probe(self, choice: Choice) -> list[int]:
         """Return the best probe, or a new candidate where the best one would teach nothing."""
+        if (node := self._pass_to_repeat()) is not None and choice.testable[node]:
+            return [node]
         best = choice.best()
         repeats_a_sure_failure = not self.passes and best in self.tested
         if best is None or repeats_a_sure_failure:
@@ -361,6 +363,20 @@ class Search:
         if best is None:
             return []
         return [best]
+
+    def _pass_to_repeat(self) -> int | None:
+        """
+        Return the node that has just passed for the second time, unless its two passes came in a row.
+
+        Some failures come on every other run, as when a run leaves a file that the next one trips over. A search that
+        takes the two sides of a boundary in turns can fall in step with them, and never see one side fail.
+        """
+        if len(self.observations) < 2:
+            return None
+        (earlier, _), (node, seen) = self.observations[-2:]
+        if seen == "good" and self.passes[node] == 2 and not self.fails[node] and earlier != node:
+            return node
+        return None
 
     def still_matters(self, node: int) -> bool:
         """Whether a probe that is running can still change the answer."""
