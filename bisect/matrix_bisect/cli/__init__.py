@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from matrix_bisect.support.errors import BisectError
+from matrix_bisect.support.streams import silence, write_or_drop
 
 from .parser import build_parser, parse
 
@@ -27,7 +28,7 @@ def _complain(message: object) -> None:
     from matrix_bisect.support.secrets import redact
     from matrix_bisect.support.text import printable
 
-    print(f"bisect: error: {printable(redact(str(message)))}", file=sys.stderr)
+    write_or_drop(sys.stderr, f"bisect: error: {printable(redact(str(message)))}\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,10 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _complain(error)
         return error.exit_status
     except KeyboardInterrupt:
-        print("bisect: interrupted", file=sys.stderr)
+        write_or_drop(sys.stderr, "bisect: interrupted\n")
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return 141
     except OSError as error:
         _complain(f"the disk is full: {error}" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error)

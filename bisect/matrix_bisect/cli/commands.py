@@ -19,7 +19,7 @@ from matrix_bisect.report.terminal import make_console, show
 from matrix_bisect.report.triage import gaps
 from matrix_bisect.store.history import History, StoredRun
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.secrets import learn_variables
+from matrix_bisect.support.streams import write_or_drop
 from matrix_bisect.support.text import printable
 from matrix_bisect.support.units import count, now, parse_size
 from matrix_bisect.workflows.session import new_id
@@ -52,7 +52,7 @@ def present(result: Result, options: Options) -> int:
     else:
         show(console, outputs.blocks(result))
     if result.error:
-        print(f"bisect: error: {printable(result.error)}", file=sys.stderr)
+        write_or_drop(sys.stderr, f"bisect: error: {printable(result.error)}\n")
     return result.exit_status
 
 
@@ -104,14 +104,13 @@ def _resume(request: Request) -> int:
     from matrix_bisect.workflows.recall import request_of, stored_result, to_resume
 
     with History() as history:
-        run = to_resume(history, *request.inputs or [None])
+        run = to_resume(history, next(iter(request.inputs), None), request.cwd)
         if run.finished:
             return _answer(stored_result(history, run), request.options)
     earlier = request_of(run)
     if not earlier.cwd.is_dir():
         raise UsageError(f"the folder that this run began in, {earlier.cwd}, is gone")
     os.chdir(earlier.cwd)
-    learn_variables()
     asked = {name: getattr(request.options, name) for name in ("json", "markdown", "html", "junit")}
     return _workflow(
         replace(earlier, options=replace(earlier.options, **asked)) if any(asked.values()) else earlier, run

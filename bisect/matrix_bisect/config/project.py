@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -19,6 +20,7 @@ from .options import Options, long_name
 from .table import Table, check_variable_name, locate, parse_command, parse_pattern
 
 PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_SHOWN_KEYS = ("name", "values", "version", "package", "requirements")  # cells and culprits are named after these
 _FIELDS = {long_name(option.name): option for option in fields(Options)}
 
 
@@ -78,10 +80,43 @@ def make_request(
         good, bad = request.good or table.text("good"), request.bad or table.text("bad")
         request = replace(request, command=command or table.command("command"), good=good, bad=bad)
     _check(request.options)
-    secrets.learn_variables()
-    secrets.learn_variables(parse_variables(request.options.env))
-    secrets.learn(repr(request))
+    learn_secrets(request)
     return request
+
+
+def learn_secrets(request: Request) -> None:
+    """Find the secrets that a request can bring with it, before anything is stored or shown."""
+    options = request.options
+    secrets.keep_readable(filter(None, (options.match, options.metric, request.good, request.bad)))
+    files = []
+    # A file that cannot be read is reported by the command that needs it.
+    with contextlib.suppress(UsageError, OSError):
+        files.append(_project_table(request.cwd).data)
+    with contextlib.suppress(UsageError, OSError):
+        if (matrix := matrix_path(request)).is_file():  # a pipe can be read only once
+            files.append(read_toml(matrix))
+    entries = list(_entries(files))
+    secrets.keep_readable(value for key, value in entries if key in _SHOWN_KEYS and isinstance(value, str))
+    secrets.learn_variables()
+    secrets.learn(repr(request))
+    secrets.declare(parse_variables(options.env))
+    for key, value in entries:
+        if key == "env" and isinstance(value, dict):
+            secrets.declare({name: str(text) for name, text in value.items()})
+        elif key == "env" and isinstance(value, str) and "=" in value:
+            secrets.declare(dict([value.split("=", 1)]))
+
+
+def _entries(data: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """Yield every key and value of a configuration file, at any depth. A list counts once for each item."""
+    if isinstance(data, list):
+        for item in data:
+            yield from _entries(item, key)
+        return
+    yield key, data
+    if isinstance(data, dict):
+        for inner, value in data.items():
+            yield from _entries(value, inner)
 
 
 def _read(table: Table, key: str, about: Mapping[str, Any]) -> object:

@@ -15,6 +15,7 @@ from matrix_bisect.store.history import History, Night
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import make_own_folder, write_atomically
 from matrix_bisect.support.serial import to_data
+from matrix_bisect.support.streams import write_or_drop
 from matrix_bisect.support.text import printable
 
 from .document import Block, Bullets, Heading, InFull, Paragraph, Status, Table
@@ -97,8 +98,7 @@ def write_outputs(result: Result, options: Options) -> None:
     for name, render in _FORMATS.items():
         if (target := getattr(options, name)) == "-":
             content = render(result)
-            sys.stdout.write(content if isinstance(content, str) else content.decode())
-            sys.stdout.flush()
+            write_or_drop(sys.stdout, content if isinstance(content, str) else content.decode())
         elif target:
             write_atomically(Path(target), render(result))
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from matrix_bisect.support.streams import silence
 from matrix_bisect.support.text import printable
 
 from .document import (
@@ -28,8 +29,15 @@ from .document import (
 )
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Go on without a reader. Rich would exit with 1, which means that tests failed."""
+        self.quiet = True
+        silence(self.file)
+
+
 def make_console(*, stderr: bool) -> Console:
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:  # a log has no width, and a wrapped id cannot be searched for
         console.width = 10_000
     return console

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix_bisect.model.probe import Probe, TestOutcome, TestResult
-from matrix_bisect.support.secrets import redact
+from matrix_bisect.support.secrets import redact_data
 from matrix_bisect.support.serial import to_data
 from matrix_bisect.support.text import read_tail
 
@@ -72,9 +72,11 @@ class Stream:
                         break
                     worker.offset += len(line)
                     try:
-                        event = json.loads(redact(line.decode()))
+                        event = json.loads(line)
                     except ValueError:
                         continue  # cut short by a full disk
+                    if event["event"] in ("collector", "report"):  # the others hold only ids and times
+                        event = redact_data(event)
                     self._take(worker, event)
 
     def _take(self, worker: Worker, event: dict[str, Any]) -> None:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 import threading
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.results import CellResult
 from matrix_bisect.support.errors import InfraError, UsageError
-from matrix_bisect.support.files import home_folder, make_own_folder
-from matrix_bisect.support.secrets import redact, redact_data
+from matrix_bisect.support.files import claim_if_empty, home_folder
+from matrix_bisect.support.secrets import public_variables, redact, seal, unseal
 from matrix_bisect.support.serial import from_data, to_data
 
 from .packing import pack, unpack
@@ -63,19 +64,30 @@ class History:
         self.file = self.home / "history.sqlite"
         self._lock = threading.RLock()
         try:
-            self.home.mkdir(parents=True, exist_ok=True)
-            if not any(self.home.iterdir()):
-                make_own_folder(self.home)
-            self._db = sqlite3.connect(self.file, timeout=120, check_same_thread=False, isolation_level=None)
+            self.read_only = self.file.exists() and not all(os.access(p, os.W_OK) for p in (self.home, self.file))
+            if not self.read_only:
+                claim_if_empty(self.home)
+            self._db = sqlite3.connect(
+                self._uri(), timeout=120, check_same_thread=False, isolation_level=None, uri=True
+            )
         except (OSError, sqlite3.Error) as error:
             raise InfraError(f"cannot open the history in {self.home}: {error}; BISECT_HOME moves it") from None
         try:
             with self._using() as db:
                 migrate(db, self.file)
-                self._use_log(db)
+                if not self.read_only:
+                    self._use_log(db)
         except BaseException:
             self.close()
             raise
+
+    def _uri(self) -> str:
+        uri = self.file.absolute().as_uri()
+        if not self.read_only:
+            return uri
+        # To read, SQLite would create its write-ahead log, unless it is told that the file cannot change.
+        has_log = self.file.with_name(f"{self.file.name}-wal").exists()
+        return f"{uri}?mode=ro" if has_log else f"{uri}?immutable=1"
 
     @staticmethod
     def _use_log(db: sqlite3.Connection) -> None:
@@ -128,7 +140,7 @@ class History:
         with self.transaction() as db:
             db.execute(
                 "INSERT OR IGNORE INTO runs (id, kind, started, request) VALUES (?, ?, ?, ?)",
-                (id, kind, started, json.dumps(redact_data(to_data(request)))),
+                (id, kind, started, json.dumps(seal(to_data(request)))),
             )
 
     def save_result(self, id: str, result: object, summary: str, *, finished: bool) -> None:
@@ -163,7 +175,7 @@ class History:
     def add_probe(self, run: str, record: Record, fingerprint: str | None) -> int:
         names = (_storable(record.step), _storable(record.label))
         with self.transaction() as db:
-            blobs = (pack(db, record.probe), pack(db, record.outcome))
+            blobs = (pack(db, record.probe, seal), pack(db, record.outcome))
             values = (run, *names, fingerprint, record.outcome.point.key, record.origin, *blobs)
             return db.execute("INSERT INTO probes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
 
@@ -171,7 +183,7 @@ class History:
         """By row, in the order in which they ended."""
         rows = self._rows("SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run)
         return {
-            row: Record(step, label, from_data(self._unpack(probe), Probe), self._outcome(outcome), origin)
+            row: Record(step, label, from_data(unseal(self._unpack(probe)), Probe), self._outcome(outcome), origin)
             for row, step, label, origin, probe, outcome in rows
         }
 
@@ -213,7 +225,9 @@ class History:
         ((blob,),) = self._rows(
             "SELECT result FROM cells WHERE run = ? AND matrix = ? AND cell = ?", night.run, night.matrix, night.cell
         )
-        return from_data(self._unpack(blob, tests=tests), CellResult)
+        cell = from_data(self._unpack(blob, tests=tests), CellResult)
+        # Older releases stored every value, and tonight's must compare equal where nothing has changed.
+        return replace(cell, point=replace(cell.point, env=public_variables(cell.point.env)))
 
     def remember(self, scope: str, name: str, value: object) -> None:
         with self.transaction() as db:

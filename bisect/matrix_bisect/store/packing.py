@@ -11,6 +11,7 @@ import hashlib
 import json
 import sqlite3
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from matrix_bisect.support.secrets import redact_data
@@ -24,7 +25,9 @@ def _compress(data: object) -> bytes:
     return zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 6)
 
 
-def pack(db: sqlite3.Connection, value: object) -> bytes:
+def pack(db: sqlite3.Connection, value: object, mask: Callable[[Any], Any] = redact_data) -> bytes:
+    """Return a value as a blob, without its secrets."""
+
     def share(data: object) -> str:
         blob = _compress(data)
         name = hashlib.sha256(blob).hexdigest()[:32]
@@ -35,27 +38,27 @@ def pack(db: sqlite3.Connection, value: object) -> bytes:
         if isinstance(data, dict):
             return {key: walk(item) for key, item in data.items()}
         if not isinstance(data, list | tuple):
-            return redact_data(data)
+            return data
         if len(data) < _LONG or not isinstance(data[0], dict) or not {"worker", "outcome"} <= data[0].keys():
             return [walk(item) for item in data]
         ids = sorted(test["id"] for test in data)
         number = {id: at for at, id in enumerate(ids)}
         order = [number[test["id"]] for test in data]
         columns = {
-            "ids": share(redact_data("\0".join(ids)).split("\0")),
+            "ids": share(ids),
             "steps": [after - before for before, after in zip([0, *order], order, strict=False)],
             "outcome": [test["outcome"] for test in data],
             "milliseconds": [round(test["seconds"] * 1000) for test in data],
             "worker": [test["worker"] for test in data],
             "rest": {
-                str(at): redact_data([test["signature"], test["detail"]])
+                str(at): [test["signature"], test["detail"]]
                 for at, test in enumerate(data)
                 if test["signature"] or test["detail"]
             },
         }
         return {_MARK: share(columns)}
 
-    return _compress(walk(to_data(value)))
+    return _compress(walk(mask(to_data(value))))
 
 
 def unpack(db: sqlite3.Connection, blob: bytes, *, tests: bool = True) -> Any:

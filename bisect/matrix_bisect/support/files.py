@@ -37,6 +37,13 @@ def make_own_folder(path: Path) -> Path:
     return path
 
 
+def claim_if_empty(path: Path) -> None:
+    """Create a folder, and mark it as ours unless it already holds something."""
+    path.mkdir(parents=True, exist_ok=True)
+    if not any(path.iterdir()):
+        make_own_folder(path)
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     data = content.encode(errors="replace") if isinstance(content, str) else content
@@ -82,6 +89,16 @@ def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
         else:
             held = True
         yield held
+
+
+def is_locked(path: Path) -> bool:
+    """Return whether somebody holds a lock. Nothing is written to find out."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def run(
     request = {"argv": list(argv), "cwd": str(cwd), "env": {**env, MARK: mark}, "log": str(log)}
     warden, reusable = _hire(), False
     try:
-        warden.send(json.dumps({**request, "secrets": secrets.known()}))
+        warden.send(json.dumps({**request, **_about_secrets(env)}))
         reply = warden.receive(None)
         if reply and "pid" in reply:
             reply = _wait(warden, cap if callable(cap) else lambda: cap, control, watch)
@@ -145,6 +145,15 @@ def run(
         control.check()
     stderr = strip_escapes(reply.get("stderr", "")).replace("\r\n", "\n")
     return Ended(reply.get("code"), reply.get("seconds", 0.0), stderr, reply.get("unstarted", ""))
+
+
+def _about_secrets(env: Mapping[str, str]) -> dict[str, object]:
+    """Return what a warden must mask in the log, and the folder that it must remove if we are killed."""
+    known = tuple(secrets.known())
+    # The pytest plugin writes its events as they are. They are masked only when we read them.
+    events = env.get("BISECT_STREAM")
+    is_ours = events != os.environ.get("BISECT_STREAM")
+    return {"secrets": known, "pattern": secrets.pattern_for(known), "unmasked": events if is_ours else None}
 
 
 def _wait(warden: _Warden, cap: Callable[[], float], control: Control, watch: Watcher | None) -> Any:

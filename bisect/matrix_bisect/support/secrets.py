@@ -1,21 +1,45 @@
-"""Keeps credentials out of everything that is stored or shown."""
+"""
+Keeps credentials out of everything that is stored or shown.
+
+In text, a secret becomes `****`. Where a value must be compared or found again, it becomes a stand-in such as
+`****(3fa9)`, whose four digits tell two values apart and are too few to give either away.
+"""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-MASK = "****"
-_USERINFO = re.compile(r"(?<=://)([^/\s\"'<>]+)@")
-_QUERY = re.compile(r"(?i)([?&][\w-]*(?:token|key|signature|sig|password|secret|credential)=)([^&\s\"'#]+)")
-_SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|PASSWORD|PASSWD|SECRET|(API|ACCESS|PRIVATE)_?KEY)(_KEY)?$")
-_SHORTEST = 6  # masking a shorter word wherever it occurs would garble ordinary text
+from .errors import UsageError
+from .sensitivity import Sensitivity, is_secret_name, judge, random_words
 
-_known: set[str] = set()
+MASK = "****"
+_STAND_IN = re.compile(r"\*{4}\([0-9a-f]{4}\)")
+_USERINFO = re.compile(r"(?<=://)([^/\s\"'<>]+)@")
+_QUERY = re.compile(r"(?P<name>[?&][\w-]*(?i:token|key|signature|sig|password|secret|credential)=)([^&\s\"'#]+)")
+_TEST_ID = r"(?<![\w./-])[\w./-]+\.\w+::[\w:.]+(?:\[[^\n]{0,500}?\](?![\w\]-]))?"
+_SHORTEST = 6  # masking a shorter word wherever it occurs would garble ordinary text
+_SHORTEST_DOUBTFUL = 12
+
+# Fields that hold test ids, in which nothing is masked.
+_TEST_FIELDS = frozenset({"id", "ids", "test", "tests", "caused_by", "select", "order", "others", "unmatched", "seen"})
+# Fields that name a package, a commit, a cell or a file. A password that is an ordinary word may well be one too.
+_NAME_FIELDS = frozenset(
+    {"name", "value", "previous", "moved_with", "candidate", "candidates", "constraint", "installed", "built"}
+    | {"cell", "cells", "values", "matrix", "file", "log", "kind", "status", "outcome", "state", "verdict"}
+)
+
+_known: set[str] = set()  # masked in every text
+_withheld: set[tuple[str, str]] = set()  # variables that the user gave us, whose values we do not publish
+_doubtful: set[str] = set()  # those of `_known` that may well be harmless
+_readable: set[str] = set()
 
 
 def learn(text: str) -> None:
@@ -24,45 +48,198 @@ def learn(text: str) -> None:
     for userinfo in _USERINFO.findall(text):
         user, _, password = userinfo.partition(":")
         found.append(password or (user if len(user) >= 16 else ""))
-    _known.update(form for word in found for form in (word, unquote(word)) if len(form) >= _SHORTEST)
+    _remember(form for word in found for form in (word, unquote(word)))
+
+
+def _remember(secrets: Iterable[str]) -> None:
+    _known.update([secret for secret in secrets if len(secret) >= _SHORTEST and MASK not in secret])
+
+
+def keep_readable(texts: Iterable[str]) -> None:
+    """Name texts that people must be able to read. A value in one is not taken for a secret merely by its looks."""
+    _readable.update(texts)
+
+
+def _is_readable(value: str) -> bool:
+    return any(value in text for text in _readable.copy())
 
 
 def learn_variables(variables: Mapping[str, str] = os.environ) -> None:
+    """Remember the secrets among these variables, in each form in which a command may print them."""
     for name, value in variables.items():
         learn(value)
-        if _SECRET_NAME.search(name) and len(value) >= 8:
+        if judge(name, value) is not Sensitivity.SECRET:
+            continue
+        parts = [value, json.dumps(value)[1:-1], *random_words(value)]
+        parts += [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
+        if not is_secret_name(name):
+            parts = [part for part in parts if not _is_readable(part)]
+        _remember(parts)
+
+
+def declare(variables: Mapping[str, str]) -> None:
+    """Remember variables that the user told us to set. Their values are published only where they are harmless."""
+    learn_variables(variables)
+    for name, value in variables.items():
+        sensitivity = judge(name, value)
+        if MASK in value or sensitivity is Sensitivity.HARMLESS:
+            continue
+        if sensitivity is Sensitivity.UNKNOWN and _is_readable(value):
+            continue
+        _withheld.add((name, value))
+        could_be_a_password = len(value) >= _SHORTEST_DOUBTFUL and "://" not in value
+        if sensitivity is Sensitivity.UNKNOWN and could_be_a_password and value not in _known:
+            _doubtful.add(value)
             _known.add(value)
 
 
+def current_value(name: str) -> str | None:
+    """Return today's value of a variable whose stored value is lost, as it is once a token has been renewed."""
+    declared = [value for other, value in _withheld.copy() if other == name]
+    if len(declared) == 1:
+        return os.environ.get(name, declared[0])
+    return os.environ.get(name)
+
+
+def stand_in(value: str) -> str:
+    """Return the text that is stored in place of a value."""
+    return f"{MASK}({hashlib.sha256(value.encode(errors='backslashreplace')).hexdigest()[:4]})"
+
+
+def public_value(name: str, value: str) -> str:
+    """Return what may be published of a variable's value."""
+    if MASK not in value and ((name, value) in _withheld or judge(name, value) is Sensitivity.SECRET):
+        return stand_in(value)
+    return redact(value)
+
+
+def public_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return what may be published of these variables."""
+    return {name: public_value(name, value) for name, value in variables.items()}
+
+
 def known() -> list[str]:
-    return sorted(_known.copy(), key=len, reverse=True)
+    """Return the secrets, longest first."""
+    return sorted(_known.copy(), key=lambda secret: (-len(secret), secret))
+
+
+def _is_ordinary_word(secret: str) -> bool:
+    """Return whether a secret could also be part of a file's or a package's name."""
+    if secret in _doubtful:
+        return True
+    return len(secret) < 16 and bool(re.fullmatch(r"[A-Za-z_-]+\d*|\d+", secret)) and not random_words(secret)
+
+
+@functools.lru_cache(maxsize=64)
+def pattern_for(secrets: tuple[str, ...]) -> str:
+    """
+    Return a regular expression that finds these secrets, and those in URLs.
+
+    Its group `keep` is a test id, which must stay whole. Its group `name` comes before a secret, and stays too.
+    """
+    choices = [f"(?P<keep>{_TEST_ID})", r"(?<=://)(?!git@)[^/\s\"'<>]+(?=@)"]
+    for secret in secrets:
+        if _is_ordinary_word(secret):  # such as "postgres", which is also part of test_postgres.py
+            choices.append(rf"(?<![\w/.-]){re.escape(secret)}(?![\w/-]|\.\w)")
+        else:
+            choices.append(re.escape(secret))
+    return "|".join([*choices, _QUERY.pattern])
+
+
+@dataclass(frozen=True)
+class _Masker:
+    secrets: tuple[str, ...]
+    reversible: bool = False  # whether secrets become stand-ins
+
+    def text(self, text: str) -> str:
+        present = tuple(secret for secret in self.secrets if secret in text)
+        if not present and "://" not in text:
+            return text
+        return re.sub(pattern_for(present), self._replace, text)
+
+    def _replace(self, found: re.Match[str]) -> str:
+        if found["keep"]:
+            return found["keep"]
+        if found["name"]:
+            return found["name"] + MASK
+        return stand_in(found[0]) if self.reversible and found[0] in self.secrets else MASK
+
+    @functools.cached_property
+    def _for_names(self) -> _Masker:
+        return _Masker(tuple(secret for secret in self.secrets if not _is_ordinary_word(secret)), self.reversible)
+
+    def data(self, data: Any, field: str = "") -> Any:
+        if isinstance(data, str):
+            if field in _TEST_FIELDS:
+                return data
+            return self._for_names.text(data) if field in _NAME_FIELDS else self.text(data)
+        if isinstance(data, dict):
+            return self._table(data, field)
+        if not isinstance(data, list | tuple) or (len(data) > 100 and self._is_clean(data)):
+            return data
+        if field == "env":
+            return [self._pair(pair) for pair in data]
+        return [self.data(item, field) for item in data]
+
+    def _table(self, table: dict[str, Any], field: str) -> dict[str, Any]:
+        if field == "env":
+            return {name: self._variable(name, value) for name, value in table.items()}
+        if field in ("installed", "values", "seen"):  # their keys are names of the user's, not fields
+            return {key: self.data(value, field) for key, value in table.items()}
+        return {key: self.data(value, key) for key, value in table.items()}
+
+    def _variable(self, name: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return self.data(value)
+        if not self.reversible:
+            return public_value(name, value)
+        return stand_in(value) if (name, value) in _withheld else self.text(value)
+
+    def _pair(self, pair: str) -> str:
+        """Mask an `--env NAME=VALUE`. Only secrets go, since `resume` has nowhere else to find the others."""
+        name, _, value = pair.partition("=")
+        if MASK not in value and judge(name, value) is Sensitivity.SECRET:
+            return f"{name}={stand_in(value)}"
+        return pair if value in _doubtful else f"{name}={self.text(value)}"
+
+    def _is_clean(self, data: object) -> bool:
+        """Take one quick look at a long list, which seldom holds anything to mask."""
+        text = json.dumps(data)
+        return not any(word in text for word in ("://", '"env"', *(json.dumps(one)[1:-1] for one in self.secrets)))
 
 
 def redact(text: str) -> str:
-    if "://" in text:
-        text = _USERINFO.sub(lambda found: found[0] if found[1] == "git" else f"{MASK}@", text)
-        text = _QUERY.sub(rf"\1{MASK}", text)
-    for secret in known() if _known else ():
-        text = text.replace(secret, MASK)
-    return text
+    """Mask the secrets in a text. Test ids stay as they are."""
+    return _Masker(tuple(known())).text(text)
 
 
 def redact_data(data: Any) -> Any:
-    """`redact`, over every string in plain data."""
-    if isinstance(data, str):
-        return redact(data)
-    if isinstance(data, dict):
-        return {key: redact_data(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return data if len(data) > 100 and _is_clean(data) else [redact_data(value) for value in data]
-    return data
+    """Mask the secrets in plain data, and the variables that are not known to be harmless."""
+    return _Masker(tuple(known())).data(data)
 
 
-def _is_clean(data: object) -> bool:
-    """One quick look at a long list, which seldom holds anything to mask."""
+def seal(data: Any) -> Any:
+    """Mask the secrets in something that may have to run again, so that `unseal` can put them back."""
+    return _Masker(tuple(known()), reversible=True).data(data)
+
+
+def unseal(data: Any) -> Any:
+    """Put back the secrets that this process knows. The stand-ins of the others stay."""
     text = json.dumps(data)
-    return "://" not in text and not any(json.dumps(secret)[1:-1] in text for secret in known())
+    if MASK not in text:
+        return data
+    values = {stand_in(value): value for value in (*known(), *(value for _, value in _withheld.copy()))}
+    return json.loads(_STAND_IN.sub(lambda found: json.dumps(values.get(found[0], found[0]))[1:-1], text))
+
+
+def check_unsealed(commands: object) -> None:
+    """Raise UsageError if a command that is to run again still holds a stand-in."""
+    if _STAND_IN.search(repr(commands)):
+        raise UsageError(
+            "the command held a secret, which was not stored; set the variable that held it, and try again"
+        )
 
 
 def without_credentials(url: str) -> str:
+    """Return a URL without its user and password."""
     return _USERINFO.sub(lambda found: found[0] if found[1] == "git" else "", url)

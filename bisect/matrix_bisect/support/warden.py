@@ -24,15 +24,16 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LOG_HEAD = 32 << 20
 _LOG_TAIL = 1 << 20
 _STDERR_TAIL = 64 << 10
-_USERINFO = re.compile(rb"://(?!git@)[^/\s\"'<>]+@")
+_LONGEST_LINE = 4096
 
 
 class Log:
     """Masks credentials, and keeps only the start and the end of endless output."""
 
-    def __init__(self, path: str, secrets: list[str]) -> None:
+    def __init__(self, path: str, secrets: list[str], pattern: str) -> None:
         self.file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self.secrets = [os.fsencode(secret) for secret in secrets]
+        self.pattern = os.fsencode(pattern)
         self.size = 0
         self.tail = bytearray()
         self.stderr = bytearray()
@@ -41,13 +42,13 @@ class Log:
 
     def add(self, stream: int, data: bytes, final: bool = False) -> None:
         data = self.partial[stream] + data
-        for secret in self.secrets:
-            data = data.replace(secret, b"****")
-        if b"://" in data:
-            data = _USERINFO.sub(b"://****@", data)
         # A credential may be split over two reads, so an unfinished line waits for its end.
-        cut = len(data) if final else max(data.rfind(b"\n") + 1, len(data) - 4096)
-        data, self.partial[stream] = data[:cut], data[cut:]
+        cut = len(data) if final else data.rfind(b"\n") + 1
+        data, rest = self.mask(data[:cut]), data[cut:]
+        if len(rest) > _LONGEST_LINE:
+            rest = self.mask(rest)
+            data, rest = data + rest[:-_LONGEST_LINE], rest[-_LONGEST_LINE:]
+        self.partial[stream] = rest
         if stream:
             self.stderr += data
             del self.stderr[:-_STDERR_TAIL]
@@ -57,6 +58,11 @@ class Log:
             self.tail += data
             del self.tail[:-_LOG_TAIL]
         self.size += len(data)
+
+    def mask(self, data: bytes) -> bytes:
+        if b"://" not in data and not any(secret in data for secret in self.secrets):
+            return data
+        return re.sub(self.pattern, lambda found: found["keep"] or (found["name"] or b"") + b"****", data)
 
     def write(self, data: bytes) -> None:
         try:
@@ -120,7 +126,7 @@ def kill_everything(main: int, running: bool) -> bool:
 
 
 def supervise(request: dict[str, Any], wakeup: int) -> dict[str, Any]:
-    log = Log(request["log"], request["secrets"])
+    log = Log(request["log"], request["secrets"], request["pattern"])
     started = time.monotonic()
     try:
         child = subprocess.Popen(
@@ -168,6 +174,21 @@ def reply(message: dict[str, Any]) -> None:
     sys.stdout.flush()
 
 
+def serve(request: dict[str, Any], wakeup: int) -> None:
+    try:
+        result = supervise(request, wakeup)
+    except OSError as error:
+        result = {"error": str(error)}
+    try:
+        reply(result)
+    except BrokenPipeError:  # nobody is left to read the command's events, or to remove them
+        if request["unmasked"]:
+            import shutil  # slow to import, and seldom needed
+
+            shutil.rmtree(request["unmasked"], ignore_errors=True)
+        raise
+
+
 def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -181,11 +202,7 @@ def main() -> None:
     while data := os.read(0, 1 << 20):
         *lines, pending = (pending + data).split(b"\n")
         for line in filter(None, lines):
-            try:
-                result = supervise(json.loads(line), wakeup)
-            except OSError as error:
-                result = {"error": str(error)}
-            reply(result)
+            serve(json.loads(line), wakeup)
 
 
 if __name__ == "__main__":

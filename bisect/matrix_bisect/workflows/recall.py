@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from matrix_bisect.config.matrix import matches_test
-from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.config.project import Request, default_matrix, folders_up, learn_secrets, parse_variables
 from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import (
     CellResult,
@@ -19,8 +21,8 @@ from matrix_bisect.model.results import (
 )
 from matrix_bisect.store.history import History, Night, StoredRun
 from matrix_bisect.support.errors import UsageError, did_you_mean
-from matrix_bisect.support.files import try_lock
-from matrix_bisect.support.secrets import MASK
+from matrix_bisect.support.files import is_locked
+from matrix_bisect.support.secrets import MASK, check_unsealed, current_value, unseal
 from matrix_bisect.support.serial import from_data
 from matrix_bisect.support.units import count
 
@@ -53,28 +55,47 @@ def stored_result(history: History, run: StoredRun) -> Result:
 def _state(history: History, run: StoredRun) -> str:
     if run.finished:
         return run.summary
-    with try_lock(run_lock(history, run.id)) as free:
-        return "unfinished" if free else "running"
+    return "running" if is_locked(run_lock(history, run.id)) else "unfinished"
 
 
-def to_resume(history: History, id: str | None) -> StoredRun:
+def _project_of(folder: Path) -> Path:
+    """Return the top of the repository around a folder, or the folder itself if there is none."""
+    *_, top = folders_up(folder)
+    return top if os.path.exists(top / ".git") else folder
+
+
+def to_resume(history: History, id: str | None, cwd: Path) -> StoredRun:
+    """Return the run that is named, or else this project's latest unfinished one."""
     if id:
         return history.run(id)
-    for run in history.runs():
-        if run.kind in _RESUMABLE and not run.finished and _state(history, run) == "unfinished":
+    unfinished = [run for run in history.runs() if run.kind in _RESUMABLE and not run.finished]
+    unfinished = [run for run in unfinished if not is_locked(run_lock(history, run.id))]
+    for run in unfinished:
+        if _project_of(Path(run.request["folder"])) == _project_of(cwd):
             return run
+    if unfinished:
+        other = unfinished[0]
+        raise UsageError(
+            f"this project has no unfinished run; `bisect resume {other.id}` "
+            f"goes on with the one that began in {other.request['folder']}"
+        )
     raise UsageError("there is no unfinished run to resume; `bisect history` lists the runs")
 
 
 def request_of(run: StoredRun) -> Request:
-    """Secrets are never stored, so a variable that held one must be set again."""
+    """Return a stored run's request. Secrets are never stored, so they are looked for where they came from."""
+    learn_secrets(from_data(run.request, Request))
+    request = from_data(unseal(run.request), Request)
     env = []
-    for pair in run.request["options"]["env"]:
-        name = pair.partition("=")[0]
-        if MASK in pair and name not in os.environ:
+    for name, value in parse_variables(request.options.env).items():
+        restored = current_value(name) if MASK in value else value
+        if restored is None:
             raise UsageError(f"--env {name} held a secret, which was not stored; set {name} and resume again")
-        env.append(f"{name}={os.environ[name]}" if MASK in pair else pair)
-    return from_data({**run.request, "options": {**run.request["options"], "env": env}}, Request)
+        env.append(f"{name}={restored}")
+    request = replace(request, options=replace(request.options, env=tuple(env)))
+    check_unsealed([request.command, *request.options.setup, request.options.build])
+    learn_secrets(request)
+    return request
 
 
 def history_of(request: Request, history: History) -> TableResult:

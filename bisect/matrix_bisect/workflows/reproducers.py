@@ -7,6 +7,7 @@ import re
 import shlex
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from matrix_bisect.config.options import Options, long_name
@@ -14,6 +15,19 @@ from matrix_bisect.config.project import PYTEST_FILES, Request, folders_up
 from matrix_bisect.envs.pythons import python_on_path
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import TestVerdict
+from matrix_bisect.support.secrets import public_value
+
+
+def _join(words: list[str]) -> str:
+    """Join a command line. An `--env` whose value may not be published takes it from the reader's shell."""
+    quoted = [shlex.quote(words[0])]
+    for flag, word in pairwise(words):
+        name, _, value = word.partition("=")
+        if flag == "--env" and name.isidentifier() and public_value(name, value) != value:
+            quoted.append(f'{name}="${{{name}:?}}"')
+        else:
+            quoted.append(shlex.quote(word))
+    return " ".join(quoted)
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ class Reproducers:
         pytest = [*self._pytest, *verdict.caused_by, verdict.id]
         limit = ["timeout", "-s", "KILL", cap] if verdict.verdict == "hang" else []
         hunt = ["bisect", "run", "--bad", "HEAD", *self._environment, "--timeout", cap, "--test", verdict.id]
-        lines = [
-            f"({cd}{line})" if cd else line for line in map(shlex.join, ([*limit, *pytest], [*hunt, "--", *pytest]))
-        ]
+        lines = [shlex.join([*limit, *pytest]), _join([*hunt, "--", *pytest])]
+        if cd:
+            lines = [f"({cd}{line})" for line in lines]
         return replace(verdict, reproduce=lines[0], hunt=lines[1] if verdict.verdict != "collateral" else "")

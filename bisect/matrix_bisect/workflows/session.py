@@ -24,9 +24,9 @@ from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe
 from matrix_bisect.model.results import Result
 from matrix_bisect.store.history import History, Record, StoredRun
 from matrix_bisect.support.errors import InfraError, UsageError
-from matrix_bisect.support.files import make_own_folder, try_lock
+from matrix_bisect.support.files import cache_folder, claim_if_empty, make_own_folder, try_lock
 from matrix_bisect.support.process import Control, kill_marked
-from matrix_bisect.support.secrets import redact, redact_data
+from matrix_bisect.support.secrets import public_variables, redact, redact_data
 from matrix_bisect.support.serial import from_data, to_data
 from matrix_bisect.support.units import now
 
@@ -34,6 +34,7 @@ from .reuse import Samples
 
 R = TypeVar("R", bound=Result)
 T = TypeVar("T")
+RUN_LOCK = ".running"  # in the folder of a run's logs
 _TRANSIENT_TRIES = 2
 
 
@@ -51,7 +52,7 @@ def new_id() -> str:
 
 
 def run_lock(history: History, id: str) -> Path:
-    return history.home / "logs" / id / ".running"
+    return history.home / "logs" / id / RUN_LOCK
 
 
 class Session:
@@ -71,6 +72,10 @@ class Session:
         self._stack = contextlib.ExitStack()
         with contextlib.ExitStack() as stack:
             self.history = stack.enter_context(History())
+            if self.history.read_only:
+                raise InfraError(f"the history in {self.history.home} is read-only; BISECT_HOME moves it")
+            with contextlib.suppress(OSError):  # the first probe reports a cache that cannot be written
+                claim_if_empty(cache_folder() / "uv")  # so that `bisect gc` can tell it from one of the user's
             self.logs = make_own_folder(self.history.home / "logs") / self.id
             if not stack.enter_context(try_lock(run_lock(self.history, self.id))):
                 raise UsageError(f"the run {self.id} is still going")
@@ -94,7 +99,9 @@ class Session:
             self.note(f"{left} processes that the interrupted run had left were ended")
         self.samples.forgo_earlier_runs()
         for row, record in self.history.probes(self.id).items():
-            if record.outcome.kind not in SAYS_NOTHING:
+            # `bisect gc` may have removed the log, which --match and --metric would read again.
+            lost_log = record.outcome.ran and record.outcome.log and not Path(record.outcome.log).exists()
+            if record.outcome.kind not in SAYS_NOTHING and not lost_log:
                 record = replace(record, origin="shared" if record.origin == "shared" else "reused")
                 self._replay[record.step][record.label].append(record)
                 self._replay_order[record.step].append(record)
@@ -196,6 +203,8 @@ class Session:
             resolved = outcome.point
             outcome, origin = taken or (self._run(probe, job), "run")
             outcome = replace(outcome, point=replace(outcome.point, revisions=resolved.revisions))
+        # From here on the variables are only shown, and compared with stored ones.
+        outcome = replace(outcome, point=replace(outcome.point, env=public_variables(outcome.point.env)))
         record = replace(record, outcome=outcome, origin=origin)
         if outcome.kind != "cancelled":
             row = self.history.add_probe(self.id, record, fingerprint if outcome.ran else None)

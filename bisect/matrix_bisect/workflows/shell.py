@@ -14,18 +14,19 @@ from dataclasses import replace
 
 import psutil
 
-from matrix_bisect.config.project import Request
+from matrix_bisect.config.project import Request, learn_secrets
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job, scratch
 from matrix_bisect.execute.stacks import kill_tree
 from matrix_bisect.execute.stage import Stage, Stagehand
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import FAILURES, Probe
-from matrix_bisect.model.recipe import Command
+from matrix_bisect.model.recipe import Command, Recipe, Source
 from matrix_bisect.spaces.pins import pinned, pins_at
 from matrix_bisect.store.history import History, Record
 from matrix_bisect.support.errors import InfraError, UsageError, did_you_mean
-from matrix_bisect.support.secrets import MASK
+from matrix_bisect.support.secrets import MASK, check_unsealed, current_value
+from matrix_bisect.support.serial import from_data
 
 from .recipes import is_pytest
 
@@ -68,14 +69,41 @@ def _own_commands(probe: Probe, test: str | None) -> Sequence[Command]:
     return [(*(word for at, word in enumerate(pytest) if word not in paths or pytest[at - 1] in ("-k", "-m")), *tests)]
 
 
+def _with_current_secrets(recipe: Recipe, listener: Listener) -> Recipe:
+    """Replace the values that were not stored, and could not be found again, by today's."""
+
+    def restore(variables: dict[str, str]) -> dict[str, str]:
+        restored = {}
+        for name, value in variables.items():
+            if MASK not in value:
+                restored[name] = value
+            elif (today := current_value(name)) is not None:
+                restored[name] = today
+                listener(Event("note", f"the value of {name} was not stored, so today's is used"))
+            else:
+                listener(Event("note", f"the value of {name} was not stored; set it if the command needs it"))
+        return restored
+
+    def restore_build(source: Source | None) -> Source | None:
+        if source and source.build:
+            return replace(source, build=replace(source.build, env=restore(source.build.env)))
+        return source
+
+    project, dependency = restore_build(recipe.project), restore_build(recipe.dependency)
+    return replace(recipe, env=restore(recipe.env), project=project, dependency=dependency)
+
+
 def shell(request: Request, history: History, listener: Listener) -> int:
     run, *point = request.inputs
-    record = _find(list(history.probes(history.run(run).id).values()), point[0] if point else None)
+    stored = history.run(run)
+    if stored.request:  # a merge has none
+        learn_secrets(from_data(stored.request, Request))
+    record = _find(list(history.probes(stored.id).values()), point[0] if point else None)
     probe = replace(record.probe, known_points=())
     if probe.recipe.packages:
         probe = pinned(probe, pins_at(record.outcome.point))
-    env = {name: os.environ.get(name, value) if MASK in value else value for name, value in probe.recipe.env.items()}
-    probe = replace(probe, recipe=replace(probe.recipe, env=env))
+    probe = replace(probe, recipe=_with_current_secrets(probe.recipe, listener))
+    check_unsealed([probe.recipe.setup, probe.commands if request.options.rerun else ()])
     try:
         with contextlib.ExitStack() as stack:
             stagehand = stack.enter_context(contextlib.closing(Stagehand()))
