@@ -58,6 +58,14 @@ def test_cutoffs_and_prereleases(index, job, configure, uv, variables, expected)
     assert chosen(job) == expected
 
 
+def test_a_lock_keeps_to_uvs_cutoff(bisect, index):
+    index.add("lib", "1", date="2024-01-01")
+    index.add("lib", "2", date="2025-01-01")
+    write(bisect.cwd, {"m.toml": 'command = "true"\nrequirements = ["lib"]'})
+    assert bisect("lock", "m.toml", env={"UV_EXCLUDE_NEWER": "2024-06-01"}).status == 0
+    assert "lib==1\n" in (bisect.cwd / "locks/m.default.txt").read_text()
+
+
 def test_pips_cutoff_spares_local_files(job, configure, tmp_path):
     wheel = make_wheel(tmp_path / "simple/lib", "lib", "5")
     write(wheel.parent, {"index.html": f'<a href="{wheel.name}">{wheel.name}</a>'})

@@ -82,7 +82,8 @@ def _means_absent(refusal: Refused, place: Location, package: str, settings: Set
         return True
     listed = listed_before(place)
     if package in listed:
-        return False
+        remedy = "if it has only dropped the package, give it `ignore-error-codes = [403]` in uv's [[index]]"
+        raise SetupFailed("infra", f"{refusal.reason}. It listed {package} before; {remedy}")
     witnesses = [page_url(place, other) for other in listed[:_MOST_WITNESSES]]
     if any(_answers(url, place, settings) for url in witnesses or [f"{place.url.rstrip('/')}/"]):
         return True

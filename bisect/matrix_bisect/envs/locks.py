@@ -114,7 +114,7 @@ def make_lock(
     # uv goes first in any case: it explains a conflict better, and tells it from an index that is down.
     resolution = resolver.resolve(wanted, job)
     pins, tool = ({name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url}, "uv")
-    if pins and not wanted.overrides and not wanted.ties:
+    if pins and not wanted.overrides and not wanted.ties and not resolution.settings.only_uv_can_follow:
         sources = {name for name, pin in resolution.pins.items() if "wheels" not in pin.entry}
         oldest = [f"{name}=={pins[name]}" for name in wanted.lowest if name in pins]  # pip-tools has no "lowest"
         wanted = replace(wanted, requirements=(*wanted.requirements, *oldest))

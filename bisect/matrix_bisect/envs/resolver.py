@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from matrix_bisect.config.requirements import read_requirements
+from matrix_bisect.config.requirements import applies, read_requirements
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
 
@@ -267,7 +267,9 @@ class Resolver:
         if not moment:
             return self._ask(question)
         source = digest(wanted.indexes, wanted.ties, question.python.base, wanted.base_env)
-        names = self._met[source] - _free_of_dates(wanted) - set(question.base.versions if question.base else ())
+        asked = {_name(line) for line in wanted.requirements if applies(Requirement(line), question.python.markers)}
+        provided = question.base.versions if question.base else {}
+        names = self._met[source].union(asked).difference(_free_of_dates(wanted), provided)
         pins: dict[str, Pin] | None = None
         while True:
             listed = self._list(sorted(names), wanted, question.uv.settings)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tarfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -47,10 +46,7 @@ def _read_pyproject(entry: Mapping[str, Any], places: Sequence[Location], settin
         url = source.get("url") or Path(source["path"]).as_uri()
         with (folder / "archive").open("wb") as file:
             file.writelines(download(url, place_of(url, places), settings))
-        try:
-            return _read_from_archive(folder / "archive", inside)
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-            raise SetupFailed("infra", f"a file on the index is damaged: {url}: {error}") from None
+        return _read_from_archive(folder / "archive", inside, url)
 
 
 def _read_if_present(file: Path) -> bytes:
@@ -65,17 +61,21 @@ def _check_out(url: str, commit: str, folder: Path, job: Job) -> None:
             raise SetupFailed("infra", f"cannot fetch {commit} from {url}: {ended.stderr.strip()}")
 
 
-def _read_from_archive(archive: Path, inside: PurePosixPath) -> bytes:
+def _read_from_archive(archive: Path, inside: PurePosixPath, url: str) -> bytes:
     """Return one file from below the archive's top folder."""
+    import tarfile  # few runs need it, and every run would pay for the import
 
     def is_wanted(name: str) -> bool:
         return PurePosixPath(name).parts[1:] == inside.parts
 
-    if tarfile.is_tarfile(archive):
+    try:
+        if not tarfile.is_tarfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                return next((zipped.read(name) for name in zipped.namelist() if is_wanted(name)), b"")
         with tarfile.open(archive) as tar:
             for member in tar:
                 if is_wanted(member.name) and (file := tar.extractfile(member)):
                     return file.read()
         return b""
-    with zipfile.ZipFile(archive) as zipped:
-        return next((zipped.read(name) for name in zipped.namelist() if is_wanted(name)), b"")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise SetupFailed("infra", f"a file on the index is damaged: {url}: {error}") from None

@@ -95,6 +95,13 @@ class Settings:
     def offline(self) -> bool:
         return bool(self.uv.get("offline")) or is_true(os.environ.get("UV_OFFLINE"))
 
+    @property
+    def only_uv_can_follow(self) -> bool:
+        """Whether pip could choose other releases, or fail to reach them, as it does not know these settings."""
+        has_cutoff = "exclude-newer" in self.uv or "exclude-newer-package" in self.uv
+        has_options = any(place.options or (place.name and place.credentials) for place in self.locations)
+        return has_cutoff or has_options or self.strategy != Settings.strategy or self.keyring or bool(self.proxies)
+
     def allows_prereleases(self, package: str) -> bool:
         """Return whether pip's configuration asks for this package's pre-releases."""
         return package in self.all_releases or (EVERY_PACKAGE in self.all_releases and package not in self.only_final)

@@ -20,8 +20,8 @@ _MACHINE = re.compile(
     r"unsupported `content-type`|missing `content-type`|content-length mismatch|size mismatch"
 )
 _CORRUPT = re.compile(
-    r"(?i)hash mismatch|failed to (extract|unzip)|\b(zip|gzip header)\b|bad crc|central directory|"
-    r"invalid package format|metadata field name not found"
+    r"(?i)hash mismatch|failed to (extract|unzip)|\szip\s|gzip header|bad crc|central directory|"
+    r"metadata field name not found"
 )
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([^`]*)`")
 
