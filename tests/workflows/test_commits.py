@@ -142,9 +142,13 @@ def test_a_build_is_incremental(bisect, repo, tmp_path):
     first = repo.commit({"lib.in": GOOD, "check.py": CHECK, ".gitignore": "lib.py\n"})
     culprit = repo.commit({"lib.in": BAD})
     repo.commits(6)
-    result = bisect("run", "--good", first, "--build", "make", *QUICK)
-    assert culprit_of(result) == culprit
-    assert len((tmp_path / "builds").read_text().split()) == 2 < result.json["probes"]["run"]
+    trusting = bisect("run", "--good", first, "--build", "make", "--trust-build", *QUICK)
+    assert (culprit_of(trusting), trusting.json["proof"]["proven"]) == (culprit, False)
+    assert "unproven" in trusting.json["reason"]
+    # One build of each version, and one more when the culprit is undone at the bad end.
+    assert len((tmp_path / "builds").read_text().split()) == 3 < trusting.json["probes"]["run"]
+    proved = bisect("run", "--good", first, "--build", "make", *QUICK)
+    assert (culprit_of(proved), proved.json["proof"]["proven"]) == (culprit, True)
 
 
 def test_what_an_earlier_build_copied_is_not_installed_at_another_commit(bisect, repo):
@@ -165,7 +169,7 @@ def test_a_test_is_followed_when_its_file_moves_and_a_misspelt_one_is_named(bise
     repo.commit({"test_it.py": None, "tests/test_it.py": tests})
     assert culprit_of(bisect("run", "--good", first, "--deterministic")) == culprit
     typo = bisect("run", "--good", first, "--test", "tests/test_it.py::test_nwe", "--", "pytest").json
-    assert (typo["status"], sum(typo["probes"].values())) == ("not-reproduced", 2)
+    assert (typo["status"], sum(typo["probes"].values())) == ("cannot-run", 2)
     assert "did you mean 'tests/test_it.py::test_new'" in typo["reason"]
 
 
@@ -235,7 +239,8 @@ def test_stored_outcomes_are_reused_only_while_all_is_the_same(bisect, repo):
         ]
 
     ran = probes()["run"]
-    assert probes() == {"run": 0, "reused": ran}
+    again = probes()
+    assert again["run"] == 2 < again["reused"]  # the two sides of the boundary always run now
     assert probes("--fresh") == probes(env={"PRECISION": "half"}) == {"run": ran, "reused": 0}
     write(repo.path, {"mine.py": CHECK + "# edited\n"})
     assert probes() == {"run": ran, "reused": 0}

@@ -91,8 +91,9 @@ class Options:
     confidence: float = _option(_SEARCH, "P", "stop when this sure (0.99)", 0.99, kind="number")
     max_probes: int | None = _option(_SEARCH, "N", "give up after this many (500)", kind="count")
     scan: bool = _option(_SEARCH, "", "test every candidate and list each transition", commands="run")
-    fresh: bool = _option(_SEARCH, "", "reuse no stored outcome")
+    fresh: bool = _option(_SEARCH, "", "reuse no stored outcome or built wheel")
 
+    trust_build: bool = _option(_SEARCH, "", "skip the clean build that proves the answer")
     only: Sequence[str] = _option(_CELLS, "AXIS=VALUE", "only the cells with this value", ())
     pairwise: bool = _option(_CELLS, "", "only enough cells to cover every pair of values")
     check: bool = _option(_LOCKS, "", "write nothing, and fail if a lock is stale or missing")

@@ -6,31 +6,44 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
-from matrix_bisect.config.requirements import project_name
+from matrix_bisect.config.requirements import applies, project_name
 from matrix_bisect.config.table import fill, fill_command, parse_requirement
+from matrix_bisect.model.keys import wheel_key
+from matrix_bisect.model.probe import Shortcut
 from matrix_bisect.model.recipe import Build, Command, Source
 from matrix_bisect.results import signature
 from matrix_bisect.support import process
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.files import cache_folder, lock, remove, source_files
+from matrix_bisect.support.files import cache_folder, lock, make_own_folder, remove, source_files
 from matrix_bisect.support.serial import digest
-from matrix_bisect.support.text import read_tail, read_toml
+from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import format_duration
 
 from .activation import activate
+from .base import Base
 from .cache import build_lock, use_environment
 from .checkouts import Checkout, is_installable, project_folder
 from .environment import Environment
 from .errors import SetupFailed
 from .git import Repository
-from .resolver import Resolution, Resolver
-from .uv import Job, Uv, scratch
+from .layouts import Layout, read_layout
+from .project.files import Project
+from .resolver import Resolution, Resolver, build_tools, uv_for
+from .sdists import DEFAULT_BUILD_REQUIREMENTS
+from .uv import Job, scratch
+
+# Inherited variables that compilers and build backends commonly read.
+_BUILD_VARIABLE = re.compile(r"CC|CXX|FC|\w*FLAGS|(CUDA|CUDNN|CMAKE|SKBUILD|TORCH_CUDA|SETUPTOOLS|USE)_\w+|DEBUG")
 
 
 def places(environment: Environment, checkout: Path, work: Path) -> dict[str, str]:
@@ -61,6 +74,25 @@ def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str
         )
 
 
+@dataclass
+class Built:
+    """What this process has built, and so need not doubt."""
+
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    keys: set[str] = field(default_factory=set)
+    layouts: dict[str, list[Layout]] = field(default_factory=dict)  # by `Builder.kind`
+
+
+@dataclass(frozen=True)
+class Product:
+    """What a build gave."""
+
+    wheel: Path | None = None  # None where there is nothing to install
+    shortcuts: tuple[Shortcut, ...] = ()
+    layout: Layout | None = None
+    site: Path | None = None  # where the files are, if the wheel only points to them
+
+
 @dataclass(frozen=True)
 class Builder:
     source: Source
@@ -70,53 +102,90 @@ class Builder:
     variables: Mapping[str, str]  # the point's own
     work: Path
     job: Job
+    built: Built
+    avoid: Collection[Shortcut]
 
-    @property
+    @cached_property
     def project(self) -> Path | None:
-        """Looked for at every commit, as projects move."""
-        top, package = self.checkout.top, self.source.package
-        nearest = project_folder(self.checkout.folder, top)
-        if not package or (nearest and project_name(nearest) == package):
-            return nearest
-        files = [file for pattern in ("*/", "*/*/", "*/*/*/") for file in sorted(top.glob(pattern))]
-        return next((folder for folder in files if is_installable(folder) and project_name(folder) == package), nearest)
+        return source_folder(self.source, self.checkout)
 
-    def _key(self) -> str:
+    @cached_property
+    def kind(self) -> str:
+        """Return a key for all that goes into the build but the checkout's files."""
         build, resolution = self.source.build, self.resolution
-        inputs: object = None
+        packages: object = None
         if build and build.inputs is not None:
-            inputs = [getattr(resolution.pins.get(name), "identity", None) for name in build.input_packages]
-        elif build:
-            inputs = resolution.key, self.variables
-        where = self.checkout.folder.relative_to(self.checkout.top).as_posix()
-        flags = [os.environ.get(name) for name in ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDA_HOME")]
+            packages = [getattr(resolution.pins.get(name), "identity", None) for name in build.input_packages]
+            variables = {}  # the matrix says which of its axes change the binary
+        else:
+            packages = resolution.key if build else None
+            variables = dict(self.variables)
+        where = (self.project or self.checkout.folder).relative_to(self.checkout.top).as_posix()
+        flags = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
         base = resolution.base and resolution.base.key
-        own = dict(self.variables) if not build else None
-        return digest(
-            self.checkout.tree, where, self.source.package, build, inputs, own, resolution.python.base, base, flags
-        )
+        tools = build_tools(resolution.wanted)
+        return wheel_key(self.source, where, packages, variables, flags, resolution.python.base, base, tools)
 
-    def wheel(self) -> Path | None:
-        """None where there is nothing to install. A build in place has then been done."""
+    def make(self) -> Product:
+        """Return a wheel of the checkout, after any build in place."""
         build = self.source.build
         if not (build and build.command) and not (self.source.install and self.project):
             if self.source.package:
                 raise SetupFailed("unbuildable", f"this commit holds no project named {self.source.package}")
+            return Product()
+        if not build and "copied-sources" not in self.avoid and (copied := self._copy_sources()):
+            return copied
+        wheel, shortcuts = self._wheel()
+        return Product(wheel, shortcuts, self._learn_layout(wheel) if wheel and not build else None)
+
+    def _copy_sources(self) -> Product | None:
+        """Install the checkout in the manner of a wheel that was built before, if one fits."""
+        assert self.project
+        project = Project(self.project, self.checkout.top)
+        for layout in self.built.layouts.get(self.kind, []):
+            if (files := layout.files_at(project)) is not None:
+                site = self.checkout.top.parent / ".site" / digest(self.source.folder, self.source.package)
+                wheel = layout.install(project, files, site)
+                layout.complete(project)
+                return Product(wheel, ("copied-sources",), layout, site)
+        return None
+
+    def _learn_layout(self, wheel: Path) -> Layout | None:
+        assert self.project
+        if not self.checkout.commit:
             return None
-        key = self._key()
-        folder = cache_folder() / "wheels" / key
+        project = Project(self.project, self.checkout.top)
+        layout = read_layout(wheel, project, set(Repository(self.project).listing("ls-files", "-z")))
+        if layout:
+            layout.complete(project)
+            known = self.built.layouts.setdefault(self.kind, [])
+            if layout.is_reusable and layout not in known:
+                known.append(layout)
+        return layout
+
+    def _wheel(self) -> tuple[Path | None, tuple[Shortcut, ...]]:
+        """Build the wheel, or find it in the cache. Return the shortcuts that this took too."""
+        shortcuts: tuple[Shortcut, ...] = ("incremental-build",) if self.checkout.leftovers else ()
+        key = digest(self.kind, self.checkout.tree, shortcuts)
+        if "stored-wheel" in self.avoid and key not in self.built.keys and (cache_folder() / "wheels" / key).exists():
+            key = digest(key, self.built.token)
+        folder = make_own_folder(cache_folder() / "wheels") / key
         with lock(build_lock(key), check=self.job.control.check):
+            cached = next(folder.glob("*.whl"), None)
+            if cached and key not in self.built.keys:
+                shortcuts = (*shortcuts, "stored-wheel")
             # What a command built in place is not in the wheel, so it must run again in this checkout.
-            if not (cached := next(folder.glob("*.whl"), None)) or (folder / "in-place").exists():
+            if not cached or (folder / "in-place").exists():
                 self.job.control.report("building")
                 with scratch() as out:
                     if not self._build(out / "wheel", cached):
-                        return None
+                        return None, shortcuts
                     remove(folder)
-                    folder.parent.mkdir(exist_ok=True)
                     (out / "wheel").replace(folder)
+            if not cached:
+                self.built.keys.add(key)
             os.utime(folder)
-            return next(folder.glob("*.whl"))
+            return next(folder.glob("*.whl")), shortcuts
 
     def _build(self, out: Path, cached: Path | None) -> bool:
         build = self.source.build or Build(isolation=True)
@@ -143,29 +212,41 @@ class Builder:
                 return True
             if self.source.version:
                 variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": self.source.version, **variables}
-            Uv(tools.settings, self.job, tools.first).run(
-                *("build", "--wheel", "--no-sources", "--out-dir", out, project),
-                *(["--python", tools.python.base] if build.isolation else []),
-                *([] if build.isolation else ["--no-build-isolation", "--python", str(environment.prefix)]),
-                variables=variables,
-                cap=build.timeout,
-            )
+            self._run_backend(project, out, tools, variables, None if build.isolation else environment)
         return True
+
+    def _run_backend(
+        self, project: Path, out: Path, tools: Resolution, variables: Mapping[str, str], inside: Environment | None
+    ) -> None:
+        """Build a wheel with the project's own backend, in isolation or `inside` an environment."""
+        base, wanted = tools.base, tools.wanted
+        with contextlib.ExitStack() as stack:
+            if base and not inside and not build_tools(wanted) and _provides(base, self._requirements(project)):
+                # A machine with no network can still build with the tools that it has.
+                layer = self.resolver.resolve(replace(wanted, requirements=()), self.job)
+                inside = stack.enter_context(use_environment(layer, self.job)).environment
+            isolation = ["--no-build-isolation"] if inside else []
+            python = inside.prefix if inside else tools.python.base
+            arguments = ["build", "--wheel", "--no-sources", "--out-dir", out, project, *isolation, "--python", python]
+            cap = (self.source.build or Build()).timeout
+            try:
+                uv_for(tools, self.job).run(*arguments, variables=variables, cap=cap)
+            except SetupFailed as failure:
+                if failure.kind != "unbuildable" or inside or not wanted.as_of or wanted.build_as_of:
+                    raise SetupFailed(failure.kind, failure.reason, project_name(project)) from None
+                # An old commit may need the build tools of its day, as well as the dependencies.
+                dated = replace(tools, wanted=replace(wanted, build_as_of=wanted.as_of))
+                uv_for(dated, self.job).run(*arguments, variables=variables, cap=cap)
+
+    def _requirements(self, project: Path) -> list[str]:
+        return build_requirements(Project(project, self.checkout.top))
 
     def _with_tools(self) -> Resolution:
         """The build sees the point's packages and what its backend needs. The tests see only the former."""
         project, wanted = self.project, self.resolution.wanted
         if project is None:
             return self.resolution
-        try:
-            system = (
-                read_toml(project / "pyproject.toml").get("build-system", {})
-                if (project / "pyproject.toml").exists()
-                else {}
-            )
-            tools = [str(parse_requirement(text)) for text in system.get("requires", ["setuptools", "wheel"])]
-        except UsageError as error:
-            raise SetupFailed("unbuildable", str(error)) from None
+        tools = self._requirements(project)
         pins = tuple(
             f"{name}=={version}" for name, version in self.resolution.versions.items() if name in wanted.subjects
         )
@@ -233,6 +314,39 @@ class Builder:
         new = [file for file, changed in wheels().items() if before.get(file) != changed]
         name = self.source.package or (self.project and project_name(self.project))
         return max(new, key=lambda file: (wheel_name(file) == name, file.stat().st_mtime_ns), default=None)
+
+
+def source_folder(source: Source, checkout: Checkout) -> Path | None:
+    """Return the folder that is installed. It is looked for at every commit, as projects move."""
+    top, package = checkout.top, source.package
+    nearest = project_folder(checkout.folder, top)
+    if not package:
+        return nearest if nearest and Project(nearest, top).is_package else None
+    if nearest and project_name(nearest) == package:
+        return nearest
+    folders = [folder for pattern in ("*/", "*/*/", "*/*/*/") for folder in sorted(top.glob(pattern))]
+    return next((folder for folder in folders if is_installable(folder) and project_name(folder) == package), nearest)
+
+
+def build_requirements(project: Project) -> list[str]:
+    """Return what a project's build backend needs."""
+    try:
+        listed = project.table("build-system").get("requires", DEFAULT_BUILD_REQUIREMENTS)
+        return [str(parse_requirement(text)) for text in listed]
+    except UsageError as error:
+        raise SetupFailed("unbuildable", str(error)) from None
+
+
+def _provides(base: Base, requirements: list[str]) -> bool:
+    """Return whether a base environment meets these requirements. setuptools has not needed `wheel` since 70.1."""
+    for requirement in map(Requirement, requirements):
+        name = canonicalize_name(requirement.name)
+        if name == "wheel" and Version(base.versions.get("setuptools", "0")) >= Version("70.1"):
+            continue
+        met = name in base.versions and requirement.specifier.contains(base.versions[name], prereleases=True)
+        if applies(requirement, base.python.markers) and not met:
+            return False
+    return True
 
 
 def wheel_name(wheel: Path) -> str:

@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 
 from matrix_bisect.support.files import cache_folder, write_atomically
+from matrix_bisect.support.serial import digest
 
 from .environment import Environment
 
@@ -26,8 +27,10 @@ def is_cold(environment: Environment) -> bool:
 
 
 def borrow(environment: Environment) -> None:
-    for member in environment.members.values():
+    for name, member in environment.members.items():
         donor = cache_folder() / "bytecode" / member.identity
+        if not donor.exists():  # another version of the package still has many files that are the same
+            donor = donor.with_name(digest(name, environment.site))
         for folder in member.code_folders if donor.exists() else ():
             with contextlib.suppress(OSError):
                 _link(f"{donor}/{folder}", f"{environment.site_packages}/{folder}")
@@ -59,8 +62,9 @@ def lend(environment: Environment) -> None:
     folder = cache_folder() / "bytecode"
     with contextlib.suppress(OSError):
         folder.mkdir(exist_ok=True)
-        for member in environment.members.values():
-            aside = folder / uuid.uuid4().hex
-            aside.symlink_to(environment.site_packages)
-            aside.replace(folder / member.identity)
+        for name, member in environment.members.items():
+            for key in (member.identity, digest(name, environment.site)) if member.code_folders else ():
+                aside = folder / uuid.uuid4().hex
+                aside.symlink_to(environment.site_packages)
+                aside.replace(folder / key)
         Path(environment.folder, "warm").touch()

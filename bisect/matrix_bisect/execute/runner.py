@@ -26,7 +26,8 @@ from matrix_bisect.support.secrets import redact
 
 from .attempts import Attempts
 from .devices import mask_variables, responds
-from .stage import Plan, Stage, Stagehand
+from .planner import Plan
+from .stage import Stage, Stagehand
 
 _DEVICE_TROUBLE = ("cuda", "xpu", "gpu", "device", "level_zero", "sycl", "cudnn", "nccl")
 
@@ -66,14 +67,17 @@ class Runner:
         hardware = tuple(dict.fromkeys(device.model for device in held or visible))
         try:
             job.log.parent.mkdir(parents=True, exist_ok=True)
-            with self.stagehand.plan(probe, hardware, job) as plan:
-                point = plan.point
-                if probe.stage == "resolve" or point.key in probe.known_points:
-                    outcome = Outcome("pass", point=point, notes=plan.resolution.notes if plan.resolution else ())
-                else:
-                    outcome = self._perform(probe, plan, job, held)
+            while True:
+                try:
+                    with self.stagehand.plan(probe, hardware, job) as plan:
+                        point = plan.point
+                        outcome = replace(self._follow(probe, plan, job, held), chosen=plan.chosen)
+                    break
+                except SetupFailed as failure:
+                    if not self.stagehand.planner.memory.leave_out(failure):
+                        raise
         except SetupFailed as failure:
-            outcome = Outcome(failure.kind, failure.reason, point)
+            outcome = Outcome(failure.kind, failure.reason, point, package=failure.package)
         except Cancelled:
             outcome = Outcome("cancelled", point=point)
         except OSError as error:
@@ -88,6 +92,12 @@ class Runner:
             log=str(job.log) if job.log.exists() else None,
         )
 
+    def _follow(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
+        """Go as far as the probe asks."""
+        if probe.stage in ("build-tools", "resolve") or plan.point.key in probe.known_points:
+            return Outcome("pass", point=plan.point, notes=plan.resolution.notes if plan.resolution else ())
+        return self._perform(probe, plan, job, held)
+
     def _perform(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
         with self.stagehand.stage(probe, plan, job, private=self._copy) as stage:
             environment = stage.environment
@@ -100,6 +110,7 @@ class Runner:
             job.control.report("running")
             stage = replace(stage, variables={**stage.variables, **mask_variables(held)})
             outcome = replace(Attempts(probe, stage, job).run(), point=stage.point, notes=stage.notes, cold=cold)
+            outcome = replace(outcome, shortcuts=stage.shortcuts)
             if environment and cold and stage.lease:
                 bytecode.lend(environment)
             self._check_machine(outcome, stage, job, held)

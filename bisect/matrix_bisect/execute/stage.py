@@ -4,51 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 import re
 import shutil
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from matrix_bisect.config.table import fill, fill_command
 from matrix_bisect.envs.activation import activate, guard, inherited
-from matrix_bisect.envs.builds import Builder, installs_itself, places, run_step, wheel_name
+from matrix_bisect.envs.builds import places, run_step
 from matrix_bisect.envs.cache import Lease, use_environment
-from matrix_bisect.envs.checkouts import Checkout, Checkouts
 from matrix_bisect.envs.environment import Environment, build_environment, prove
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.envs.installed import distributions
 from matrix_bisect.envs.pythons import python_on_path
-from matrix_bisect.envs.resolver import Resolution, Resolver
 from matrix_bisect.envs.uv import Job
-from matrix_bisect.model.probe import Point, Probe
-from matrix_bisect.model.recipe import Packages, Source
-from matrix_bisect.support.files import cache_folder, lock, make_own_folder, remove
+from matrix_bisect.model.probe import Point, Probe, Shortcut
+from matrix_bisect.support.files import OWN_FOLDER_MARK, cache_folder, lock, make_own_folder, remove
 from matrix_bisect.support.serial import digest
 
-from .devices import machine
+from .planner import Plan, Planner
 
 _SETUP_CAP = 4 * 3600.0
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A recipe, resolved. Nothing is installed yet."""
-
-    point: Point
-    resolution: Resolution | None
-    work: Path
-    project: Checkout | None = None
-    dependency: Checkout | None = None
-    built: dict[str, Source] = field(default_factory=dict)  # by the name of its wheel
-    self_installing: Builder | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +40,7 @@ class Stage:
     lease: Lease | None = None  # None where the environment is not shared
     guarded: bool = False
     notes: tuple[str, ...] = ()
+    shortcuts: tuple[Shortcut, ...] = ()
 
 
 @dataclass
@@ -74,7 +55,8 @@ class _Prepared:
 
 class Stagehand:
     def __init__(self) -> None:
-        self.resolver, self.checkouts = Resolver(), Checkouts()
+        self.planner = Planner()
+        self.resolver, self.checkouts = self.planner.memory.resolver, self.planner.checkouts
         self._prepared: dict[str, _Prepared] = {}
         self._lock = threading.Lock()
 
@@ -84,63 +66,8 @@ class Stagehand:
 
     @contextlib.contextmanager
     def plan(self, probe: Probe, hardware: tuple[str, ...], job: Job) -> Iterator[Plan]:
-        recipe = probe.recipe
-        with contextlib.ExitStack() as stack:
-            work = stack.enter_context(_work_folder())
-            if recipe.packages is None:
-                python = python_on_path()
-                installed = {name: found.version for name, found in distributions(python.path).items()}
-                yield Plan(Point("", python.version, installed, {}, recipe.env, hardware, platform.node()), None, work)
-                return
-            wanted = _without(recipe.packages, recipe.dependency.package if recipe.dependency else None)
-            builds = [source.build.command for source in (recipe.project, recipe.dependency) if source and source.build]
-            if any("-m pip" in " ".join(command) for command in (*builds, *recipe.setup)):
-                wanted = replace(wanted, requirements=(*wanted.requirements, "pip"))  # to run it is to ask for it
-            plan = Plan(Point(), self.resolver.resolve(wanted, job), work)
-            for source in filter(None, (recipe.dependency, recipe.project)):
-                assert plan.resolution
-                flavour = digest(source.build, recipe.env, plan.resolution.key) if source.build else ""
-                checkout = stack.enter_context(self.checkouts.use(source, flavour, job))
-                plan = replace(plan, dependency=checkout) if source.package else replace(plan, project=checkout)
-                plan = self._add_source(plan, source, checkout, probe, job)
-            resolution, checkouts = plan.resolution, (plan.project, plan.dependency)
-            assert resolution
-            names = ("", recipe.dependency.package or "" if recipe.dependency else "")
-            point = Point(
-                key=digest(resolution.key, [c and c.tree for c in checkouts], recipe.env, hardware, machine()),
-                python=resolution.python.version,
-                installed=resolution.versions,
-                revisions={name: c.commit for name, c in zip(names, checkouts, strict=True) if c and c.commit},
-                env=recipe.env,
-                hardware=hardware,
-                host=platform.node(),
-                built=tuple(plan.built),
-                urls={name: pin.url for name, pin in resolution.pins.items() if pin.url and name not in plan.built},
-            )
-            yield replace(plan, point=point)
-
-    def _add_source(self, plan: Plan, source: Source, checkout: Checkout, probe: Probe, job: Job) -> Plan:
-        assert plan.resolution
-        builder = Builder(source, checkout, plan.resolution, self.resolver, probe.recipe.env, plan.work, job)
-        if installs_itself(source.build):
-            return replace(plan, self_installing=builder)
-        wheel = builder.wheel()
-        if wheel is None:
-            return plan
-        name = wheel_name(wheel)
-        if source.package and name != source.package:
-            raise SetupFailed("unbuildable", f"this commit builds {name}, not {source.package}")
-        asked = [r for r in map(Requirement, probe.recipe.wanted.requirements) if canonicalize_name(r.name) == name]
-        extras = sorted({*(source.build.extras if source.build else ()), *(e for r in asked for e in r.extras)})
-        line = f"{name}{'[' + ','.join(extras) + ']' if extras else ''} @ {wheel.as_uri()}"
-        wanted = _without(plan.resolution.wanted, name)
-        # As an override too: a commit's own version number may not suit those that depend on it.
-        wanted = replace(wanted, requirements=(*wanted.requirements, line), overrides=(*wanted.overrides, line))
-        if wanted.exact:  # a lock need not list what this commit depends on
-            wanted = replace(
-                wanted, exact=False, overrides=tuple(dict.fromkeys(wanted.requirements + wanted.overrides))
-            )
-        return replace(plan, resolution=self.resolver.resolve(wanted, job), built={**plan.built, name: source})
+        with _work_folder() as work, self.planner.plan(probe, hardware, work, job) as plan:
+            yield plan
 
     @contextlib.contextmanager
     def stage(self, probe: Probe, plan: Plan, job: Job, *, private: bool = False) -> Iterator[Stage]:
@@ -209,16 +136,27 @@ class Stagehand:
         prove(resolution, installed)
         if plan.self_installing and probe.stage == "run":
             plan.self_installing.build_into(environment)
-        variables = activate(environment, resolution, Path(environment.folder, "jit", plan.point.key))
-        # The checkout of a pure project is the same code as its wheel, and its tests may live inside it.
-        guarded = [
-            *probe.recipe.wanted.subjects,
-            *(n for n, s in plan.built.items() if s.package or members[n].compiled),
-        ]
-        variables["BISECT_GUARD"] = guard(environment, resolution, guarded)
+        caches = Path(environment.folder, "jit", plan.point.key)
+        if "warm-cache" in probe.avoid:
+            caches = plan.work.with_name("caches")
+        shortcuts = (*plan.shortcuts, "warm-cache") if _is_warm(caches) else plan.shortcuts
+        variables = activate(environment, resolution, caches)
+        guarded = _guarded(probe, plan, environment)
+        copied = [product for name, (_, product) in plan.built.items() if product.site and name in guarded]
+        modules = [module for product in copied if product.layout for module in product.layout.modules]
+        variables["BISECT_GUARD"] = ",".join(filter(None, [guard(environment, resolution, guarded), *modules]))
+        variables["BISECT_GUARD_PATH"] = os.pathsep.join(str(product.site) for product in copied)
+        variables["BISECT_MARKERS"] = ",".join(plan.markers)
         point = replace(plan.point, installed=dict(sorted(installed.items())))
-        notes = (*resolution.notes, *environment.notes)
-        return Stage(Path(), variables, point, environment, lease, bool(guarded), notes)
+        notes = (*plan.notes, *resolution.notes, *environment.notes)
+        return Stage(Path(), variables, point, environment, lease, bool(guarded), notes, shortcuts)
+
+
+def _is_warm(caches: Path) -> bool:
+    """Return whether an earlier run at this point left a file in its compile caches. Links are ours."""
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(caches) for name in names)
+    files = (file for file in files if not file.endswith(OWN_FOLDER_MARK))
+    return not all(map(os.path.islink, files))
 
 
 def _edits(probe: Probe) -> bool:
@@ -226,22 +164,15 @@ def _edits(probe: Probe) -> bool:
     return any(re.search(r"\{(env|site-packages)\}|VIRTUAL_ENV", word) for step in probe.recipe.setup for word in step)
 
 
-def _without(wanted: Packages, name: str | None) -> Packages:
-    """Without a package that a source build stands in for."""
-
-    def others(lines: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(line for line in lines if canonicalize_name(Requirement(line).name) != name)
-
-    def rest(table: Mapping[str, object]) -> dict[str, object]:
-        return {key: value for key, value in table.items() if key != name}
-
-    if name is None:
-        return wanted
-    return replace(
-        wanted, requirements=others(wanted.requirements), overrides=others(wanted.overrides),
-        constraints=others(wanted.constraints), subjects=tuple(n for n in wanted.subjects if n != name),
-        newest=rest(wanted.newest), ties=rest(wanted.ties),  # type: ignore[arg-type]
-    )  # fmt: skip
+def _guarded(probe: Probe, plan: Plan, environment: Environment) -> list[str]:
+    """Return the packages that a source folder of the same name must not stand in for."""
+    names = list(probe.recipe.wanted.subjects)
+    for name, (source, product) in plan.built.items():
+        # The project's checkout is the same code as its wheel once it has the compiled files, and may hold tests.
+        lacks_binaries = environment.members[name].compiled and not (product.layout and source.commit)
+        if source.package or lacks_binaries:
+            names.append(name)
+    return names
 
 
 def _top_of(probe: Probe) -> Path:
@@ -257,7 +188,8 @@ def _working_folder(folder: str, probe: Probe, plan: Plan) -> Path:
     if plan.project and source and not os.path.isabs(folder):
         (plan.project.top / folder).mkdir(parents=True, exist_ok=True)  # an old commit may not have it yet
         return plan.project.top / folder
-    if plan.project and source and source.build and folder == source.path and source not in plan.built.values():
+    has_wheel = any(built == source for built, _ in plan.built.values())
+    if plan.project and source and source.build and folder == source.path and not has_wheel:
         return plan.project.folder  # it was built in place, in our copy
     return Path(folder)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .project import Chosen
 from .recipe import Command, Recipe
 from .signature import Signature as Signature
 
@@ -12,6 +13,11 @@ Kind = Literal["pass", "fail", "crash", "hang", "empty", "conflict", "unbuildabl
 TestOutcome = Literal["pass", "fail", "crash", "hang", "skipped", "unfinished", "not-run"]
 Judgement = Literal["good", "bad", "untestable"]
 
+# Ways to save time that may steer a search, but never prove its answer.
+Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copied-sources", "warm-cache"]
+
+BUILD_SHORTCUTS: tuple[Shortcut, ...] = ("stored-wheel", "incremental-build")
+SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache")
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")
 
@@ -64,8 +70,11 @@ class Probe:
     test_timeout: float | None = None
     select: tuple[str, ...] | None = None  # only these tests, in this order, in one process
     shard: Shard | None = None
-    stage: Literal["resolve", "install", "run"] = "run"  # how far to go
+    # How far to go. At "build-tools", the point lists what its builds need and not what it installs.
+    stage: Literal["build-tools", "resolve", "install", "run"] = "run"
     known_points: tuple[str, ...] = ()  # at these an outcome is stored already, so stop once resolved
+    avoid: tuple[Shortcut, ...] = ("copied-sources",)  # only a search, which proves its answer, may copy sources
+    undo: tuple[str, ...] = ()  # commits to revert in the dependency's checkout, or else in the project's
 
 
 @dataclass(frozen=True)
@@ -95,6 +104,9 @@ class Outcome:
     output_start: int = 0  # the byte in the log at which the command's output begins, after the build's
     notes: tuple[str, ...] = ()
     packages: dict[str, Package] = field(default_factory=dict)  # only at the "install" stage
+    package: str | None = None  # the one that could not be found or built
+    shortcuts: tuple[Shortcut, ...] = ()  # those that it took
+    chosen: Chosen = Chosen()
 
     @property
     def signatures(self) -> list[Signature]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from .probe import Point, Signature, TestResult
 
-RunStatus = Literal["found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive"]
+RunStatus = Literal["found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive", "cannot-run"]
 Verdict = Literal["hang", "crash", "fail", "flaky", "collateral", "pass", "skipped", "missing"]
 State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky", "infra"]
 
@@ -55,6 +55,8 @@ class Culprit:
     moves: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # theirs: from, to
     detail: str = ""  # a commit's subject, author and date; a release's date
     yanked: bool = False
+    direction: Literal["introduced", "fixed"] | None = None  # None in results that an earlier release stored
+    cause: int = 1  # culprits with the same number are levels of one cause
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "moved_with", tuple(self.moves) or self.moved_with)
@@ -113,6 +115,22 @@ class ProbeCount:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Check:
+    """Runs that were made to confirm an answer."""
+
+    kind: Literal["before", "after", "undone", "dependencies", "later"]
+    candidate: str
+    judgement: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proof:
+    proven: bool  # False where a shortcut was taken on trust, or a check could not be made
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
     kind: Literal["run"] = "run"
     status: RunStatus
@@ -130,6 +148,8 @@ class RunResult(Result):
     transitions: tuple[Transition, ...] = ()
     other_failures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # reason: candidates
     levels: tuple[Level, ...] = ()
+    proof: Proof | None = None
+    environment: str = ""  # what was made of the project's declarations
 
     def _status(self) -> int:
         return 0 if self.status == "found" else 1

@@ -26,6 +26,7 @@ from .document import (
     Verbatim,
     joined,
 )
+from .headline import headline
 from .live import short_name
 
 _HEADLINES = {
@@ -34,6 +35,7 @@ _HEADLINES = {
     "no-culprit": "No culprit: it fails as often on both sides",
     "not-reproduced": "Not reproduced",
     "inconclusive": "Inconclusive",
+    "cannot-run": "Cannot run",
 }
 
 
@@ -84,7 +86,7 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
         return []
     culprit = result.culprits[-1]
     if level.kind in ("version", "commit"):
-        order = ("bad", "good") if result.direction == "fixed" else ("good", "bad")
+        order = ("bad", "good") if (culprit.direction or result.direction) == "fixed" else ("good", "bad")
         hunted = result.signature.text if result.signature and result.signature.kind == "fail" else None
         sides = [_side(level, culprit.previous, order[0], hunted), _side(level, culprit.value, order[1], hunted)]
         return [(label, side if logs else side[:2]) for label, side in zip(("Before", "After"), sides, strict=True)]
@@ -93,6 +95,16 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
         for judgement in ("good", "bad")
     }
     return [(judgement.capitalize(), joined(names[::-1], "; ", 3)) for judgement, names in seen.items()]
+
+
+def proof(result: RunResult) -> list[tuple[str, Line]]:
+    """What was run to confirm the answer, beyond the two sides that `evidence` shows."""
+    if result.proof is None:
+        return []
+    checks = [short_name(check.text) for check in result.proof.checks if check.kind not in ("before", "after")]
+    sides = "both sides ran from a clean checkout and build" if result.proof.proven else "the build was taken on trust"
+    unsaid = [text for text in checks if text[1:] not in short_name(result.reason)]
+    return [("Proof", "; ".join([sides, *unsaid]))]
 
 
 def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
@@ -111,6 +123,7 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Lin
         *((culprit.kind.capitalize(), culprit_line(culprit)) for culprit in result.culprits),
         ("Could be", joined([Code(short_name(name)) for name in result.candidates], most=20)),
         *evidence(result, logs=logs),
+        *proof(result),
         ("Search", sure + probes + (f" in {format_duration(result.seconds)}" if result.seconds else "")),
     ]
 
@@ -132,14 +145,7 @@ def _transition(transition: Transition) -> Line:
 
 def run_blocks(result: RunResult) -> Iterator[Block]:
     if result.status == "found":
-        last = [str(culprit) for culprit in result.culprits if culprit.kind == result.culprits[-1].kind]
-        yield Heading(
-            [
-                "Fixed by " if result.direction == "fixed" else "Introduced by ",
-                *joined([Code(name) for name in last], " with "),
-            ],
-            1,
-        )
+        yield Heading(headline(result, Code), 1)
     else:
         yield Heading(
             "Not fixed yet"
@@ -149,13 +155,13 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
         )
     if result.reason:
         yield Paragraph(short_name(result.reason))
-    found = result.signature
+    found = result.signature if result.status != "cannot-run" else None
     failure = [*([Code(found.test), ": "] if found.test else []), Code(found.text)] if found else []
     yield Facts([("Failure", failure), *search_facts(result)])
     if result.transitions:
         yield Heading(count(len(result.transitions), "transition"))
         yield Bullets([_transition(transition) for transition in result.transitions])
-    if result.other_failures:
+    if result.other_failures and result.status != "cannot-run":
         yield Heading("Untestable, and so not blamed")
         yield Bullets([
             [*joined([Strong(short_name(name)) for name in names], most=6), ": ", Code(shorten(reason, 300))]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from matrix_bisect.envs.git import UNSHALLOW, Repository
 from matrix_bisect.model.probe import Probe
@@ -22,6 +24,7 @@ class Commits:
     probe: Callable[[str], Probe]
     first_parent: bool = False
     paths: Sequence[str] = ()
+    dated: Callable[[str], Probe | None] = lambda commit: None  # with the dependencies of its day
     _histories: dict[tuple[str, ...], _History] = field(default_factory=dict, init=False)
 
     def fork(self, good: str, bad: str) -> str:
@@ -59,13 +62,42 @@ class Commits:
         if old not in names:
             graph, names = Graph.walk(top, {**kept, top: (*kept[top], old)})
         before = frozenset(node for node, name in enumerate(names) if name not in kept and name != old)
-        return Space(
-            "commit", self.name, names, lambda node: self.probe(names[node]), graph, names.index(old), before, fix
-        )
+        return replace(self._over(names, fix), graph=graph, old=names.index(old), before=before)
 
     def pair(self, old: str, new: str, *, fix: bool) -> Space:
         """Just two commits, whatever lies between them."""
-        return Space("commit", self.name, (old, new), lambda node: self.probe((old, new)[node]), Graph.line(2), fix=fix)
+        return self._over((old, new), fix)
+
+    def _over(self, names: Sequence[str], fix: bool) -> Space:
+        return Space(
+            "commit", self.name, names, lambda node: self.probe(names[node]), Graph.line(2), fix=fix,
+            dated=lambda node: self.dated(names[node]),
+        )  # fmt: skip
+
+    def without(self, undone: Sequence[str]) -> Commits:
+        """Return the same history with these commits reverted, wherever they are ancestors."""
+
+        @cache
+        def behind(commit: str) -> tuple[str, ...]:
+            return tuple(other for other in reversed(undone) if self.repository.is_ancestor(other, commit))
+
+        def dated(commit: str) -> Probe | None:
+            probe = self.dated(commit)
+            return probe and replace(probe, undo=behind(commit))
+
+        return replace(self, probe=lambda commit: replace(self.probe(commit), undo=behind(commit)), dated=dated)
+
+    def first_to_rewrite(self, commit: str, tip: str) -> str | None:
+        """Return the first later commit that adds or removes a line which `commit` changed."""
+        patch = self.repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", f"{commit}^", commit, "--")
+        lines = {line[1:].strip() for line in patch.splitlines() if re.match(r"[-+](?![-+]{2} )\s*\S", line)}
+        telling = sorted((line for line in lines if len(line) < 200), key=lambda line: (-len(line), line))[:30]
+        files = self.repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--")[:200]
+        pattern = "|".join(re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", line) for line in telling)
+        options = ("--reverse", "--ancestry-path", "--format=%H", "--no-patch", f"-G{pattern}")
+        paths = (f":(top,literal){file}" for file in files)
+        found = pattern and self.repository.ask("log", *options, f"{commit}..{tip}", "--", *paths)
+        return found.split()[0] if found else None
 
     def parent(self, commit: str, tested: str) -> str:
         """The real parent of `commit` that `tested` stood for."""

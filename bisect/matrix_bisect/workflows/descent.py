@@ -12,11 +12,11 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.index import Release
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import Judgement, Outcome, Probe
-from matrix_bisect.model.results import Culprit
+from matrix_bisect.model.results import Check, Culprit
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.spaces.commits import Commits
 from matrix_bisect.spaces.ends import End
-from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at
+from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at, releases_of
 from matrix_bisect.spaces.releases import Releases, release_space
 from matrix_bisect.spaces.space import Changes, Space
 from matrix_bisect.spaces.strides import step_back
@@ -24,10 +24,14 @@ from matrix_bisect.support.errors import BisectError, InfraError, UsageError
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
+from .checks import look, middle_of_widest_gap, new_failures
+from .commit_search import CommitSearch
+from .dependency_days import settle_dependencies
 from .hunt import Hunt
+from .judge import Judge
 from .mixes import MixSearch, already_fails
 from .source import source_commits
-from .trail import Trail
+from .trail import MOST_CAUSES, Trail
 
 _AT_A_STRIDE: dict[str, Judgement] = {"no-culprit": "good", "good-end-fails": "bad", "range": "untestable"}
 Line = list[tuple[Releases, Release]]
@@ -64,6 +68,7 @@ class Descent:
 
     def _hunt(self, space: Space, title: str, stop: Callable[[Hunt], Answer | None] | None = None) -> Hunt:
         hunt = self.trail.start(space, title, scan=self.session.options.scan and not self.trail.culprits and not stop)
+        hunt.checks_ends = hunt.checks_ends and not stop
         hunt.run(stop)
         return hunt
 
@@ -93,77 +98,17 @@ class Descent:
             return found
         if not hunts:
             raise UsageError(f"there is no {what} before the bad end; give --good")
+        hunts[0].find_obstacle()
+        if hunts[0].answer.status == "cannot-run":
+            self.trail.close(hunts[0])
+            return None
         self.trail.close(next((hunt for hunt in reversed(hunts) if hunt.answer.status != "range"), hunts[-1]))
         self.trail.reasons.append(f"No good {what} was found by stepping back.")
         return None
 
-    # Commits
-
     def commits(self, space: Commits, good: str, bad: str, *, fix: bool | None = None) -> None:
         """`fix` says which end is the older, where the history cannot."""
-        base = space.fork(good, bad)
-        if base == bad or (base != good and fix):
-            old, new, fix = bad, good, True
-        else:
-            old, new, fix = good, bad, False
-        hunt = self._commit_hunt(space, base, new, fix, old if base != old else None)
-        fork_differs = hunt.answer.status == ("not-reproduced" if fix else "good-end-fails")
-        if base != old:
-            # The ends have diverged, so the search began at their fork. Both must still be what they claim.
-            other = (
-                self._commit_hunt(space, base, old, not fix, None)
-                if fork_differs
-                else self._check_end(space, old, new, fix)
-            )
-            if fork_differs and other.answer.status in ("found", "range"):
-                self.session.note(
-                    f"the ends fork at {base[:10]}, which is like {new[:10]}: the change is on the branch of {old[:10]}"
-                )
-            hunt = other if fork_differs or other.answer.status in ("good-end-fails", "not-reproduced") else hunt
-        answer, before = hunt.answer, hunt.space.before
-        if (
-            answer.status == "range"
-            and any(n in before and hunt.search.as_new[n] for n in answer.nodes)
-            and not space.first_parent
-        ):
-            self.session.note(
-                "a merged branch began where the failure was already present, so only merges were searched"
-            )
-            hunt = self._commit_hunt(replace(space, first_parent=True), base, new, fix, None)
-        if space.paths:
-            self.session.note(
-                f"a commit with no change under {', '.join(space.paths)} was taken to behave like its parent, "
-                "and was not run; a cause elsewhere would be missed or misplaced"
-            )
-        if self.trail.close(hunt):
-            node, previous = hunt.answer.nodes[0], hunt.answer.previous
-            assert previous is not None
-            commit = hunt.space.names[node]
-            moved = self._moved(hunt, previous, node, skip=space.name)
-            parent = space.parent(commit, hunt.space.names[previous])
-            detail = space.repository.describe(commit)
-            self.trail.blame(
-                Culprit(kind="commit", name=space.name, value=commit, previous=parent, detail=detail, moves=moved)
-            )
-
-    def _commit_hunt(self, commits: Commits, old: str, new: str, fix: bool, also_before: str | None) -> Hunt:
-        space = commits.space(old, new, fix=fix, also_before=also_before)
-        size = count(space.graph.size - len(space.before) - 1, "commit")
-        return self._hunt(space, f"Searching {size} of {commits.name} for the {'fix' if fix else 'culprit'}")
-
-    def _check_end(self, commits: Commits, old: str, new: str, fix: bool) -> Hunt:
-        def seen(hunt: Hunt) -> Answer | None:
-            agrees = hunt.search.as_old[0] or 0 in hunt.search.untestable
-            return Answer("no-culprit") if agrees else None
-
-        return self._hunt(commits.pair(old, new, fix=fix), "", seen)
-
-    @staticmethod
-    def _moved(hunt: Hunt, before: int, after: int, skip: str) -> dict[str, tuple[str | None, str | None]]:
-        outcomes = [hunt.outcome_at(node) for node in (before, after)]
-        changed = moves(*(pins_at(outcome.point) if outcome else {} for outcome in outcomes))
-        changed.pop(skip, None)
-        return changed
+        CommitSearch(self.trail, space, self.pins).run(good, bad, fix)
 
     # Releases
 
@@ -177,7 +122,7 @@ class Descent:
             )
         except SetupFailed as failure:
             raise InfraError(failure.reason) from None
-        return Releases(package, listed, template)
+        return releases_of(package, listed, template)
 
     def versions(
         self,
@@ -214,12 +159,16 @@ class Descent:
         if hunt.evidence.dependencies_at_fault:
             self._dependencies_of(hunt, space.probe(hunt.problem.bad))
             return
+        settle_dependencies(self.trail, hunt)
+        if (later := self._later_pass(hunt)) is not None:
+            self.along(line[later:], fix, at_bad_end, check_moved=check_moved)
+            return
         if not self.trail.close(hunt):
             return
         node, previous = hunt.answer.nodes[0], hunt.answer.previous
         assert previous is not None
         (releases, release), (earlier, before) = line[node], line[previous]
-        moved = self._moved(hunt, previous, node, skip=releases.package)
+        moved = {n: move for n, move in hunt.moved_between(previous, node).items() if n != releases.package}
         culprit = Culprit(
             kind="version",
             name=releases.package,
@@ -249,6 +198,20 @@ class Descent:
                 sides = [(before.version, ends[0]), (release.version, ends[1])]
                 commits, (old, new) = source_commits(self.session, place, releases.package, space.probe(node), sides)
                 self.commits(commits, *((new, old) if fix else (old, new)), fix=fix)
+
+    def _later_pass(self, hunt: Hunt) -> int | None:
+        """Return a release after the culprit that passes, if one try finds it. A release cannot be undone."""
+        quarry = hunt.quarry
+        if hunt.answer.status != "found" or hunt.space.fix or hunt.scan or quarry.deterministic or quarry.gauge:
+            return None
+        if (node := middle_of_widest_gap(hunt)) is None:
+            return None
+        names = hunt.space.names
+        probe = (hunt.evidence.all_dated and hunt.space.dated(node)) or hunt.space.probe(node)
+        if look(hunt, probe, names[node]).judgement != "good":
+            return None
+        self.session.note(f"{names[hunt.answer.nodes[0]]} broke it in the same way, but {names[node]} passes again")
+        return node
 
     def _dependencies_of(self, hunt: Hunt, template: Probe) -> None:
         trials = {trial.dated: trial.outcome for trial in hunt.evidence.trials if trial.node == hunt.problem.bad}
@@ -295,10 +258,9 @@ class Descent:
     def _close_mixes(self, search: MixSearch, status: str) -> bool:
         first = search.hunts[0]
         level = replace(first.level(), samples=tuple(s for hunt in search.hunts for s in hunt.samples()))
-        found = self.trail.close(first if status == "found" else search.hunts[-1], status, search.left(), level)
-        if found:
-            self.trail.confidence = min(self.trail.confidence or 1.0, search.confidence)
-        return found
+        if status != "found":
+            return self.trail.close(search.hunts[-1], status, search.left(), level)
+        return self.trail.close(first, status, search.left(), level, search.confidence)
 
     def _pin_changes(self, template: Probe, good: Pins, bad: Pins) -> PinChanges:
         probes = [(f"the {end} end", pinned(template, pins)) for end, pins in (("good", good), ("bad", bad))]
@@ -311,6 +273,35 @@ class Descent:
         changes = self._pin_changes(template, good, bad)
         if search := self.search_mixes(changes.changes(), f"Searching {count(len(changes.moved), 'changed pin')}"):
             self._blame_pins(changes, search)
+            self._put_back(changes, search)
+
+    def _put_back(self, changes: PinChanges, search: MixSearch) -> None:
+        """Run the bad end without the culprit. If it still fails, search what is left."""
+        trail, hunt, lockstep = self.trail, search.hunts[0], search.lockstep
+        culprit = search.kept[0]
+        rest = lockstep.mix(group for group in lockstep.groups if lockstep.mix([group]).isdisjoint(culprit))
+        if not rest or hunt.quarry.gauge:
+            return
+        name = " and ".join(changes.leaders(culprit))
+        self.session.emit(Event("step", f"Putting {name} back at the bad end"))
+        seen = look(hunt, changes.changes().probe(rest), f"the bad end with {name} put back")
+        remaining = new_failures(seen.outcome, hunt.outcome_at(hunt.problem.good))
+        held = ", ".join(dict.fromkeys(c.name for c in trail.culprits if c.kind == "pin"))
+        if seen.judgement == "good" and not remaining:
+            text = f"with {held} put back, the bad end was good with the other {count(len(rest), 'change')}"
+        elif seen.outcome.ran or seen.judgement == "bad":
+            text = f"with {held} put back, the bad end still fails: {seen.outcome.reason}"
+        else:
+            text = f"with {held} put back, the bad end could not be judged: {seen.outcome.reason}"
+        trail.checks.append(Check(kind="undone", candidate="the bad end", judgement=seen.judgement, text=text))
+        culprits = len(trail.culprits)
+        is_same = seen.judgement == "bad" and trail.cause < MOST_CAUSES
+        if is_same or (remaining and trail.follows_other_failures):
+            with self.deeper("the other cause"), trail.another_cause(hunt.quarry.judge if is_same else Judge()):
+                self.pins(changes.template, changes.good, changes.mix(rest))
+            self.blamed = None  # a constraint on one package cannot mend it
+        if (seen.judgement == "bad" or remaining) and len(trail.culprits) == culprits:
+            trail.reasons.append(f"{text[0].upper()}{text[1:]}.")
 
     def _blame_pins(self, changes: PinChanges, search: MixSearch, settled: str = "") -> None:
         culprits = []

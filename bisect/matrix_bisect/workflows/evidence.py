@@ -10,12 +10,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from matrix_bisect.model.probe import FAILURES, Judgement, Outcome
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Shortcut
 from matrix_bisect.search.boundary import Problem
 from matrix_bisect.spaces.space import Space
 
 from .judge import Judge, Judged
 from .measure import Gauge
+from .quarry import Quarry
+from .startup import Stage, find_obstacle
 
 _PASSES_BEFORE_RESCUE = 3
 _MOST_RUNS_TO_LEARN = 3
@@ -33,22 +35,29 @@ class Trial:
         """Its dated point was the same as its plain one, so there was nothing new to try."""
         return self.outcome.kind == "pass" and not self.outcome.ran
 
+    @property
+    def shortcuts(self) -> set[Shortcut]:
+        stored: set[Shortcut] = {"stored-outcome"} if self.origin == "reused" else set()
+        return stored.union(self.outcome.shortcuts)
+
 
 @dataclass(frozen=True)
 class Chore:
     node: int
     dated: bool = False
     full_cap: bool = False
+    clean: bool = False  # with no shortcut
 
 
 @dataclass
 class Evidence:
     space: Space
     problem: Problem
-    judge: Judge
-    gauge: Gauge | None
+    quarry: Quarry
     cap: float
     trials: list[Trial] = field(default_factory=list)
+    rescues: bool = True  # whether an untestable candidate is tried with the dependencies of its day
+    always_dated: bool = False  # every candidate is, whatever the ends show
     # What `weigh` derives:
     counted: dict[Trial, Judged] = field(default_factory=dict)
     observations: list[tuple[int, Judgement]] = field(default_factory=list)
@@ -59,8 +68,14 @@ class Evidence:
     _judged: dict[Trial, Judged] = field(default_factory=dict)
     _state: object = None
 
+    def __post_init__(self) -> None:
+        self.judge: Judge = self.quarry.judge
+        self.gauge = self.quarry.gauge
+        self.until_all_pass = False  # a search for a fix in which any failure is bad
+
     def weigh(self) -> None:
         self._set_short_cap()
+        self._stall = self._lone_stall()
         self._by_node: dict[tuple[int, bool], list[Trial]] = defaultdict(list)
         for trial in self.trials:
             if not self.is_cut_short(trial) or self._hang_stands(trial):
@@ -72,6 +87,7 @@ class Evidence:
             self._measure(self.gauge, good, bad)
             return
         self.judge.learn(good, bad)
+        self.until_all_pass = self._asks_for_a_pass(good, bad)
         if self.judge.ready and not self._hunting_a_hang():
             self.short_cap = None
         for node in dict.fromkeys(trial.node for trial in self.trials):
@@ -79,6 +95,29 @@ class Evidence:
         self._repeat_bad_end()
         self.observations = [(node, "untestable") for node in self.space.unusable]
         self.observations += [(trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted]
+
+    def _asks_for_a_pass(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> bool:
+        """
+        Return whether the question is where the command starts to pass, whatever stopped it before. It is so where
+        the user named tests, or where the older end does not even get as far as its own failure.
+        """
+        if not (self.space.fix and self.quarry.is_users_command) or self.judge.match or self.judge.broken:
+            return False
+        if not any(outcome.kind == "pass" for outcome in good):
+            return False
+        return self.quarry.names_tests or bool(bad and self.space.kind == "commit" and find_obstacle(bad[0]))
+
+    def _lone_stall(self) -> Trial | None:
+        """Return the only run that hit a short cap at a candidate which passes. The machine was busy then."""
+        passing = {trial.node for trial in self.trials if trial.outcome.kind == "pass" and trial.outcome.ran}
+        hangs = [trial for trial in self.trials if trial.node in passing and trial.outcome.kind == "hang"]
+        return hangs[0] if len(hangs) == 1 and self.is_cut_short(hangs[0]) else None
+
+    def judgements(self, trials: Sequence[Trial]) -> list[Judgement]:
+        """Judge some trials by themselves. Measurements may take several runs for one judgement."""
+        if self.gauge:
+            return [seen for seen, _ in self.gauge.observations([trial.outcome for trial in trials])[0]]
+        return [self.counted[trial][0] for trial in trials]
 
     def _repeat_bad_end(self) -> None:
         """
@@ -106,6 +145,8 @@ class Evidence:
 
     def _hang_stands(self, trial: Trial) -> bool:
         """Not once a run has needed nearly as long and ended, nor for a first run, which is slow anyway."""
+        if trial is self._stall:
+            return False
         return trial.outcome.cap >= self._room / 2 and not (trial.outcome.cold and trial.node == self.problem.bad)
 
     def _hunting_a_hang(self) -> bool:
@@ -118,13 +159,16 @@ class Evidence:
         return [trial for trial in self._by_node.get((node, dated), ()) if not trial.skipped]
 
     def _can_rescue(self, node: int) -> bool:
-        return not any(t.node == node and t.dated and not self.is_cut_short(t) for t in self.trials) and bool(
-            self.space.dated(node)
-        )
+        if not self.rescues and node not in (self.problem.good, self.problem.bad):
+            return False
+        tried = any(t.node == node and t.dated and not self.is_cut_short(t) for t in self.trials)
+        return not tried and bool(self.space.dated(node))
 
     def uses_dated(self, node: int) -> bool:
         dated = self._by_node.get((node, True), ())
         if any(trial.skipped for trial in dated) or (not self.space.dated(node) if self.all_dated else not dated):
+            return False
+        if not (self.rescues or self.all_dated or node in (self.problem.good, self.problem.bad)):
             return False
         # A rescue that fails as well is no better than what it was meant to replace.
         return (
@@ -145,7 +189,9 @@ class Evidence:
         today's dependencies cannot be trusted anywhere, and every candidate is tried in that way.
         """
         good, bad = self.problem.good, self.problem.bad
-        self.all_dated = self.dependencies_at_fault = False
+        self.all_dated, self.dependencies_at_fault = self.always_dated, False
+        if self.always_dated:
+            return
 
         def kinds(node: int, dated: bool) -> list[str]:
             return [trial.outcome.kind for trial in self._trials(node, dated)]
@@ -163,7 +209,10 @@ class Evidence:
         elif not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
             if self._can_rescue(bad):
                 self.chores.append(Chore(bad, dated=True))
-            self.all_dated = bool(set(kinds(bad, True)) & set(FAILURES))
+            failures = [trial.outcome for trial in self._trials(bad, True) if trial.outcome.kind in FAILURES]
+            if self.space.kind == "commit":  # older tools that do not run here say nothing about the failure
+                failures = [outcome for outcome in failures if not find_obstacle(outcome)]
+            self.all_dated = bool(failures)
 
     @property
     def _patience(self) -> int:
@@ -179,11 +228,22 @@ class Evidence:
         return any(self.judge.judge(outcome)[0] == "good" for outcome in outcomes)
 
     def _judgement(self, trial: Trial) -> Judged:
-        if self._state != self.judge.state:
-            self._state, self._judged = self.judge.state, {}
+        if self._state != (self.judge.state, self.until_all_pass):
+            self._state, self._judged = (self.judge.state, self.until_all_pass), {}
         if trial not in self._judged:
-            self._judged[trial] = self.judge.judge(trial.outcome)
+            self._judged[trial] = self.judge_outcome(trial.outcome)
         return self._judged[trial]
+
+    def judge_outcome(self, outcome: Outcome) -> Judged:
+        """Judge any outcome as this search would."""
+        if outcome.kind == "fail" and self.quarry.is_users_command and not self.judge.match:
+            obstacle = find_obstacle(outcome)
+            if obstacle and obstacle.stage is Stage.FIND_TEST:
+                return "untestable", obstacle.text
+        judged = self.judge.judge(outcome)
+        if self.until_all_pass and outcome.kind in FAILURES and judged[0] != "bad":
+            return "bad", outcome.reason
+        return judged
 
     def judgement_of(self, trial: Trial) -> Judged:
         """Also for a trial that a rescue has replaced, which the report still lists."""

@@ -5,50 +5,57 @@ from __future__ import annotations
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Shortcut
 from matrix_bisect.model.results import Level, Sample
 from matrix_bisect.search.boundary import Answer, Problem, Search
 from matrix_bisect.search.choice import Costs
 from matrix_bisect.search.scan import scan_next
+from matrix_bisect.spaces.pins import moves, pins_at
 from matrix_bisect.spaces.space import Space
 from matrix_bisect.store.history import Record
 from matrix_bisect.support.errors import InfraError
 from matrix_bisect.support.units import count
 
+from .cannot_run import blocked_end, explain
+from .drift import Drift, look_for_drift
 from .evidence import Chore, Evidence, Trial
-from .judge import Judge
-from .measure import Gauge
+from .proof import Misled, Prover
+from .quarry import Quarry as Quarry
 from .session import Pending, Session
 
 _INFRA_IN_A_ROW = 3
-
-
-@dataclass
-class Quarry:
-    """What is hunted and with how much effort. The searches of one descent share it."""
-
-    judge: Judge
-    gauge: Gauge | None = None
-    deterministic: bool = False
-    confidence: float = 0.99
-    max_probes: float = 500
-    spent: Counter[str] = field(default_factory=Counter)  # probes, by origin
-
-    @property
-    def probes_left(self) -> float:
-        return self.max_probes - self.spent["run"] - self.spent["reused"]
+_NEAR_THE_BOUNDARY = 4  # candidates, with the last good one
 
 
 class Hunt:
-    def __init__(self, session: Session, quarry: Quarry, space: Space, *, title: str = "", scan: bool = False) -> None:
+    """
+    One search of one space.
+
+    `checks_ends` is for the user's own ends, which may not run at all. Without `proves`, the answer is a hint.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        quarry: Quarry,
+        space: Space,
+        *,
+        title: str = "",
+        scan: bool = False,
+        checks_ends: bool = False,
+        proves: bool = True,
+    ) -> None:
         self.session, self.quarry, self.space, self.scan = session, quarry, space, scan
+        self.checks_ends, self.proves = checks_ends, proves
         self.problem = Problem(space.graph, space.old, space.before, space.fix, quarry.deterministic, quarry.confidence)
         cap = space.probe(self.problem.bad).timeout
-        self.evidence = Evidence(space, self.problem, quarry.judge, quarry.gauge, cap)
+        self.evidence = Evidence(space, self.problem, quarry, cap)
+        self.prover = Prover(self.evidence)
+        self.reason = ""  # why it has no answer, where the status alone does not say
         self.step = session.step(space.kind, title)
         self.search = Search(self.problem, [])
         self.answer = self.search.best_so_far()
@@ -71,9 +78,7 @@ class Hunt:
         try:
             while True:
                 self._think()
-                chores = self.evidence.chores
-                answer = None if chores else (stop and stop(self)) or self._conclusion()
-                chores = chores or (self._checks(answer) if answer else [])
+                answer, chores = self._next(stop)
                 if answer and not chores:
                     self.answer = answer
                     self._settle()
@@ -84,6 +89,53 @@ class Hunt:
         finally:
             self.session.cancel(self.running)
             self.running.clear()
+
+    def _next(self, stop: Callable[[Hunt], Answer | None] | None) -> tuple[Answer | None, list[Chore]]:
+        """Return the answer if there is one, and the runs that must come before it or before any other."""
+        evidence = self.evidence
+        while isinstance(doubts := self.prover.review(), Misled):
+            self._drop(doubts.shortcuts, f"{doubts.words} misled at {self.space.names[doubts.node]}")
+        if doubts:
+            return None, doubts
+        drift = look_for_drift(evidence)
+        if isinstance(drift, Drift):
+            return self._give_up(drift), []
+        answer = self._cannot_run(is_final=False)
+        if not answer and (evidence.chores or drift):
+            return None, [drift] if drift else evidence.chores
+        answer = answer or (stop and stop(self)) or self._conclusion()
+        if answer is None:
+            return None, []
+        if answer.status not in ("found", "cannot-run") and not stop:
+            answer = self._cannot_run(is_final=True) or answer
+        if answer.status == "no-culprit" and not stop and any(t.origin == "reused" for t in evidence.trials):
+            self._drop({"stored-outcome"}, "outcomes stored by an earlier run did not agree with each other")
+            return self._next(stop)
+        return answer, (self.prover.missing(answer, self.search) if self.proves else []) or self._checks(answer)
+
+    def _drop(self, shortcuts: Collection[Shortcut], why: str) -> None:
+        """Forget what some shortcuts showed, and take them no more."""
+        self.session.note(f"{why}, so the search went on without that shortcut")
+        self.quarry.avoided.update(shortcuts)
+        self.evidence.trials[:] = [trial for trial in self.evidence.trials if trial.shortcuts.isdisjoint(shortcuts)]
+        self._think()
+
+    def _give_up(self, drift: Drift) -> Answer:
+        """Return what was known before the world changed. No later run may reuse this one's outcomes."""
+        self.reason = drift.reason
+        self.session.samples.withdraw()
+        earlier = [(t.node, seen) for t, (seen, _) in self.evidence.counted.items() if t not in drift.trials]
+        return Search(self.problem, earlier).best_so_far()
+
+    def _cannot_run(self, *, is_final: bool) -> Answer | None:
+        node = blocked_end(self.evidence, is_final=is_final) if self.checks_ends else None
+        self.reason = "" if node is None else explain(self.evidence, node, self.session.request)
+        return None if node is None else Answer("cannot-run")
+
+    def find_obstacle(self) -> None:
+        """Change the answer to `cannot-run` if an end did not get going."""
+        self.checks_ends = self.quarry.is_users_command
+        self.answer = self._cannot_run(is_final=True) or self.answer
 
     def passes(self, times: int) -> bool:
         """For a space of one candidate: whether it is good this many times in a row."""
@@ -108,6 +160,13 @@ class Hunt:
         trials = [trial for trial in self.evidence.counted if trial.node == node]
         bad = [trial for trial in trials if self.evidence.counted[trial][0] == "bad"]
         return (bad or trials)[-1].outcome if trials else None
+
+    def moved_between(self, before: int, after: int) -> dict[str, tuple[str | None, str | None]]:
+        """Return the other packages whose versions differ between two candidates."""
+        outcomes = [self.outcome_at(node) for node in (before, after)]
+        changed = moves(*(pins_at(outcome.point) if outcome else {} for outcome in outcomes))
+        changed.pop(self.space.name, None)
+        return changed
 
     def boundary(self) -> tuple[Probe, Probe] | None:
         """The probes on the good and on the bad side of the culprit."""
@@ -202,10 +261,25 @@ class Hunt:
                 chosen = [node for node in chosen if node in (self.problem.good, self.problem.bad)]
                 chosen = [self.problem.bad] if chosen and self._good_end_waits(nodes) else chosen
                 chosen = [node for node in chosen if node not in nodes]
-            wanted = [Chore(node, evidence.uses_dated(node)) for node in chosen]
+            wanted = [Chore(node, evidence.uses_dated(node), clean=self._confirms(node)) for node in chosen]
         for chore in wanted[:free]:
             self.running[self._submit(chore)] = chore
         return bool(wanted)
+
+    def _confirms(self, node: int) -> bool:
+        """Return whether this run repeats one side of what looks like the boundary, and so may serve as its proof."""
+        search, parents = self.search, self.space.graph.parents
+        if not self.proves or node not in search.tested or self.prover.clean_at(node):
+            return False
+        others = search.passes if search.fails[node] else search.fails
+        return any(other in parents[node] or node in parents[other] for other in others if others[other])
+
+    def _shortcuts_to_avoid(self, chore: Chore) -> tuple[Shortcut, ...]:
+        avoided = self.quarry.avoided | (self.prover.forbidden if chore.clean else set())
+        # An end that cannot run is reported at once, a scan proves no transition, and timing must be like for like.
+        if self.scan or self.quarry.gauge or chore.node in (self.problem.good, self.problem.bad):
+            avoided.add("copied-sources")
+        return tuple(sorted(avoided))
 
     def _good_end_waits(self, running: list[int]) -> bool:
         """It has failed, and that cannot be judged until the bad end has shown what is hunted."""
@@ -221,12 +295,14 @@ class Hunt:
             label += f" (as of {(probe.recipe.wanted.as_of or '')[:10]})"
             if not any(trial.dated for trial in earlier):
                 probe = replace(probe, known_points=tuple({trial.outcome.point.key for trial in earlier}))
-        timed = self.quarry.gauge is not None
+        timed, avoid = self.quarry.gauge is not None, self._shortcuts_to_avoid(chore)
+        is_recheck = chore.full_cap and bool(earlier)
+        must_run = timed or is_recheck or "stored-outcome" in avoid
         return self.session.submit(
-            probe,
+            replace(probe, avoid=avoid),
             label,
             self.step,
-            reuse="never" if timed else "freely" if self.quarry.deterministic and not earlier else "once",
+            reuse="never" if must_run else "freely" if self.quarry.deterministic and not earlier else "once",
             cap=None if chore.full_cap or chore.node == self.problem.good else evidence.short_cap,
             ahead=self._likely_next(chore.node) if self.slots == 1 and not timed else (),
         )
@@ -240,7 +316,13 @@ class Hunt:
             guesses = [[(problem.good, "good"), *([] if node == problem.good else guesses[1])]]
         nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
-        return [self._probe(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
+        chores = [Chore(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
+        # Once the boundary is near, the real wheels that its proof needs are worth building.
+        near = [*self.space.graph.parents[self.answer.nodes[0]][:1], *self.answer.nodes] if self.answer.nodes else []
+        if self.proves and len(near) <= _NEAR_THE_BOUNDARY:
+            unproven = [n for n in near if not self.prover.clean_at(n)]
+            chores += [Chore(n, self.evidence.uses_dated(n), clean=True) for n in unproven]
+        return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in chores]
 
     def _collect(self) -> None:
         began = time.monotonic()

@@ -64,12 +64,12 @@ class MixSearch:
                 # the two belong together though neither says so.
                 first, last = suspects[answer.nodes[0] - 1], suspects[answer.nodes[-1] - 1]
                 if (alone := self._search([last])).status == "found":
-                    self.confidence = min(self.confidence, alone.confidence)
+                    self.confidence *= alone.confidence
                     self.kept.append(last)
                     break
                 suspects, ties = self._tie(first, last, suspects), ties + 1
             elif answer.status == "found":
-                self.confidence = min(self.confidence, answer.confidence)
+                self.confidence *= answer.confidence
                 self.kept.append(suspects[answer.nodes[0] - 1])
                 suspects = [group for group in suspects[: answer.nodes[0] - 1] if not group <= self.failing]
             else:

@@ -49,6 +49,7 @@ def project_commits(
         install=(options.install or install or "auto") == "auto" or bool(build and not build.command),
         build=build,
         carry=carried(repository, steps, cwd, [*options.carry, *carry], built=bool(build and build.command)),
+        declared=recipe.project.declared if recipe.project else None,
     )
     env = {**_search_path(os.environ.get("PYTHONPATH", ""), top, session.request.cwd), **recipe.env}
     recipe = replace(recipe, env=env, setup=relocate(recipe.setup, cwd, top)).with_packages(locked=False)
@@ -75,10 +76,7 @@ def working_tree_notes(session: Session, commits: Commits, ends: Sequence[str]) 
         inside = relative_to(path, repository.path)
         if not inside or not path.is_file() or any(Path(inside).is_relative_to(other) for other in carried_):
             continue
-        present = [repository.ask("cat-file", "-e", f"{end}:{inside}") is not None for end in (*ends, "HEAD")]
-        if present[-1] and not all(present):
-            yield f"{text} is missing at one end; `--carry {text}` would take it to every commit"
-        elif present[-1] and repository.ask("status", "--porcelain", "--", f":(literal){inside}"):
+        if repository.ask("status", "--porcelain", "--untracked-files=no", "--", f":(literal){inside}"):
             yield f"{text} has uncommitted changes, and each commit runs its own; `--carry {text}` would use yours"
     for file in session.options.requirement:
         inside = relative_to(Path(file), repository.path)

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from matrix_bisect.config.project import PYTEST_FILES, folders_up
+from matrix_bisect.model.keys import outcome_key
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.spaces.carry import named_paths
 from matrix_bisect.store.history import History
@@ -62,7 +63,7 @@ class Samples:
                 trees = self._test_trees(probe)
                 variables = {name: value for name, value in os.environ.items() if not _HARMLESS.fullmatch(name)}
                 self._surroundings[key] = digest(key, trees, variables, None in trees and self._run)
-            return digest(self._surroundings[key], probe.select, recipe.devices)
+            return digest(self._surroundings[key], outcome_key(probe))
 
     def _tree(self, top: Path) -> str | None:
         if top not in self._trees:
@@ -88,7 +89,9 @@ class Samples:
     def _known(self, fingerprint: str) -> list[tuple[int, str, str]]:
         if fingerprint not in self._rows:
             stored = self._history.samples(fingerprint)
-            self._rows[fingerprint] = [row for row in stored if not self._fresh or row[1] == self._run]
+            withdrawn = self._history.recall("", "withdrawn runs") or []
+            trusted = [row for row in stored if row[1] not in withdrawn]
+            self._rows[fingerprint] = [row for row in trusted if not self._fresh or row[1] == self._run]
         return self._rows[fingerprint]
 
     def points(self, fingerprint: str, step: str, *, again: bool) -> tuple[str, ...]:
@@ -116,6 +119,11 @@ class Samples:
 
     def mark_used(self, step: str, row: int) -> None:
         self._used[step].add(row)
+
+    def withdraw(self) -> None:
+        """Keep later runs from reusing this one's outcomes, as something outside it changed while it ran."""
+        withdrawn = self._history.recall("", "withdrawn runs") or []
+        self._history.remember("", "withdrawn runs", [*withdrawn[-200:], self._run])
 
     def forgo_earlier_runs(self) -> None:
         """A resumed run cannot tell which of their samples it has counted already."""

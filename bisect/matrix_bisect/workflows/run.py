@@ -11,10 +11,11 @@ from packaging.utils import canonicalize_name
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.project import default_matrix, seconds
 from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
-from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.probe import BUILD_SHORTCUTS, Probe
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.model.results import RunResult
 from matrix_bisect.spaces.ends import End, read_ends
+from matrix_bisect.spaces.named_tests import names_tests
 from matrix_bisect.spaces.releases import asking_for, release_space
 from matrix_bisect.spaces.sources import parse_sources
 from matrix_bisect.support.errors import InfraError, UsageError
@@ -22,12 +23,13 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from .advice import advise
 from .axes import search_cells, search_sides
 from .cells import matrix_name, nearest_passing
+from .declared import prepare_commits, with_project
 from .descent import Descent
-from .hunt import Quarry
 from .judge import Judge
 from .measure import Gauge
 from .pin_ends import read_locks, search_dates, search_locks
 from .project import project_commits, repository_of, working_tree_notes
+from .quarry import Quarry
 from .recipes import DEFAULT_CAP, cell_probe, open_matrix, with_options, with_pytest
 from .reuse import scripts_digest
 from .session import Session
@@ -41,6 +43,8 @@ def run(session: Session) -> RunResult:
     trail = Trail(session, make_quarry(session, _judge(session)), _store)
     session.so_far = lambda: result_of(trail)
     setting = _setting(session, trail, kind, bad)
+    trail.quarry.is_users_command = True
+    trail.quarry.names_tests = names_tests(setting.template.commands)
     _SEARCHES[kind](setting, good, bad)
     reasons = [trial.outcome.reason for hunt in trail.hunts for trial in hunt.evidence.trials]
     if reasons and all(reason.startswith("the command could not be started") for reason in reasons):
@@ -54,7 +58,12 @@ def make_quarry(session: Session, judge: Judge) -> Quarry:
     measured = options.slower_than or options.metric
     gauge = Gauge(options.slower_than, parse_pattern(options.metric) if options.metric else None) if measured else None
     limit = options.max_probes or (math.inf if options.scan else 500)
-    return Quarry(judge, gauge, options.deterministic, options.confidence, limit)
+    quarry = Quarry(judge, gauge, options.deterministic, options.confidence, limit)
+    if options.fresh:
+        quarry.avoided.add("stored-wheel")
+    if options.trust_build:
+        quarry.trusted = frozenset(BUILD_SHORTCUTS)
+    return quarry
 
 
 def _judge(session: Session) -> Judge:
@@ -94,6 +103,8 @@ def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
         template = Probe(
             recipe, commands, folder, seconds(options.timeout) or cap, seconds(options.test_timeout) or test_cap
         )
+    if not matrix and kind in ("commit", "lock", "date"):
+        template = with_project(session, template, has_own_pins=kind != "commit")
     if lack := session.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
     scripts = scripts_digest(template, request.cwd)
@@ -132,7 +143,8 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
         old: str | None = session.memo("good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD"))
     else:
         line = commits.earlier(new)
-        back = descent.first_good(len(line) - 1, lambda back: commits.pair(line[back], new, fix=False), "commit")
+        near = prepare_commits(descent.trail, commits, line[-1], new, is_survey=True)
+        back = descent.first_good(len(line) - 1, lambda back: near.pair(line[back], new, fix=False), "commit")
         old = line[back] if back else None
     if old is None:
         return
@@ -140,6 +152,7 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
         before, after = read_locks(setting, options.good_lock, options.bad_lock)[1:]
         search_sides(descent, commits, old, new, before, after)
         return
+    commits = prepare_commits(descent.trail, commits, old, new)
     for note in working_tree_notes(session, commits, (old, new)):
         session.note(note)
     descent.commits(commits, old, new)

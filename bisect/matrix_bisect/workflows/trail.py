@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import Any, Literal, cast
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import Probe, Signature
-from matrix_bisect.model.results import Culprit, Level, ProbeCount, RunResult, RunStatus, Transition
+from matrix_bisect.model.probe import FAILURES, Probe, Signature
+from matrix_bisect.model.results import Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
 from matrix_bisect.results.signature import common_text
 from matrix_bisect.search.scan import transitions
 from matrix_bisect.spaces.space import Space
 from matrix_bisect.support.units import count
 
-from .hunt import Hunt, Quarry
+from .hunt import Hunt
+from .judge import Judge
 from .mixes import MixSearch
+from .quarry import Quarry
 from .session import Session
 
+MOST_CAUSES = 5
 _PLURALS = {"axis": "axes", "version": "releases"}
 
 
@@ -44,13 +48,26 @@ class Trail:
     mixes: MixSearch | None = None
     boundary: tuple[Probe, Probe] | None = None  # the good and the bad side of the deepest culprit
 
+    checks: list[Check] = field(default_factory=list)
+    proven: bool = True
+    _last_fix: bool = False  # the direction of the level that was closed last
+    cause: int = 1  # the number of the cause that is being followed
+    environment: str = ""
+    first_judge: Judge | None = None  # kept while another failure is hunted
+
     def start(self, space: Space, title: str = "", *, scan: bool = False) -> Hunt:
         self.candidates = None
-        self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan))
+        checks_ends = self.quarry.is_users_command and not self.levels and not self.culprits
+        self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan, checks_ends=checks_ends))
         return self.hunts[-1]
 
     def close(
-        self, hunt: Hunt, status: str | None = None, candidates: Sequence[str] | None = None, level: Level | None = None
+        self,
+        hunt: Hunt,
+        status: str | None = None,
+        candidates: Sequence[str] | None = None,
+        level: Level | None = None,
+        confidence: float | None = None,
     ) -> bool:
         """End a level, and say whether it found its culprit. One that did not leaves the earlier answer."""
         level = level or hunt.level()
@@ -65,12 +82,16 @@ class Trail:
         self.reasons += [level.reason] if level.reason else []
         self.boundary = (found and hunt.boundary()) or self.boundary
         if found or not self.culprits:
-            self.status, self.fix = level.status, hunt.space.fix
-            self.confidence = min(self.confidence, answer.confidence)
+            # A search for a fix stays one, even where it goes on to what the fix avoids.
+            self.status, self.fix = level.status, hunt.space.fix or (self.fix and bool(self.culprits))
+            self.confidence *= answer.confidence if confidence is None else confidence
+            self._last_fix = hunt.space.fix
             if not self.quarry.deterministic and self.failure_rate is None:
                 self.failure_rate = answer.failure_rate
         if (found or not self.reproducer) and (node := hunt.failing_node()) is not None:
             self.reproducer = hunt.space.names[node]
+        if found:
+            self._record_proof(hunt)
         if hunt.scan:
             names, fails = hunt.space.names, hunt.search.fails
             self.transitions = tuple(
@@ -87,22 +108,66 @@ class Trail:
             self.fault = damaged[0]
         if hunt.evidence.all_dated:
             self.session.note(
-                "an end did not behave as claimed with today's dependencies, so every release was tried with "
-                "dependencies as of its release date"
+                "an end did not behave as claimed with today's dependencies, so every candidate was tried with "
+                "dependencies as of its " + ("release date" if hunt.space.kind == "version" else "date")
             )
         elif rescued := sorted({t.node for t in hunt.evidence.counted if t.dated}):
             names_ = ", ".join(hunt.space.names[node] for node in rescued)
-            self.session.note(f"tried again with dependencies as of the release date, as today's failed: {names_}")
+            day = "release date" if hunt.space.kind == "version" else "commit's date"
+            self.session.note(f"tried again with dependencies as of the {day}, as today's failed: {names_}")
         return found
 
+    @property
+    def follows_other_failures(self) -> bool:
+        """Return whether a second failure is part of the question. It is not where the user has said which matters."""
+        options = self.session.options
+        is_narrowed = options.match or options.test or self.quarry.gauge
+        return self.quarry.is_users_command and not is_narrowed and self.cause < MOST_CAUSES
+
+    @property
+    def hunted_tests(self) -> set[str | None]:
+        """Return the tests that have been searched for."""
+        tests: set[str | None] = set()
+        for hunt in self.hunts:
+            tests |= {hunt.evidence.judge.test, *(target.test for target in hunt.evidence.judge.targets)}
+        return tests
+
+    @contextlib.contextmanager
+    def another_cause(self, judge: Judge) -> Iterator[None]:
+        """Follow one more cause, with a judge of its own. What is found meanwhile does not replace the first."""
+        first, reproducer, boundary = self.quarry.judge, self.reproducer, self.boundary
+        self.first_judge = self.first_judge or first
+        self.quarry.judge, self.cause = judge, self.cause + 1
+        try:
+            yield
+        finally:
+            self.quarry.judge, self.reproducer, self.boundary = first, reproducer, boundary
+
+    def _record_proof(self, hunt: Hunt) -> None:
+        """Note what the two sides of a boundary showed, and say if that rests on a shortcut or is not all."""
+        claims = hunt.prover.witnesses(hunt.answer, hunt.search)
+        for kind, (node, claim) in zip(("before", "after"), claims.items(), strict=False):
+            trials, name = hunt.prover.trials_at(node), hunt.space.names[node]
+            clean = [trial for trial in trials if not trial.shortcuts & hunt.quarry.trusted]
+            manner = "from a clean checkout and build" if clean else "on a build that was taken on trust"
+            text = f"{name} was {claim} {manner}"
+            self.checks.append(Check(kind=cast(Any, kind), candidate=name, judgement=claim, text=text))
+            if not clean:
+                self.proven = False
+                self.reasons.append("The answer is unproven: --trust-build skipped the clean build.")
+            failing = [trial.outcome for trial in trials if trial.outcome.kind in FAILURES]
+            if claim == "good" and hunt.space.fix and len(failing) == len(trials) and not hunt.quarry.gauge:
+                self.reasons.append(f"The command still fails at {name}, in another way: {failing[0].reason}.")
+
     def blame(self, *culprits: Culprit) -> None:
-        self.culprits += culprits
+        direction: Literal["introduced", "fixed"] = "fixed" if self._last_fix else "introduced"
+        self.culprits += [replace(culprit, direction=direction, cause=self.cause) for culprit in culprits]
         for culprit in culprits:
             self.session.emit(Event("found", str(culprit), status=culprit.kind))
         self.on_level(self)
 
     def _signature(self) -> Signature | None:
-        judge, gauge = self.quarry.judge, self.quarry.gauge
+        judge, gauge = self.first_judge or self.quarry.judge, self.quarry.gauge
         if gauge:
             return gauge.signature() if gauge.threshold is not None else None
         seen = [
@@ -143,6 +208,8 @@ class Trail:
             other_failures={reason: tuple(names) for reason, names in others.items()},
             levels=tuple(levels),
             error=self.fault,
+            proof=Proof(proven=self.proven, checks=tuple(self.checks)) if self.culprits else None,
+            environment=self.environment,
         )
 
 
@@ -158,6 +225,8 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
     )
     if deeper and level.kind == "commit" and level.name and level.status in ("good-end-fails", "not-reproduced"):
         lead += "Built from source, it does not behave as it did before. "
+    if hunt.reason:
+        return lead + hunt.reason
     if level.status == "not-reproduced":
         if problem.bad in search.untestable:
             return f"{lead}The bad end{bad} could not be tested: {reasons.get(problem.bad, '')}."

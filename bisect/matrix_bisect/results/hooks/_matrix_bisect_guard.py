@@ -26,7 +26,8 @@ class Guard:
 def install() -> None:
     base = tuple(filter(None, os.environ.get("BISECT_BASE_PATH", "").split(os.pathsep)))
     if os.environ.get("BISECT_GUARD") and PathFinder in sys.meta_path:
-        guard = Guard(os.environ["BISECT_GUARD"].split(","), (os.path.join(sys.prefix, ""), *base))
+        copies = filter(None, os.environ.get("BISECT_GUARD_PATH", "").split(os.pathsep))
+        guard = Guard(os.environ["BISECT_GUARD"].split(","), (os.path.join(sys.prefix, ""), *base, *copies))
         sys.meta_path.insert(sys.meta_path.index(PathFinder), guard)  # type: ignore[arg-type]
     if base:
         write = SourceFileLoader.set_data

@@ -1,0 +1,213 @@
+"""
+Replays a repository's own bug fixes.
+
+    python benchmarks/replay.py PATH [PATH ...] [--searches 3] [--span 100] [--seed 0]
+
+It picks past commits that fixed a bug and added a test, and searches for each with no options: `bisect run --bad
+OLDER --good NEWER -- pytest TEST`, from an empty cache. Beside it runs `git bisect run`, with both ends checked, in
+an editable environment that is made beforehand and not timed. A search is right if it names the commit, wrong if it
+names another, and otherwise unsure. The repository's tests are run, so read what they do first.
+"""
+
+import argparse
+import ast
+import json
+import os
+import random
+import re
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from harness import heading, row, timed, workplace
+
+FIX = re.compile(r"(?i)\b(fix|bug|crash|regress|correct|prevent|avoid|handle)")
+TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_tests?|tests)\.py$")
+SOURCE_FILE = re.compile(r"^(?!(.*/)?(tests?|testing|docs?|examples?)/).*\.(py|pyx|c|cc|cpp|h)$")
+CAP = 900
+
+
+def git(folder, *arguments, check=True):
+    done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=check)
+    return done.stdout.decode(errors="replace").strip()
+
+
+@dataclass
+class Fix:
+    commit: str
+    file: str
+    names: tuple  # the test's class, if it has one, and its function
+
+    def command(self, clone):
+        """Return what a user would type: the project's own runner where it has one, and otherwise pytest."""
+        for script in ("runtests.py", "tests/runtests.py"):
+            if (clone / script).exists() and "pytest" not in (clone / script).read_text():
+                module = Path(self.file).relative_to(Path(script).parent).with_suffix("")
+                return ["python", script, ".".join([*module.parts, *self.names])]
+        return ["pytest", "::".join([self.file, *self.names])]
+
+
+def tests_at(clone, commit, file):
+    """Return the tests that a file defines at a commit."""
+    try:
+        tree = ast.parse(git(clone, "show", f"{commit}:{file}", check=False))
+    except SyntaxError:
+        return set()
+    functions = (ast.FunctionDef, ast.AsyncFunctionDef)
+    found = {(node.name,) for node in tree.body if isinstance(node, functions)}
+    for owner in (node for node in tree.body if isinstance(node, ast.ClassDef)):
+        found |= {(owner.name, node.name) for node in owner.body if isinstance(node, functions)}
+    return {names for names in found if names[-1].startswith("test")}
+
+
+def past_fixes(clone, recent, chance):
+    """Yield, in a random order, recent commits that call themselves a fix, change the code and add a test."""
+    lines = git(clone, "log", "--no-merges", f"-{recent}", "--format=%H %P %s").splitlines()
+    chance.shuffle(lines)
+    for commit in (line.split()[0] for line in lines if FIX.search(line[82:])):
+        files = git(clone, "diff", "--name-only", f"{commit}^", commit, check=False).splitlines()
+        if not any(SOURCE_FILE.search(file) and not TEST_FILE.search(file) for file in files):
+            continue
+        for file in filter(TEST_FILE.search, files):
+            if added := tests_at(clone, commit, file) - tests_at(clone, f"{commit}^", file):
+                yield Fix(commit, file, min(added))
+                break
+
+
+def ends_around(clone, fix, tip, span, chance):
+    """Return the newer end, and older ends from the furthest to the nearest. All are on the main line."""
+    line = git(clone, "rev-list", "--first-parent", tip).split()
+    later = set(git(clone, "rev-list", "--ancestry-path", f"{fix.commit}..{tip}").split()) | {fix.commit}
+    merged = max(at for at, commit in enumerate(line) if commit in later)
+    after = chance.randrange(span)
+    newer = next(
+        (
+            commit
+            for commit in line[max(0, merged - after) : merged + 1]
+            if fix.names in tests_at(clone, commit, fix.file)
+        ),
+        None,
+    )
+    before = git(clone, "rev-list", "--first-parent", git(clone, "merge-base", line[merged + 1], fix.commit)).split()
+    distance = min(span - after, len(before) - 1)
+    return newer, [before[distance >> halvings] for halvings in range(distance.bit_length() + 1)]
+
+
+class Peer:
+    """A clone and an editable environment, set up as a developer would, with no help from matrix-bisect."""
+
+    def __init__(self, origin, folder, fix, newer):
+        self.clone, self.venv, self.fix = folder / "clone", folder / "venv", fix
+        git(folder, "clone", "--quiet", "--shared", origin, self.clone)
+        git(self.clone, "checkout", "--quiet", "--detach", newer)
+        self.env = {**os.environ, "VIRTUAL_ENV": str(self.venv), "PATH": f"{self.venv}/bin:{os.environ['PATH']}"}
+        self.uv("venv", "--no-project", "--python", sys.executable, self.venv)
+        self.uv("pip", "install", "pytest")
+        self.uv("pip", "install", "-e", ".[test,tests,testing]")
+        for group in ("test", "tests", "testing", "dev"):
+            if self.uv("pip", "install", "--group", group):
+                break
+        for pattern in ("*test*requirements*.txt", "requirements*test*.txt", "requirements/test*.txt"):
+            for file in sorted(self.clone.glob(pattern)):
+                self.uv("pip", "install", "-r", file)
+        self.script, self.runs = folder / "passes.sh", folder / "runs"
+        is_compiled = any(self.clone.rglob("*.so"))
+        self.script.write_text(f"""
+            echo >> {self.runs}
+            {f"{find_uv_bin()} pip install -q --no-deps --reinstall -e . || exit 125" if is_compiled else ""}
+            git merge-base --is-ancestor {fix.commit} HEAD || git checkout -q {fix.commit} -- {shlex.quote(fix.file)}
+            timeout 120 {shlex.join(fix.command(self.clone))}; status=$?
+            git reset -q --hard
+            test $status != 0  # to git bisect, the old state is "good"
+        """)
+
+    def uv(self, *arguments):
+        done = subprocess.run([find_uv_bin(), *arguments], cwd=self.clone, env=self.env, capture_output=True)
+        return done.returncode == 0
+
+    def passes(self, commit):
+        git(self.clone, "checkout", "--quiet", "--force", "--detach", commit)
+        return subprocess.run(["sh", self.script], cwd=self.clone, env=self.env, capture_output=True).returncode == 1
+
+    def bisect(self, older, newer):
+        """Return the commit that git bisect names, and its number of runs."""
+        self.runs.write_text("")
+        if self.passes(older) or not self.passes(newer):
+            return None, 2
+        git(self.clone, "bisect", "start", newer, older)
+        command = ["git", "bisect", "run", "sh", self.script]
+        output = subprocess.run(command, cwd=self.clone, env=self.env, capture_output=True).stdout.decode(
+            errors="replace"
+        )
+        found = re.search(r"(\w{40}) is the first bad commit", output)
+        return found and found[1], len(self.runs.read_text())
+
+
+def search(clone, folder, fix, older, newer):
+    """Return the JSON of our own search."""
+    env = {**os.environ, "BISECT_HOME": str(folder / "home"), "BISECT_CACHE": str(folder / "cache")}
+    arguments = ["run", "--json", "-", "--bad", older, "--good", newer, "--", *fix.command(clone)]
+    command = ["timeout", "--signal=INT", str(CAP), sys.executable, "-m", "matrix_bisect", *arguments]
+    done = subprocess.run(command, cwd=clone, env=env, capture_output=True, text=True)
+    result = json.loads(done.stdout or "null") or {"status": "error", "reason": done.stderr[-500:], "culprits": []}
+    return {**result, "command": shlex.join(["bisect", arguments[0], *arguments[3:]])}
+
+
+def verdict(result, fix):
+    blamed = [culprit["value"] for culprit in result["culprits"]]
+    return "unsure" if not blamed else "right" if blamed == [fix.commit] else "wrong"
+
+
+def replay(origin, options):
+    """Yield the verdict of each search in one repository."""
+    chance, done = random.Random(options.seed), 0
+    with workplace() as home:
+        clone = home / origin.name
+        git(home, "clone", "--quiet", "--shared", origin, clone)
+        tip = git(clone, "rev-parse", "HEAD")
+        for fix in past_fixes(clone, options.recent, chance):
+            newer, olders = ends_around(clone, fix, tip, options.span, chance)
+            if newer is None:
+                continue
+            with workplace() as folder:
+                peer = Peer(clone, folder, fix, newer)
+                # Only what the peer proves to be no question is left out. One that it cannot run at all stays in.
+                older = next((commit for commit in olders if not peer.passes(commit)), None)
+                if older is None or peer.passes(f"{fix.commit}^"):
+                    continue
+                (theirs, runs), their_seconds = timed(lambda: peer.bisect(older, newer))  # noqa: B023
+                result, seconds = timed(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
+            probes = sum(result.get("probes", {}).values())
+            their_verdict = "unsure" if not theirs else "right" if theirs == fix.commit else "wrong"
+            size = git(clone, "rev-list", "--count", f"{older}..{newer}")
+            ratio = f"{seconds / their_seconds:.1f}" if theirs else "-"
+            ours = (verdict(result, fix), probes, f"{seconds:.1f}")
+            row(origin.name, fix.commit[:8], size, *ours, their_verdict, runs, f"{their_seconds:.1f}", ratio)
+            if ours[0] != "right":
+                blamed = [culprit["value"] for culprit in result["culprits"]]
+                print(f"  {result['command']}\n  {result['status']} {blamed} {result['reason']}", file=sys.stderr)
+            yield ours[0]
+            if (done := done + 1) == options.searches:
+                return
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("repositories", nargs="+", type=Path)
+    parser.add_argument("--searches", type=int, default=3, help="in each repository")
+    parser.add_argument("--span", type=int, default=100, help="commits of the main line between the two ends")
+    parser.add_argument("--recent", type=int, default=800, help="how many commits back to look for fixes")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    heading("Repository", "Fix", "Commits", "Ours", "Probes", "Seconds", "git bisect", "Runs", "Seconds", "Ratio")
+    verdicts = Counter(found for origin in options.repositories for found in replay(origin.resolve(), options))
+    print(f"\n{verdicts['right']} right, {verdicts['unsure']} unsure, {verdicts['wrong']} wrong")
+
+
+if __name__ == "__main__":
+    main()

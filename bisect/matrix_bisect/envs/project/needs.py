@@ -1,0 +1,80 @@
+"""A list of requirements that a project declares under some name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from matrix_bisect.config.requirements import locate_requirement, read_requirements
+from matrix_bisect.model.recipe import Indexes
+from matrix_bisect.support.errors import UsageError
+
+
+@dataclass
+class Needs:
+    origin: str = ""  # for people, such as "the group test"
+    requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)  # of the project itself
+    groups: list[str] = field(default_factory=list)  # of the project itself
+    indexes: Indexes = field(default_factory=Indexes)
+
+    def __bool__(self) -> bool:
+        return bool(self.requirements or self.extras or self.groups)
+
+    def add_lines(self, lines: Iterable[object], folder: Path) -> Needs:
+        """Add requirements, paths, and the `-r` and `-c` lines of pip's format. Other options are passed over."""
+        for line in (str(line).strip() for line in lines):
+            if line.startswith("-r"):
+                self.add_file(folder / line[2:].strip())
+            elif line.startswith("-c"):
+                self.constraints += Needs().add_file(folder / line[2:].strip()).requirements
+            elif requirement := _requirement(line.removeprefix("-e").strip(), folder):
+                self.requirements.append(requirement)
+        return self
+
+    def add_file(self, file: Path) -> Needs:
+        """Add a requirements file. One that cannot be read adds nothing."""
+        try:
+            found = read_requirements(file)
+        except UsageError:
+            return self
+        self.requirements += found.requirements
+        self.constraints += found.constraints
+        if found.indexes != Indexes():
+            self.indexes = found.indexes
+        return self
+
+
+def _requirement(line: str, folder: Path) -> str | None:
+    """Return the requirement on a line, or None if it holds none."""
+    if line.startswith((".", "/", "file:", "git+")):
+        line = locate_requirement(line, folder) or ""
+    try:
+        return str(Requirement(line))
+    except ValueError:
+        return None
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def combined(parts: Iterable[Needs]) -> Needs:
+    """Return all of these as one."""
+    whole = Needs()
+    origins = []
+    for part in filter(None, parts):
+        origins.append(part.origin)
+        whole.requirements += part.requirements
+        whole.constraints += part.constraints
+        whole.extras += part.extras
+        whole.groups += part.groups
+        if part.indexes != Indexes():
+            whole.indexes = part.indexes
+    whole.origin = ", ".join(dict.fromkeys(filter(None, origins)))
+    return whole
