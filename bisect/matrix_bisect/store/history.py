@@ -233,6 +233,11 @@ class History:
         with self.transaction() as db:
             db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (scope, name, pack(db, value)))
 
+    def remember_for_resume(self, run: str, name: str, value: object) -> None:
+        """Store a value that a resumed run acts on. `unseal` puts its secrets back."""
+        with self.transaction() as db:
+            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (run, name, pack(db, value, seal)))
+
     def forget(self, scope: str, name: str) -> None:
         with self.transaction() as db:
             db.execute("DELETE FROM facts WHERE scope = ? AND name = ?", (scope, name))

@@ -34,6 +34,7 @@ _TEST_FIELDS = frozenset({"id", "ids", "test", "tests", "caused_by", "select", "
 _NAME_FIELDS = frozenset(
     {"name", "value", "previous", "moved_with", "candidate", "candidates", "constraint", "installed", "built"}
     | {"cell", "cells", "values", "matrix", "file", "log", "kind", "status", "outcome", "state", "verdict"}
+    | {"commit", "good_commit", "bad_commit", "revisions"}
 )
 
 _known: set[str] = set()  # masked in every text
@@ -184,7 +185,7 @@ class _Masker:
     def _table(self, table: dict[str, Any], field: str) -> dict[str, Any]:
         if field == "env":
             return {name: self._variable(name, value) for name, value in table.items()}
-        if field in ("installed", "values", "seen"):  # their keys are names of the user's, not fields
+        if field in ("installed", "revisions", "values", "seen"):  # their keys are names of the user's, not fields
             return {key: self.data(value, field) for key, value in table.items()}
         return {key: self.data(value, key) for key, value in table.items()}
 

@@ -26,7 +26,7 @@ from matrix_bisect.store.history import History, Record, StoredRun
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.files import cache_folder, claim_if_empty, make_own_folder, try_lock
 from matrix_bisect.support.process import Control, kill_marked
-from matrix_bisect.support.secrets import public_variables, redact, redact_data
+from matrix_bisect.support.secrets import public_variables, redact, redact_data, unseal
 from matrix_bisect.support.serial import from_data, to_data
 from matrix_bisect.support.units import now
 
@@ -145,9 +145,9 @@ class Session:
     def memo(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """For what may have moved by the time the run is resumed, such as HEAD."""
         if (stored := self.history.recall(self.id, name)) is not None:
-            return from_data(stored[0], kind)
+            return from_data(unseal(stored[0]), kind)
         value = compute()
-        self.history.remember(self.id, name, [value])
+        self.history.remember_for_resume(self.id, name, [value])
         return value
 
     def job(self) -> Job:
