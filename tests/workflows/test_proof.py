@@ -1,0 +1,129 @@
+"""When a search says "found", it is right."""
+
+from kit import write
+
+FAIL = 'fail() { echo "RuntimeError: $1" >&2; exit 1; }\n'
+COUNT = 'echo >> "$BISECT_HOME.runs"; run=$(wc -l < "$BISECT_HOME.runs")\n'
+CHECK = ("--", "sh", "check.sh")
+
+
+def blamed(result):
+    return result.json["status"], [culprit["value"] for culprit in result.json["culprits"]]
+
+
+def test_a_stale_incremental_build_is_caught(bisect, repo):
+    build = "cmp -s main main.built || { cp main main.built; cp header app; }"
+    first = repo.commit({"build.sh": build, "main": "1", "header": "true", "check.sh": "sh app"})
+    repo.commit()
+    culprit = repo.commit({"header": "false"})
+    repo.commits(2)
+    repo.commit({"main": "2"}, "innocent")
+    repo.commit()
+    result = bisect("run", "--good", first, "--build", "sh build.sh", "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [culprit])
+    assert "incremental builds misled" in str(result.json["notes"])
+    assert [check["kind"] for check in result.json["proof"]["checks"]] == ["before", "after", "undone"]
+
+
+def test_stored_outcomes_that_a_hidden_input_has_outdated_are_dropped(bisect, repo):
+    first = repo.commit({"n": "0", "check.sh": FAIL + '[ "$(cat n)" -lt "$CI_LIMIT" ] || fail "too many"'})
+    commits = [first, *(repo.commit({"n": str(n)}) for n in range(1, 8))]
+    for limit in (2, 6):
+        result = bisect("run", "--good", first, "--deterministic", *CHECK, env={"CI_LIMIT": str(limit)})
+        assert blamed(result) == ("found", [commits[limit]])
+    assert "stored by an earlier run misled" in str(result.json["notes"])
+
+
+def test_break_fix_and_break_again_names_the_break_that_matters_today(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
+    repo.commit({"one": ""})
+    repo.commits(7)
+    repo.commit({"one": None})
+    again = repo.commit({"two": ""})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [again])
+
+
+def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
+    one = repo.commit({"one": ""})
+    repo.commits(2)
+    two = repo.commit({"two": ""})
+    repo.commit()
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [one, two])
+    assert [culprit["cause"] for culprit in result.json["culprits"]] == [1, 2]
+    assert f"and also by work commit {two[:10]}" in " ".join(bisect.text("show").out.split())
+
+
+def test_a_commit_that_only_builds_on_the_culprit_is_not_blamed(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "[ ! -e feature ] || fail broken\n[ ! -e user ] || . ./feature"})
+    culprit = repo.commit({"feature": ""})
+    repo.commit({"user": ""})
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [culprit])
+    assert "still fails, in another way" in result.json["reason"]
+
+
+def test_a_second_test_that_a_second_commit_broke_is_followed(bisect, repo):
+    tests = "import os\ndef test_a(): assert not os.path.exists('a')\ndef test_b(): assert not os.path.exists('b')"
+    first = repo.commit({"test_it.py": tests})
+    causes = [repo.commit({"a": ""}), repo.commit({"b": ""})]
+    assert blamed(bisect("run", "--good", first, "--deterministic")) == ("found", causes)
+
+
+def test_two_bad_bumps_are_both_named_with_the_bumps_that_can_stay(bisect, index):
+    errors = {1: "raise KeyError('one')", 4: "raise TypeError('other')"}
+    for number in range(6):
+        index.add(f"p{number}", "1.0")
+        index.add(f"p{number}", "2.0", errors.get(number, ""))
+    write(bisect.cwd, {f"{v}.txt": "".join(f"p{n}=={v}.0\n" for n in range(6)) for v in (1, 2)})
+    command = ("--deterministic", "--", "python", "-c", "import p0, p1, p2, p3, p4, p5")
+    result = bisect("run", "--good", "1.txt", "--bad", "2.txt", *command)
+    assert [name for kind, name, _ in result.culprits() if kind == "version"] == ["p1", "p4"]
+    assert "good with the other 4 changes" in result.json["proof"]["checks"][-1]["text"]
+
+
+def test_a_machine_that_breaks_is_noticed_and_its_outcomes_are_not_reused(bisect, repo, tmp_path):
+    broken = f'[ $run -lt 4 ] || [ ! -e {tmp_path}/broken ] || fail "launch failed"\n'
+    first = repo.commit({"check.sh": FAIL + COUNT + broken + '[ ! -e bug ] || fail "launch failed"'})
+    repo.commits(12)
+    culprit = repo.commit({"bug": ""})
+    repo.commit()
+    write(tmp_path, {"broken": ""})
+    result = bisect("run", "--good", first, *CHECK)
+    assert blamed(result) == ("inconclusive", []) and "changed during the search" in result.json["reason"]
+    assert culprit in result.json["candidates"]
+    (tmp_path / "broken").unlink()
+    result = bisect("run", "--good", first, *CHECK)
+    assert blamed(result) == ("found", [culprit]) and result.json["probes"]["reused"] == 0
+
+
+def test_a_service_that_is_mended_is_noticed(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + COUNT + '[ $run -ge 4 ] || [ ! -e bug ] || fail "no service"'})
+    repo.commits(2)
+    repo.commit({"bug": ""})
+    repo.commits(8)
+    result = bisect("run", "--good", first, *CHECK)
+    assert blamed(result) == ("inconclusive", []) and "The bad end failed at first" in result.json["reason"]
+    assert result.json["probes"]["run"] < 60
+
+
+def test_a_pass_with_other_dependencies_does_not_count_beside_todays(bisect, index):
+    index.add("dep", "1.0", "def old(): pass\nThing = 1", date="2020-01-01")
+    index.add("dep", "2.0", date="2025-01-01")
+    for number in range(1, 6):
+        code = "import dep\n" + "from dep import Thing\n" * (number == 3) + "dep.old()\n" * (number > 1)
+        index.add("lib", f"{number}.0", code, date=f"2021-0{number}-01", requires=["dep"])
+    command = ("--deterministic", "--", "python", "-c", "import lib")
+    assert blamed(bisect("run", "--package", "lib", "--good", "1.0", "--bad", "5.0", *command)) == ("found", ["2.0"])
+
+
+def test_the_headline_names_no_release_after_one_that_failed(bisect, index):
+    index.add("dep", "1.0")
+    index.add("dep", "2.0", "raise DeprecationWarning('going')")
+    for version in ("3.0", "3.1"):
+        index.add("dep", version, "raise OSError('gone')")
+    write(bisect.cwd, {"a.txt": "dep==1.0", "b.txt": "dep==3.1"})
+    shown = bisect.text("run", "--good", "a.txt", "--bad", "b.txt", "--deterministic", "--", "python", "-c", "import dep")
+    assert "Introduced by dep, in one of 2.0, 3.0\n" in shown.out
