@@ -65,7 +65,9 @@ def test_a_workspace_member_and_a_sibling_follow_the_commit(bisect, repo, index)
 
 def test_pure_commits_are_not_built_and_a_copy_that_misleads_is_dropped(bisect, repo, tmp_path):
     # This backend leaves out a module that says so, which copying the sources does not imitate.
-    backend = BACKEND.replace("            compile(", '            if "private" in file.read_text(): continue\n            compile(')
+    backend = BACKEND.replace(
+        "            compile(", '            if "private" in file.read_text(): continue\n            compile('
+    )
     backend += f"open({str(tmp_path / 'builds')!r}, 'a').write('built ')\n"
     files = {**project(), "backend.py": backend, LIB: "", "src/lib/part.py": "X = 1"}
     first = repo.commit({**files, "check.py": "import lib.part\nassert lib.part.X == 1"})

@@ -125,5 +125,7 @@ def test_the_headline_names_no_release_after_one_that_failed(bisect, index):
     for version in ("3.0", "3.1"):
         index.add("dep", version, "raise OSError('gone')")
     write(bisect.cwd, {"a.txt": "dep==1.0", "b.txt": "dep==3.1"})
-    shown = bisect.text("run", "--good", "a.txt", "--bad", "b.txt", "--deterministic", "--", "python", "-c", "import dep")
+    shown = bisect.text(
+        "run", "--good", "a.txt", "--bad", "b.txt", "--deterministic", "--", "python", "-c", "import dep"
+    )
     assert "Introduced by dep, in one of 2.0, 3.0\n" in shown.out

@@ -123,7 +123,7 @@ class Builder:
         where = (self.project or self.checkout.folder).relative_to(self.checkout.top).as_posix()
         flags = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
         base = resolution.base and resolution.base.key
-        tools = build_tools(resolution.wanted)
+        tools = build_tools(resolution.wanted, resolution.settings)
         return wheel_key(self.source, where, packages, variables, flags, resolution.python.base, base, tools)
 
     def make(self) -> Product:
@@ -265,7 +265,10 @@ class Builder:
         assert self.source.build
         filled = places(environment, self.checkout.top, self.work)
         own = {name: fill(value, filled) for name, value in {**self.variables, **self.source.build.env}.items()}
-        return {**activate(environment, resolution, self.work / "jit"), **own}
+        # An incremental build would start again if the path of its home folder changed.
+        is_incremental = self.source.build.command and "incremental-build" not in self.avoid
+        caches = self.checkout.top.parent / ".caches" if is_incremental else self.work / "jit"
+        return {**activate(environment, resolution, caches), **own}
 
     def build_into(self, environment: Environment) -> None:
         """For a command that installs the project itself."""

@@ -118,7 +118,7 @@ class ProbeCount:
 class Check:
     """Runs that were made to confirm an answer."""
 
-    kind: Literal["before", "after", "undone", "dependencies", "later"]
+    kind: Literal["before", "after", "undone", "dependencies"]
     candidate: str
     judgement: str
     text: str

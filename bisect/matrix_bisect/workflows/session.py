@@ -30,6 +30,7 @@ from matrix_bisect.support.secrets import public_variables, redact, redact_data,
 from matrix_bisect.support.serial import from_data, to_data
 from matrix_bisect.support.units import now
 
+from .input_files import check_unchanged, input_digests
 from .reuse import Samples
 
 R = TypeVar("R", bound=Result)
@@ -254,6 +255,7 @@ class Session:
 
     def perform(self, workflow: Callable[[Session], R]) -> R:
         try:
+            check_unchanged(self.memo("inputs", dict[str, str], lambda: input_digests(self.request)))
             result = workflow(self)
         except UsageError as error:
             if self.history.result(self.id, tests=False) is None:

@@ -100,7 +100,7 @@ class Agent:
         self._variables = digest({name: v for name, v in os.environ.items() if not _OF_THE_SHELL.fullmatch(name)})
         self._warm = cache_folder() / "warm"
         self._warm.mkdir(exist_ok=True)
-        marks = sorted(self._warm.iterdir(), key=os.path.getmtime)
+        marks = sorted(self._warm.glob("[0-9a-f]" * 20), key=os.path.getmtime)
         for old in marks[:-_MOST_WARM]:
             old.unlink(missing_ok=True)
         return About(platform.node(), str(self._mirror.root), tuple(self._devices), frozenset(m.name for m in marks))

@@ -175,7 +175,8 @@ class Packer:
     def _add_source(self, cargo: Cargo, source: Source) -> None:
         origin = Path(source.path)
         if source.commit:
-            cargo.revisions.append(Revision(Repository(origin), source.commit))
+            donors = [tests.commit for tests in source.tests if tests.commit]
+            cargo.revisions += [Revision(Repository(origin), commit) for commit in (source.commit, *donors)]
             cargo.parcels.update({self._whole(origin / path): None for path in source.carry})
         elif not self._add_working_tree(cargo, origin):
             top = project_folder(origin, Path(origin.anchor), levels=2) or origin
