@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -18,6 +19,7 @@ from matrix_bisect.support.text import read_text, read_toml
 from .inputs.listing import Requirements
 from .inputs.locked import Lock, Locked, as_requirements
 from .inputs.markers import applies
+from .inputs.pastes import read_paste
 from .inputs.pdm import read_pdm_lock
 from .inputs.pip_format import read_pip_format
 from .inputs.pipenv import read_pipfile_lock
@@ -42,26 +44,31 @@ _PIPFILE_LOCK = re.compile(r'(?s)\s*\{.*"_meta"')
 
 
 def read_requirements(
-    file: Path, *, extras: Collection[str] = (), groups: Collection[str] = (), folder: Path | None = None
+    file: Path,
+    *,
+    extras: Collection[str] = (),
+    groups: Collection[str] = (),
+    folder: Path | None = None,
+    read: Callable[[Path], str] = read_text,
 ) -> Requirements:
     """
-    Read a file in pip's format, or a lock of uv, Poetry, PDM or pipenv, or a pylock.toml.
+    Read a file in pip's format, or a lock of uv, Poetry, PDM or pipenv, a pylock.toml, or a paste.
 
     A lock gives the packages of all its extras and groups. Where some of those conflict, `extras` and `groups`
     choose. The project in the lock's own folder is left out; other folders come as `name @ file://...`. Their
-    paths start from `folder`, which is by default where the lock is.
+    paths start from `folder`, which is by default where the lock is. `read` can take the files from a commit.
     """
     if file.name == "pyproject.toml":
         return _read_dependencies(file)
-    text = read_text(file)
+    text = read(file).replace("\u00a0", " ")
     is_toml = _TOML_LOCK.search(text)
     if not is_toml and not _PIPFILE_LOCK.match(text):
-        return read_pip_format(text, file)
+        return read_paste(text) or read_pip_format(text, file, read)
     secrets.learn(text)
     chosen = frozenset(canonicalize_name(name) for name in (*extras, *groups))
     try:
-        data = read_toml(file) if is_toml else json.loads(text)
-        lock = Lock(data, file, folder or file.parent, chosen)
+        data = tomli.loads(text) if is_toml else json.loads(text)
+        lock = Lock(data, file, folder or file.parent, chosen, read)
         return as_requirements(_reader_for(data)(lock), lock)
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError, UsageError) as error:
         raise UsageError(f"{file} is not a lock file that can be read: {error}") from None

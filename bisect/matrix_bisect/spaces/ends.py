@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.envs.checkouts import project_folder
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import parse_moment
@@ -30,7 +31,7 @@ def read_ends(request: Request) -> tuple[str, End | None, End]:
     if len(kinds) > 1 or (good and "date" in (good.kind, bad.kind) and kinds & {"lock", "cell"}):
         assert good
         raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
-    kind = kinds.pop() if kinds else "version" if options.package else "date" if options.requirement else "commit"
+    kind = kinds.pop() if kinds else _kind_of_dates(request, good, bad)
     if options.package and kind != "version":
         raise UsageError(f"with --package the ends are versions or dates, and these are {kind}s")
     if kind == "version" and not options.package:
@@ -38,6 +39,26 @@ def read_ends(request: Request) -> tuple[str, End | None, End]:
     if kind in ("lock", "cell") and not good:
         raise UsageError(f"a search between {kind}s needs --good as well")
     return kind, good, bad
+
+
+def _kind_of_dates(request: Request, good: End | None, bad: End) -> str:
+    """Dates choose releases, or what requirements resolve to, or commits. With no commit between, they resolve."""
+    if request.options.package:
+        return "version"
+    if request.options.requirement:
+        return "date"
+    repository = Repository.around(request.cwd)
+    if not good or not project_folder(request.cwd, repository.path if repository else request.cwd):
+        return "commit"
+    if repository is None:
+        return "date"
+    old, new = (commit_on(repository, end.text) for end in (good, bad))
+    return "date" if old and old == new else "commit"
+
+
+def commit_on(repository: Repository, moment: str) -> str | None:
+    """Return what the current branch pointed to at a moment."""
+    return repository.ask("rev-list", "-1", "--first-parent", f"--before={moment}", "HEAD", "--") or None
 
 
 def _read(text: str, request: Request) -> End:
@@ -59,9 +80,11 @@ def _read(text: str, request: Request) -> End:
         )
     if kinds:
         return End(kinds[0], text)
+    if rest and repository and repository.find(prefix):  # REV:uv.lock
+        return End("lock", text)
     if "=" in text:
         return End("cell", text)
-    return End("lock" if text.endswith((".txt", ".lock", ".toml", ".in")) else "commit", text)
+    return End("lock" if text.endswith((".txt", ".lock", ".toml", ".in", ".log", ".json")) else "commit", text)
 
 
 def _is_file(path: Path) -> bool:

@@ -18,6 +18,22 @@ from .releases import Releases
 from .space import Changes
 
 Pins = Mapping[str, str]  # a version, or `@ URL`
+_BUILD = " (build)"  # after a name in Pins: the version that builds other packages, and is not installed
+
+
+def as_build_pins(tools: Pins) -> dict[str, str]:
+    """Name build tools so that they can stand beside the installed packages in one set of pins."""
+    return {name + _BUILD: version for name, version in tools.items()}
+
+
+def without_build_pins(pins: Pins) -> dict[str, str]:
+    """Return the pins that are installed."""
+    return {name: pin for name, pin in pins.items() if not name.endswith(_BUILD)}
+
+
+def package_of(name: str) -> str:
+    """Return the package that a pin is of, whether it is installed or a build tool."""
+    return name.removesuffix(_BUILD)
 
 
 def pins_at(point: Point) -> dict[str, str]:
@@ -44,8 +60,11 @@ def moves(before: Pins, after: Pins) -> dict[str, tuple[str | None, str | None]]
 
 
 def pinned(probe: Probe, pins: Pins, subjects: Collection[str] = ()) -> Probe:
-    """With exactly these packages."""
+    """Return the probe with exactly these packages, built with these tools."""
+    tools = {package_of(name): pin for name, pin in pins.items() if name.endswith(_BUILD)}
+    pins = without_build_pins(pins)
     recipe = probe.recipe.with_packages(
+        build_pins=probe.recipe.wanted.build_pins | tools,
         requirements=tuple(pin_requirement(name, pin) for name, pin in sorted(pins.items())),
         subjects=tuple(name for name in dict.fromkeys([*probe.recipe.wanted.subjects, *subjects]) if name in pins),
         ties={name: index for name, index in probe.recipe.wanted.ties.items() if name in pins},
@@ -60,19 +79,22 @@ class BuildToolReleases(Releases):
     """The releases of a tool that builds other packages. Each is swapped into the builds."""
 
     def probe(self, release: Release, held: Mapping[str, str]) -> Probe:
-        """Build with this release, and change nothing else."""
-        recipe = self.template.recipe
-        build_pins = {**recipe.wanted.build_pins, self.package: release.version}
-        return replace(self.template, recipe=recipe.with_packages(build_pins=build_pins))
+        """Build with this release. If the package is under test as an installed one too, install the same."""
+        probe = self.template
+        if self.package in probe.recipe.wanted.subjects:
+            probe = super().probe(release, held)
+        build_pins = {**probe.recipe.wanted.build_pins, self.package: release.version}
+        return replace(probe, recipe=probe.recipe.with_packages(build_pins=build_pins))
 
     def dated(self, release: Release) -> None:
         """All else is pinned, so the day of a release changes nothing."""
 
 
 def releases_of(package: str, listed: Sequence[Release], template: Probe) -> Releases:
-    """Return a package's releases. They are swapped into the builds if the template has it only as a build tool."""
+    """Return a package's releases. They are swapped into the builds where the template has it as a build tool."""
     wanted = template.recipe.wanted
-    if package in wanted.build_pins and package not in wanted.subjects:
+    tool = wanted.build_pins.get(package)
+    if tool and (package not in wanted.subjects or same_pin(tool, wanted.preferred.get(package))):
         return BuildToolReleases(package, listed, template)
     return Releases(package, listed, template)
 
@@ -86,12 +108,26 @@ class PinChanges:
     bad_packages: Mapping[str, Package]
 
     @cached_property
+    def _pins_of_change(self) -> dict[str, list[str]]:
+        """A build tool goes by its plain name, unless the installed package of that name moved in another way."""
+        moved = moves(self.good, self.bad)
+        changes: dict[str, list[str]] = defaultdict(list)
+        for name, move in moved.items():
+            is_clear = moved.get(package_of(name), move) == move
+            changes[package_of(name) if is_clear else name].append(name)
+        return dict(changes)
+
+    @cached_property
     def moved(self) -> dict[str, tuple[str | None, str | None]]:
-        return moves(self.good, self.bad)
+        """For each change, its pin at the good end and at the bad end."""
+        first_pins = {change: names[0] for change, names in self._pins_of_change.items()}
+        return {change: (self.good.get(name), self.bad.get(name)) for change, name in first_pins.items()}
 
     def mix(self, changes: Collection[str]) -> dict[str, str]:
-        pins = {name: pin for name, pin in self.good.items() if name not in changes}
-        return pins | {name: self.bad[name] for name in changes if name in self.bad}
+        """Return the good end's pins with these changes made."""
+        changed = [name for change in changes for name in self._pins_of_change.get(change, ())]
+        pins = {name: pin for name, pin in self.good.items() if name not in changed}
+        return pins | {name: self.bad[name] for name in changed if name in self.bad}
 
     @cached_property
     def needs(self) -> dict[str, set[str]]:
@@ -130,12 +166,17 @@ class PinChanges:
 
     def loosened(self, pins: Pins, leader: str, fixed: Collection[str] = ()) -> Probe:
         """For swapping `leader`'s version: all else stays at `pins` as far as it can, and `fixed` must."""
+        if self._pins_of_change.get(leader) == [package_of(leader) + _BUILD]:
+            probe = pinned(self.template, pins)
+            return replace(probe, recipe=probe.recipe.with_packages(subjects=()))
+        with_tools = pinned(self.template, pins, self.moved)
+        pins = without_build_pins(pins)
         followers = {
             name for name in self._requires(leader) if leader in self.needs.get(name, ()) or name not in self.good
         }
         asked = [line for line in self.template.recipe.wanted.requirements if Requirement(line).extras]
         extras = [f"{r.name}[{','.join(sorted(r.extras))}]" for r in map(Requirement, asked)]
-        recipe = pinned(self.template, pins, self.moved).recipe.with_packages(
+        recipe = with_tools.recipe.with_packages(
             requirements=(
                 *(
                     pin_requirement(name, pin) if name in fixed or pin.startswith("@") else name

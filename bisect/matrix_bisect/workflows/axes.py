@@ -1,4 +1,4 @@
-"""The widest levels of a descent: the axes between two cells, or the project against its dependencies."""
+"""The widest level of a descent between two cells: the axes that differ."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ from matrix_bisect.config.matrix import Cell, Matrix, Value
 from matrix_bisect.envs.index import Release
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
-from matrix_bisect.spaces.commits import Commits
 from matrix_bisect.spaces.ends import End
-from matrix_bisect.spaces.pins import Pins, moves, pinned, pins_at, same_pin
+from matrix_bisect.spaces.pins import moves, pins_at, same_pin
 from matrix_bisect.spaces.releases import Releases, asking_for
 from matrix_bisect.spaces.space import Changes
 from matrix_bisect.support.errors import UsageError
 
 from .descent import Descent, Line
+from .sides import search_sides
 from .trail import Trail
+
+__all__ = ["search_cells", "search_sides"]
 
 
 def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe: Callable[[Cell], Probe]) -> None:
@@ -94,32 +96,6 @@ def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Pr
     if descent.trail.levels[levels].status == "good-end-fails" and old == new:  # so something else in the lock moved
         descent.trail.reasons.pop()
         descent.pins(failing, before, after)
-
-
-def search_sides(descent: Descent, commits: Commits, good: str, bad: str, before: Pins, after: Pins) -> None:
-    """The project and its dependencies both moved: first which side matters, or that both do."""
-
-    def probe(changed: frozenset[str]) -> Probe:
-        return pinned(
-            commits.probe(bad if "project" in changed else good), after if "dependencies" in changed else before
-        )
-
-    title = "Finding whether the project or its dependencies matter"
-    if not (search := descent.search_mixes(Changes("side", ["project", "dependencies"], probe), title)):
-        return
-    descent.trail.status, failing = "inconclusive", search.failing
-    both = len(failing) == 2
-    descent.session.note(
-        "the project and its dependencies fail only together"
-        if both
-        else f"only the change to the {min(failing)} matters"
-    )
-    if "dependencies" in failing:
-        descent.pins(commits.probe(bad if both else good), before, after)
-    if "project" in failing:
-        descent.commits(
-            replace(commits, probe=lambda c: pinned(commits.probe(c), after if both else before)), good, bad
-        )
 
 
 def _across(lanes: list[Releases], good: Release, bad: Release) -> tuple[Line, bool]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import tomli
 from packaging.utils import canonicalize_name
 
 from matrix_bisect.config.table import locate, parse_requirement
 from matrix_bisect.model.recipe import NamedIndex
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.secrets import without_credentials
-from matrix_bisect.support.text import read_toml
 
 from .listing import Requirements, installable
 from .markers import holds, selectors, with_selected
@@ -42,14 +42,15 @@ class Lock:
     file: Path
     folder: Path  # where its relative paths start
     chosen: frozenset[str]  # the extras and groups that win a conflict
+    read: Callable[[Path], str]  # for the files beside it
     found: Requirements = field(default_factory=Requirements)
 
     @cached_property
     def pyproject(self) -> dict[str, Any]:
         """The pyproject.toml beside the lock, which has what some locks leave out. It may be missing."""
         try:
-            return read_toml(self.file.with_name("pyproject.toml"))
-        except UsageError:
+            return tomli.loads(self.read(self.file.with_name("pyproject.toml")))
+        except (UsageError, ValueError):
             return {}
 
     def settings(self, tool: str) -> dict[str, Any]:

@@ -6,28 +6,36 @@ import optparse
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
 from matrix_bisect.config.table import locate, parse_requirement
 from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.text import read_text
 
 from .listing import Requirements, installable
 from .places import locate_requirement
 
 _LOCATION = re.compile(r"[a-z][a-z\d+.-]*://|file:|[./~]|[^@\s]*/|\S+\.(whl|tar\.gz|zip)$")
 _ONE_PLACE = re.compile(r"(-[rcef]|--requirement|--constraint|--editable|--find-links)[\s=]+((?:(?!\s-)[^\"'])+)")
+_AROUND_A_PASTE = re.compile(r"```|(\(\S+\) )?\S*[$%>] .*\bfreeze\b|\[notice\] |WARNING: |Using Python \d")
 _DEEPEST_INCLUDE = 30
 
 
-def read_pip_format(text: str, file: Path) -> Requirements:
+@dataclass
+class _Reading:
+    """What a file and those that it includes share."""
+
+    read: Callable[[Path], str]
+    found: Requirements
+
+
+def read_pip_format(text: str, file: Path, read: Callable[[Path], str]) -> Requirements:
     """Read the text of a requirements file, and the files that it includes."""
     found = Requirements()
-    _read_lines(text, (file,), found, found.requirements)
+    _read_lines(text, (file,), _Reading(read, found), found.requirements)
     return found
 
 
@@ -44,18 +52,20 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, parts = 0, []
 
 
-def _read_lines(text: str, files: tuple[Path, ...], found: Requirements, into: list[str]) -> None:
+def _read_lines(text: str, files: tuple[Path, ...], reading: _Reading, into: list[str]) -> None:
     """Read the last of `files`, which the ones before it include."""
     secrets.learn(text)
     file = files[-1]
     for number, line in _logical_lines(text):
         secrets.learn(line)
+        if _AROUND_A_PASTE.match(line):
+            continue
         try:
             if line.startswith("-"):
-                _apply_options(_parse_options(line), files, found, into)
+                _apply_options(_parse_options(line), files, reading, into)
             else:
                 without_hashes = re.split(r"\s(?:--[a-z]|-C)", line)[0].strip()
-                into.extend(_requirement(without_hashes, file.parent, found))
+                into.extend(_requirement(without_hashes, file.parent, reading.found))
         except UsageError as error:
             raise UsageError(f"{file}, line {number}: {error}") from None
 
@@ -81,12 +91,12 @@ def _parse_options(line: str) -> optparse.Values:
         raise UsageError(f"cannot read these options: {error}") from None
 
 
-def _apply_options(options: optparse.Values, files: tuple[Path, ...], found: Requirements, into: list[str]) -> None:
-    folder = files[-1].parent
+def _apply_options(options: optparse.Values, files: tuple[Path, ...], reading: _Reading, into: list[str]) -> None:
+    folder, found = files[-1].parent, reading.found
     for name in options.requirements:
-        _include(name, files, found, into)
+        _include(name, files, reading, into)
     for name in options.constraints:
-        _include(name, files, found, found.constraints)
+        _include(name, files, reading, found.constraints)
     for place in options.editables:
         into.extend(_requirement(place, folder, found, editable=True))
 
@@ -107,11 +117,11 @@ def _apply_options(options: optparse.Values, files: tuple[Path, ...], found: Req
         found.notes.append(f"--all-releases {name} is not followed; --pre allows pre-releases of every package")
 
 
-def _include(name: str, files: tuple[Path, ...], found: Requirements, into: list[str]) -> None:
+def _include(name: str, files: tuple[Path, ...], reading: _Reading, into: list[str]) -> None:
     other = Path(locate(name, files[-1].parent))
     if other.resolve() in [file.resolve() for file in files] or len(files) > _DEEPEST_INCLUDE:
         raise UsageError(f"{name} includes itself")
-    _read_lines(read_text(other), (*files, other), found, into)
+    _read_lines(reading.read(other), (*files, other), reading, into)
 
 
 def _requirement(line: str, folder: Path, found: Requirements, editable: bool = False) -> list[str]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -15,7 +13,6 @@ from .locked import Lock, Locked, in_subfolder, vcs_url
 from .markers import all_of, any_of, markers_from_edges, selectors, with_selected
 
 _PYTHONS = [f"3.{minor}" for minor in range(6, 20)]
-_CLAUSE = re.compile(r"(\^|~=?|[<>=!]=?)?\s*(\d[\w.*+!-]*)")
 
 
 def read_poetry_lock(lock: Lock) -> list[Locked]:
@@ -111,22 +108,7 @@ def _python_marker(pythons: list[str]) -> str:
 
 def _allows(constraint: str, version: str) -> bool:
     """Return whether a version meets a constraint in Poetry's spelling, such as `^1.2 || 2.0`."""
-    for alternative in re.split(r"\|+", constraint):
-        clauses = [_as_specifier(operator, bound) for operator, bound in _CLAUSE.findall(alternative)]
-        if SpecifierSet(",".join(clauses)).contains(version, prereleases=True):
-            return True
-    return False
+    from poetry.core.constraints.version import Version as PoetryVersion  # slow to import, and only old locks need it
+    from poetry.core.constraints.version import parse_constraint
 
-
-def _as_specifier(operator: str, bound: str) -> str:
-    if operator in ("", "=", "==", "!="):
-        return f"{'!=' if operator == '!=' else '=='}{bound}"
-    bound = bound.removesuffix(".*")
-    if operator not in ("^", "~"):
-        return f"{operator}{bound}"
-    release = Version(bound).release
-    if operator == "~":
-        fixed = release[:2]
-    else:  # up to the first number that is not zero
-        fixed = release[: next((at + 1 for at, number in enumerate(release) if number), len(release))]
-    return f">={bound},=={'.'.join(map(str, fixed))}.*"
+    return parse_constraint(constraint).allows(PoetryVersion.parse(version))

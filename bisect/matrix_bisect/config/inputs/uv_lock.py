@@ -14,7 +14,7 @@ import tomli_w
 from uv import find_uv_bin
 
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.text import read_text, shorten
+from matrix_bisect.support.text import shorten
 
 from .locked import Lock, Locked
 from .pylock import named_index, read_entry
@@ -52,12 +52,21 @@ def _export(lock: Lock) -> list[dict[str, Any]]:
     command += _selection(lock)
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "uv.lock").write_text(read_text(lock.file), encoding="utf-8")
+        Path(folder, "uv.lock").write_text(tomli_w.dumps(_without_files(lock.data)), encoding="utf-8")
         Path(folder, "pyproject.toml").write_text(tomli_w.dumps(_stand_in_project(lock)), encoding="utf-8")
         ended = subprocess.run(command, cwd=folder, env=env, capture_output=True, encoding="utf-8", check=False)
     if ended.returncode:
         raise UsageError(f"uv says: {shorten(ended.stderr, 400)}")
     return list(tomli.loads(ended.stdout).get("packages", []))
+
+
+def _without_files(data: dict[str, Any]) -> dict[str, Any]:
+    """uv would fetch each file that has no hash, to compute one. We need no files from an index."""
+    packages = []
+    for package in data.get("package", []):
+        dropped = ("wheels", "sdist") if "registry" in package.get("source", {}) else ()
+        packages.append({key: value for key, value in package.items() if key not in dropped})
+    return {**data, "package": packages}
 
 
 def _stand_in_project(lock: Lock) -> dict[str, Any]:
@@ -107,8 +116,9 @@ def _choice(item: dict[str, str]) -> _Choice:
 
 def _with_source(entry: dict[str, Any], namesakes: list[dict[str, Any]], lock: Lock) -> Locked:
     """Read an exported entry. Its paths start from our temporary folder, so those come from the lock itself."""
-    locked = read_entry({**entry, "wheels": [], "sdist": {}}, lock)
-    if "index" in entry or "vcs" in entry or "url" in entry.get("archive", {}):
+    locked = read_entry(entry, lock)
+    is_remote_index = not entry.get("index", "file:").startswith("file:")
+    if is_remote_index or "vcs" in entry or "url" in entry.get("archive", {}):
         return locked
     if locked.url:
         exported = (entry.get("directory") or entry["archive"])["path"]

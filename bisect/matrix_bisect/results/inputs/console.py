@@ -11,7 +11,7 @@ from matrix_bisect.support.text import strip_escapes
 from .lists import NODE_ID, case_line, names_in, split_id
 from .mentions import Mentions
 
-_STAMP = re.compile(
+STAMP = re.compile(
     r"(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
     r"(?: [0-9a-f]{2}[OE][ +]| |$)(?:##\[\w+\])?"
 )
@@ -20,7 +20,7 @@ _XDIST = re.compile(rf"\[(gw\d+)\] (?:\[[ \d/%]+\] )?({_WORDS})(?:\(.*?\)|\[.*?\
 _STATUS = re.compile(rf"(?:^|\s)({_WORDS})(?:\b|$)")
 _SUMMARY = re.compile(r"(?:FAILED|ERROR|SUBFAIL(?:ED)?(?: ?\(.*?\)| ?\[.*?\])*) (\S.*)")
 _BANNER = re.compile(r"={2,} (.*?) ={2,}")
-_TOTALS = re.compile(r"(?:\d+ [a-z ]+,? ?)+ in [\d.]+ ?s(?:econds)?(?: \(.*\))?|no tests ran.*")
+TOTALS = re.compile(r"(?:\d+ [a-z ]+,? ?)+ in [\d.]+ ?s(?:econds)?(?: \(.*\))?|no tests ran.*")
 _HEADING = re.compile(r"_+ (?:ERROR at \w+ of )?((?:\w+\.)*\w+(?:\[.*\])?)(?: [(\[].*)? _+")
 _TEST_FRAME = re.compile(r'\s*File "(.+\.py)", line \d+,? in (test\w*)')
 _DOTS = re.compile(r"(?:(\S+\.py) )?([.FEsxXRu]+)(?=$|\s+\[|Fatal Python|\[gw\d|\s*$)")
@@ -105,8 +105,9 @@ class ConsoleReader:
     line can look like anything, so only the headings there count.
     """
 
-    def __init__(self, mentions: Mentions) -> None:
+    def __init__(self, mentions: Mentions, *, only_pytest: bool = False) -> None:
         self.mentions = mentions
+        self.only_pytest = only_pytest  # a test that other text names, such as an echoed command, has not failed
         self.session = _Session(mentions)
         self.part = "text"
         self.captured = self.failures = self.in_cases = self.case_seen = self.in_dump = False
@@ -114,7 +115,7 @@ class ConsoleReader:
     def read(self, lines: Iterable[str]) -> None:
         for line in lines:
             line = strip_escapes(line.rstrip("\n"))
-            if stamp := _STAMP.match(line):
+            if stamp := STAMP.match(line):
                 line = line[stamp.end() :]
             self._line(line)
         self.session.close()
@@ -139,9 +140,13 @@ class ConsoleReader:
             self.session.fail(found[1])
             for again in re.finditer(r" (?:FAILED|ERROR) (?=\S+::)", found[1]):
                 self.session.fail(found[1][again.end() :])
-        elif self.part == "summary" and bare.startswith(("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")):
+        elif (
+            (self.part == "summary" and bare.startswith(("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")))
+            or self._progress_line(line, bare)
+            or self.part == "progress"
+        ):
             pass
-        elif not self._progress_line(line, bare) and self.part != "progress":
+        elif not self.only_pytest or _SUMMARY.match(bare):
             self._text_line(bare)
 
     def _banner(self, line: str) -> bool:
@@ -149,7 +154,7 @@ class ConsoleReader:
         title = found[1] if found else line
         if "::" in title:  # a whole summary, pasted as one line
             return False
-        if _TOTALS.fullmatch(title):
+        if TOTALS.fullmatch(title):
             self.session.totals = title
             self._begin("text")
         elif not found:
