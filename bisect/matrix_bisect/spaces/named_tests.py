@@ -58,7 +58,7 @@ def named_tests(commands: Sequence[Command], folder: str, versions: Versions, en
     for command in commands:
         for readings in _mentions(_words(command), folder):
             inside = [test for test in readings if not test.file.startswith(("..", "/"))]
-            existing = (test for test in inside if any(versions.read(at, test.file) for at in (None, *ends)))
+            existing = (test for test in inside if any(versions.has(at, NamedTest(test.file)) for at in (None, *ends)))
             if test := next(existing, None):
                 is_spelt_out = any(versions.has(at, test) for at in (None, *ends))
                 found.append(test if is_spelt_out else NamedTest(test.file))  # it is inherited, generated or misspelt

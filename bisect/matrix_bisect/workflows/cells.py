@@ -13,9 +13,8 @@ from matrix_bisect.config.matrix import Cell, Known, Matrix, matches_test
 from matrix_bisect.envs.git import Repository
 from matrix_bisect.envs.uv_errors import is_pinned_by_another
 from matrix_bisect.model.probe import FAILURES, Outcome, Signature, TestResult
-from matrix_bisect.model.results import CELL_FAILURES, CellResult, Rule
-from matrix_bisect.results.signature import same_cause, without_echoed_source
-from matrix_bisect.search.rules import simplest_rule
+from matrix_bisect.model.results import CELL_FAILURES, CellResult
+from matrix_bisect.results.signature import without_echoed_source
 from matrix_bisect.store.history import History
 from matrix_bisect.support.files import file_digest, relative_to
 from matrix_bisect.support.secrets import without_credentials
@@ -165,42 +164,3 @@ def nearest_passing(history: History, name: str, matrix: Matrix, cell: Cell) -> 
     return (
         f"The nearest cell that passes is {nearest.id}. To compare them: {deeper_command(matrix, nearest.id, cell.id)}"
     )
-
-
-def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:
-    """One for all the failing cells, and one for each failure if there are several. Known ones give way."""
-    ran = [cell for cell in cells if cell.status in (*CELL_FAILURES, "pass")]
-    if all(cell.status == "pass" for cell in ran):
-        ran += [cell for cell in cells if cell.status == "known"]
-    failing, passing = [c for c in ran if c.status != "pass"], [c for c in ran if c.status == "pass"]
-    groups: list[tuple[Signature, dict[str, CellResult]]] = []
-    for cell in failing:
-        for found in list(failures_of(cell).values())[:20]:
-            group = next((group for group in groups[:50] if same_cause(group[0], found)), None)
-            group[1].setdefault(cell.id, cell) if group else groups.append((found, {cell.id: cell}))
-
-    def rule(some: Sequence[CellResult], signature: Signature | None) -> Rule | None:
-        ids = dict.fromkeys(cell.id for cell in some)
-        others = [cell for cell in ran if cell.id not in ids]
-        text = simplest_rule([cell.values for cell in some], [cell.values for cell in others])
-        pairs = [(good, bad) for bad in some[:30] for good in passing[:2000]]
-        if not pairs:
-            return None
-        good, bad = min(pairs, key=lambda pair: distance(pair[0].values, pair[1].values, matrix))
-        text = f"fails if and only if {text}" if text else f"no short rule fits the {len(some)} failing cells"
-        several = signature and len(failures_of(bad)) > 1 and len(groups) > 1
-        test = next(
-            (t for t, s in failures_of(bad).items() if signature and several and same_cause(s, signature)), None
-        )
-        return Rule(
-            text=text,
-            cells=tuple(ids),
-            signature=signature.text if signature else "",
-            deeper=deeper_command(matrix, good.id, bad.id, test),
-        )
-
-    found_rules = [
-        rule(failing, None),
-        *(rule(list(some.values()), first) for first, some in groups[:6] if len(groups) > 1),
-    ]
-    return tuple(filter(None, found_rules))

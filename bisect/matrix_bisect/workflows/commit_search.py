@@ -130,6 +130,8 @@ class CommitSearch:
         old = names[hunt.problem.bad]
         if self._only_met_todays_dependencies(hunt):
             self.trail.session.note(f"{names[hunt.answer.nodes[0]][:10]} only made it run with today's dependencies")
+            # The failure that today's dependencies caused is not the one to hunt.
+            hunt.quarry.judge = replace(hunt.quarry.judge, targets=[], settled=False)
             again = self._hunt(self.commits, old, names[previous], True, dated=True)
             if not self._blame_dependencies(again):
                 self._blame(again)

@@ -125,7 +125,7 @@ class Evidence:
         glitch, or its message may hold something that differs in every run.
         """
         judge, bad = self.judge, self.problem.bad
-        if judge.settled or judge.match or judge.any_failure or not judge.targets:
+        if judge.match or judge.any_failure or not judge.targets:
             return
         judged = [(trial, judgement) for trial, (judgement, _) in self.counted.items()]
         others = [t for t, judgement in judged if judgement == "untestable" and t.outcome.kind in FAILURES]

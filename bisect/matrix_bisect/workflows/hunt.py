@@ -24,7 +24,7 @@ from .cannot_run import blocked_end, explain
 from .drift import Drift, look_for_drift
 from .evidence import Chore, Evidence, Trial
 from .proof import Misled, Prover
-from .quarry import Quarry as Quarry
+from .quarry import Quarry
 from .session import Pending, Session
 
 _INFRA_IN_A_ROW = 3

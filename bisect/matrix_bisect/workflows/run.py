@@ -107,7 +107,7 @@ def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
         template = with_project(session, template, has_own_pins=kind != "commit")
     if lack := session.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
-    scripts = scripts_digest(template, request.cwd)
+    scripts = scripts_digest(template, request.cwd)  # the command may come from the matrix, and not the request
     if session.memo("scripts", str, lambda: scripts) != scripts:
         raise UsageError("a script that the command names has changed since this run began; start a new run")
     sources = {**(matrix.sources if matrix else {}), **parse_sources(options.source, request.cwd)}

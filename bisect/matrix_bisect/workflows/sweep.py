@@ -19,7 +19,8 @@ from matrix_bisect.support.files import lock
 from matrix_bisect.support.serial import digest, from_data
 
 from . import bundles, causes, kept
-from .cells import command_line, find_rules, matrix_name
+from .cell_rules import find_rules
+from .cells import command_line, matrix_name
 from .findings import Case, Comparison, Tracked, read_ticket, ticket_id, title
 from .investigate import Investigation, Investigator, merged_investigation
 from .lanes import Lane, hardware_change

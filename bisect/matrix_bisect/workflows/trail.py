@@ -11,6 +11,7 @@ from typing import Any, Literal, cast
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Probe, Signature
 from matrix_bisect.model.results import Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
+from matrix_bisect.results.messages import codes_in, mask
 from matrix_bisect.results.signature import common_text
 from matrix_bisect.search.scan import transitions
 from matrix_bisect.spaces.space import Space
@@ -181,10 +182,12 @@ class Trail:
 
     def result(self) -> RunResult:
         others: dict[str, dict[str, None]] = defaultdict(dict)
+        wordings: dict[object, str] = {}  # the first of the reasons that differ only in addresses and the like
         for hunt in self.hunts:
             for trial in hunt.evidence.trials:
                 judgement, reason = hunt.evidence.judgement_of(trial)
                 if judgement == "untestable" and reason:
+                    reason = wordings.setdefault((mask(reason), repr(codes_in(reason))), reason)
                     others[reason][hunt.space.names[trial.node]] = None
             for node, reason in hunt.space.unusable.items():
                 others[reason][hunt.space.names[node]] = None

@@ -14,9 +14,10 @@ from matrix_bisect.model.results import TestVerdict, Verdict
 from matrix_bisect.spaces.space import Changes
 from matrix_bisect.support.units import count, format_duration
 
-from .hunt import Hunt, Quarry
+from .hunt import Hunt
 from .judge import Judge
 from .mixes import MixSearch
+from .quarry import Quarry
 from .session import Pending, Session, usable
 
 _RUNS_FOR_A_RATE = 10
@@ -120,7 +121,7 @@ class Verifier:
         self.session.emit(Event("step", f"Searching {count(len(before), 'test')} for what poisons {victim}"))
         quarry = Quarry(Judge(any_failure=True, test=victim), deterministic=True)
         changes = Changes("test", before, lambda mix: self.probe([*(test for test in before if test in mix), victim]))
-        search = MixSearch(changes, lambda space: Hunt(self.session, quarry, space))
+        search = MixSearch(changes, lambda space: Hunt(self.session, quarry, space, proves=False))
         if search.run() != "found":
             self.causes[victim] = ((), failure)
             return list(fallen[1:])

@@ -196,6 +196,11 @@ class RayExecutor:
 
     def _follow(self, node: Node, ticket: str, job: Job) -> Outcome | list[Device]:
         control, deadline = job.control, math.inf
+        log_start = job.log.stat().st_size if job.log.exists() else 0
+        received = bytearray()
+
+        def as_stored(log: bytes) -> bytes:
+            return os.fsencode(redact(node.driver_paths(os.fsdecode(log))))
 
         def check() -> None:
             nonlocal deadline
@@ -210,11 +215,14 @@ class RayExecutor:
                 if progress.log or (isinstance(progress.result, Outcome) and progress.result.log):
                     job.log.parent.mkdir(parents=True, exist_ok=True)
                     with job.log.open("ab") as log:
-                        log.write(os.fsencode(redact(node.driver_paths(os.fsdecode(progress.log)))))
+                        log.write(as_stored(progress.log))
+                    received += progress.log
                 for activity in progress.activities:
                     control.report(activity)
                 if isinstance(progress.result, Outcome):
-                    return rewrite(progress.result, node.driver_paths)
+                    # Our copy of the log has other paths in it, so the command's output begins at another byte.
+                    before = as_stored(bytes(received[: progress.result.output_start]))
+                    return replace(rewrite(progress.result, node.driver_paths), output_start=log_start + len(before))
                 if progress.result:
                     return progress.result
         except OSError:  # we cannot keep its log, and it must not run on without us

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from matrix_bisect.model.results import ALARMS, CELL_FAILURES, Level, RunResult, SweepResult
 from matrix_bisect.support.units import count
 
+from ..headline import headline as found_headline
+
 
 class Look(NamedTuple):
     glyph: str
@@ -42,6 +44,7 @@ LOOKS = {
     "good-end-fails": Look("✕", "warn"),
     "no-culprit": Look("≈", "warn"),
     "not-reproduced": Look("∅", "warn"),
+    "cannot-run": Look("⊘", "warn"),
     "inconclusive": Look("…", "warn"),
 }
 _RANKS = {status: rank for rank, status in enumerate(LOOKS)}
@@ -50,6 +53,7 @@ _UNFOUND = {
     "good-end-fails": "The good end fails too",
     "no-culprit": "The failure comes and goes on both sides",
     "not-reproduced": "The failure was not reproduced",
+    "cannot-run": "An end cannot run",
     "inconclusive": "The search ended before it had an answer",
 }
 _SPACES = {"axis": "axes", "version": "releases"}
@@ -82,8 +86,7 @@ def matrix_headline(statuses: list[str]) -> str:
 def run_headline(result: RunResult) -> str:
     if result.status != "found" or not result.culprits:
         return _UNFOUND.get(result.status, "Found")
-    deepest = [str(culprit) for culprit in result.culprits if culprit.kind == result.culprits[-1].kind]
-    return f"{result.direction.capitalize()} by {' with '.join(name.strip() for name in deepest)}"
+    return "".join(found_headline(result))
 
 
 def level_title(level: Level) -> str:
