@@ -115,7 +115,9 @@ def test_the_whole_descent_from_cells_to_a_commit(bisect, upstream):
     result = bisect("run", *ends, "--source", "lib=auto", "--deterministic")
     axes = [("axis", "lib", "1.2"), ("axis", "mode", "fused")]
     assert result.culprits() == [*axes, ("version", "lib", "1.1"), ("commit", "lib", upstream[1])]
-    assert all(sample["reused"] for sample in result.json["levels"][0]["samples"])
+    # The matrix's outcomes steer the search, and only the cells at its boundaries run again.
+    samples = result.json["levels"][0]["samples"]
+    assert {s["candidate"] for s in samples if s["reused"]} == {s["candidate"] for s in samples}
     assert bisect.sh(rule["deeper"] + " --deterministic --json -").culprits()[-1] == ("version", "lib", "1.1")
 
 

@@ -11,7 +11,8 @@ from typing import Any, Literal, cast
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Probe, Signature
 from matrix_bisect.model.results import Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
-from matrix_bisect.results.messages import codes_in, mask
+from matrix_bisect.results.codes import codes_in
+from matrix_bisect.results.messages import mask
 from matrix_bisect.results.signature import common_text
 from matrix_bisect.search.scan import transitions
 from matrix_bisect.spaces.space import Space
