@@ -142,3 +142,26 @@ def test_a_red_job_that_never_got_past_the_build(bisect, repo, tools, lib):
         f"2024-04-01T10:00:00.1Z Checking out {repo.commit()[:8]} as main...\n2024-04-01T10:00:09.1Z error: no build\n"
     )
     assert search_logs(bisect, green, red).culprits() == [("pin", "compiler", "3"), ("version", "compiler", "2")]
+
+
+def test_a_build_tool_that_two_locks_list(bisect, index, tools):
+    make_sdist(index.folder, "lib", "1", build_requires=["compiler"], build="import compiler\nSOURCE = 'OK = True'")
+    write(bisect.cwd, {"good.txt": "lib==1\ncompiler==1", "bad.txt": "lib==1\ncompiler==3"})
+    ran = bisect("run", "--good", "good.txt", "--bad", "bad.txt", *CHECK)
+    assert ran.culprits() == [("pin", "compiler", "3"), ("version", "compiler", "2")]
+
+
+def test_a_listed_tool_that_the_build_rules_out_is_not_blamed(bisect, index, tools):
+    make_sdist(index.folder, "lib", "1", build_requires=["bystander<2"], build="SOURCE = 'OK = True'")
+    write(bisect.cwd, {"good.txt": "lib==1\nbystander==1", "bad.txt": "lib==1\nbystander==3"})
+    assert bisect("run", "--good", "good.txt", "--bad", "bad.txt", *CHECK).json["status"] == "not-reproduced"
+
+
+def test_an_editable_package_of_the_repository_is_not_taken_from_the_index(bisect, repo, index, lib):
+    index.add("sibling", "0", "raise SystemExit('the namesake')")
+    repo.commit({**project_files("mine", needs=["sibling"]), "src/mine.py": ""})
+    repo.commit({**project_files("sibling", folder="libs/s/"), "libs/s/src/sibling.py": ""})
+    table = "Package Version Editable project location\nsibling 0 /ci/libs/s\nlib {}"
+    write(bisect.folder, {"good": table.format(1), "bad": table.format(2)})
+    ran = bisect("run", "--good", "../good", "--bad", "../bad", *CHECK[:-1], f"import sibling; {CHECK[-1]}")
+    assert ran.culprits() == [("pin", "lib", "2"), ("version", "lib", "2")]

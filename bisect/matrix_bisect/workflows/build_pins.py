@@ -12,6 +12,8 @@ from .descent import Descent
 from .judge import Judge, Judged
 from .session import Session, usable
 
+_REFUSES_ITS_TOOLS = re.compile(r"Failed to resolve requirements from")  # as uv says it
+
 
 @dataclass
 class BuildJudge(Judge):
@@ -76,6 +78,10 @@ def search_pins(
         good, bad = Environment(good.pins, {}), Environment(bad.pins, {})
     can_break = runnable is not None or moves(good.all_pins, bad.all_pins)
     failure = _install(session, template, bad, "the bad end") if can_break else None
+    if failure and bad.tools and _REFUSES_ITS_TOOLS.search(failure.reason):
+        # No installer would have built with tools that the build itself rules out.
+        bad = Environment(bad.pins, good.tools)
+        failure = _install(session, template, bad, "the bad end")
     if failure and failure.kind == "unbuildable" and _install(session, template, good, "the good end").kind == "pass":
         built = Environment(bad.pins if runnable is None else runnable, good.tools)
         if moves(good.pins, built.pins) and _command_fails(descent, template, built):

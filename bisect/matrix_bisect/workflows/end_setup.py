@@ -57,6 +57,7 @@ def prepare_ends(
     for pins, file in zip(listed, files, strict=True):
         pins.pop(project or "", None)
         file.listed.left_out.pop(project or "", None)
+    template = _with_siblings(session, template, files)
     _report_left_out(session, files, suspects)
 
     commits = None
@@ -137,10 +138,28 @@ def _are_releases(setting: Setting, project: str, listed: list[dict[str, str]], 
     return all(any(same_pin(pin, version) for version in published) for pin in (old, new))
 
 
+def _with_siblings(session: Session, template: Probe, files: tuple[EndFile, EndFile]) -> Probe:
+    """Install from this repository the packages that both ends had from a folder, and not their namesakes."""
+    source, repository = template.recipe.project, Repository.around(session.request.cwd)
+    local = files[0].listed.left_out.keys() & files[1].listed.left_out.keys()
+    if not (local and repository and source and source.declared):
+        return template
+    paths = repository.listing("ls-files", "-z", "--", "*/pyproject.toml", "*/setup.py")
+    siblings = {}
+    for folder in sorted({path.rpartition("/")[0] for path in paths}, key=len):
+        name = project_name(repository.path / folder)
+        if name in local and name not in siblings:
+            siblings[name] = folder
+            for file in files:
+                del file.listed.left_out[name]
+    declared = replace(source.declared, siblings=tuple(dict.fromkeys([*source.declared.siblings, *siblings.values()])))
+    return replace(template, recipe=replace(template.recipe, project=replace(source, declared=declared)))
+
+
 def _report_left_out(session: Session, files: tuple[EndFile, EndFile], suspects: list[str]) -> None:
     before, after = (file.listed.left_out for file in files)
     if names := sorted({*before, *after}):
-        session.note(f"left out, since no package index has them: {some_of(names)}")
+        session.note(f"left out of the lists, as they are no releases on a package index: {some_of(names)}")
     suspects += differences(before, after)
 
 

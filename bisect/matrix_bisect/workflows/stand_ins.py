@@ -16,7 +16,9 @@ from matrix_bisect.spaces.pins import Pins, pinned, pins_at, same_pin
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import shorten
 
+from .build_pins import build_tools, with_tools
 from .descent import Descent
+from .session import Session
 from .suspects import describe_move
 
 _NEVER = 'python_version < "0"'  # an override with this marker drops a dependency
@@ -49,7 +51,7 @@ def make_whole(descent: Descent, good: Side, bad: Side) -> list[str]:
         earlier = (dict(good.stand_ins), dict(bad.stand_ins))
         held = {**good.listed, **bad.listed}
         for side, other in ((bad, good), (good, bad)):
-            _install(descent, side, other, held)
+            _install(descent, side, other, held, good.listed)
             held = {**side.pins, **held}
         _hold_dependents(descent, good, bad)
         if earlier == (good.stand_ins, bad.stand_ins):
@@ -74,16 +76,19 @@ def resolving(probe: Probe, pins: Pins, held: Pins, overrides: Sequence[str] = (
     return replace(probe, recipe=recipe)
 
 
-def _install(descent: Descent, side: Side, other: Side, held: Pins) -> None:
+def _install(descent: Descent, side: Side, other: Side, held: Pins, known_good: Pins) -> None:
     """Install one side, and replace one pin after another until that works."""
     session = descent.session
     while True:
         pins = {name: pin for name in {**side.listed, **side.stand_ins} if (pin := side.pin(name))}
-        (outcome,) = session.prepare([(side.name, resolving(side.probe, pins, held, side.overrides()))])
-        if outcome.kind == "pass":
-            side.pins = pins_at(outcome.point)
-            side.pins |= {name: pin for name, pin in pins.items() if pin[0] == "@" and name in side.pins}
-            (outcome,) = session.prepare([(side.name, pinned(side.probe, side.pins))], "install")
+        outcome = _try(session, side, side.probe, pins, held)
+        if outcome.kind == "unbuildable" and not side.probe.recipe.wanted.build_pins:
+            # Today's build tools may be too new for it. The good end may list some that were not.
+            needed = build_tools(session, pinned(side.probe, pins), f"of {side.name}")
+            tools = {name: pin for name, pin in known_good.items() if name in needed and pin[0] != "@"}
+            retried = _try(session, side, with_tools(side.probe, tools), pins, held) if tools else outcome
+            if retried.kind == "pass":
+                side.probe, outcome = with_tools(side.probe, tools), retried
         if outcome.kind == "pass":
             side.installed = outcome
             return
@@ -97,6 +102,16 @@ def _install(descent: Descent, side: Side, other: Side, held: Pins) -> None:
         if outcome.kind == "unbuildable" and not same_pin(side.pin(package), other.pin(package)):
             side.unbuilt = side.unbuilt or outcome
         _replace(descent, package, side, other, outcome)
+
+
+def _try(session: Session, side: Side, probe: Probe, pins: Pins, held: Pins) -> Outcome:
+    """Resolve the pins into `side.pins`, and install those."""
+    (outcome,) = session.prepare([(side.name, resolving(probe, pins, held, side.overrides()))])
+    if outcome.kind != "pass":
+        return outcome
+    side.pins = pins_at(outcome.point)
+    side.pins |= {name: pin for name, pin in pins.items() if pin[0] == "@" and name in side.pins}
+    return session.prepare([(side.name, pinned(probe, side.pins))], "install")[0]
 
 
 def _replace(descent: Descent, package: str, side: Side, other: Side, failure: Outcome) -> None:

@@ -128,9 +128,10 @@ class Installed:
 
     def requirements(self) -> Requirements:
         """Return what was read, as a lock would give it."""
-        lines = [f"{name} {pin} " if pin[0] == "@" else f"{name}=={pin}" for name, pin in self.pins.items()]
+        lines = [f"{name} {pin}" if pin[0] == "@" else f"{name}=={pin}" for name, pin in self.pins.items()]
+        python = re.match(r"\d+\.\d+(\.\d+)?", self.python or "")
         return Requirements(
-            [line.strip() for line in lines], notes=list(self.notes), left_out=dict(self.left_out), python=self.python
+            lines, notes=list(self.notes), left_out=dict(self.left_out), python=python[0] if python else None
         )
 
 
