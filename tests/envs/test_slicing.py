@@ -40,7 +40,7 @@ SOURCE = textwrap.dedent("""\
 
 
 def test_what_only_other_tests_use_goes_and_line_numbers_stay():
-    kept = keep_tests(SOURCE, {"TestChild", "test_wanted"}).decode()
+    kept = keep_tests(SOURCE, frozenset({"TestChild", "test_wanted"})).decode()
     assert "new" not in kept and "CASES" not in kept and "fresh" not in kept
     for needed in ("from lib import old", "plugins_that", "pytestmark", "def always", "class TestChild(Base)"):
         assert needed in kept
@@ -60,7 +60,7 @@ def test_a_conftest_loses_only_new_fixtures_that_nothing_names():
     older = b"def event_loop(): pass\n"
     newer = b"from lib import new\ndef event_loop(): pass\ndef wanted(): pass\ndef unrelated(): new()\n"
     newer += b"def pytest_configure(): pass\n"
-    kept = without_news(newer, older, {"wanted"})
+    kept = without_news(newer, older, frozenset({"wanted"}))
     assert b"new" not in kept and all(name in kept for name in (b"event_loop", b"wanted", b"pytest_configure"))
 
 

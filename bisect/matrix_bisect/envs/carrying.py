@@ -13,7 +13,7 @@ from matrix_bisect.support.files import file_digest
 from matrix_bisect.support.serial import digest
 
 from .git import Repository
-from .slicing import find_definition, keep_tests, parse, without_news, words_in
+from .slicing import find_definition, keep_tests, without_news, words_in_file
 from .uv import scratch
 
 _TEST_FOLDER = re.compile(r"(\w+[_-])?test(s|ing|suite)?|unittests?")
@@ -28,7 +28,13 @@ class Carried:
 
 def has_test(source: bytes | None, test: NamedTest) -> bool:
     """Return whether a file, which is None if it is missing, defines the test."""
-    return source is not None and (not test.names or find_definition(source, test.names) is not None)
+    if source is None or not test.names:
+        return source is not None
+    # Parsing a long file takes as long as a quick test, so the usual shapes are recognised by their lines.
+    *classes, function = (re.escape(name).encode() for name in test.names)
+    method = rb"(?m)^class %s\b.*\n(?:(?:[ \t].*|\r?)\n)*?    (?:async )?def %s\("
+    pattern = method % (classes[0], function) if classes else rb"(?m)^(?:async )?def %s\(" % function
+    return bool(len(classes) < 2 and re.search(pattern, source)) or find_definition(source, test.names) is not None
 
 
 def read_file(path: Path) -> bytes | None:
@@ -56,12 +62,14 @@ def carry_tests(carried: CarriedTests, top: Path, given: Collection[str]) -> Car
     for file in files:
         source = _cut_down(top / file, [test for test in tests if test.file == file])
         markers.update(re.findall(r"\bmark\.(\w+)", source.decode(errors="replace")))
-        used |= _words(source)
+        used |= words_in_file(source)
     helpers = [path for path in older if path.endswith(".py") and path not in files and not (top / path).is_symlink()]
-    words = {path: _words(read_file(top / path) or b"") for path in helpers}
+    words = {path: words_in_file(read_file(top / path) or b"") for path in helpers}
     for path in helpers:
         by_others = [some for other, some in words.items() if other != path and not _is_test_file(other)]
-        (top / path).write_bytes(without_news((top / path).read_bytes(), older[path], used.union(*by_others)))
+        (top / path).write_bytes(
+            without_news((top / path).read_bytes(), older[path], frozenset(used.union(*by_others)))
+        )
     written = [(path, file_digest(top / path)) for path in sorted({*older, *files}) if (top / path).is_file()]
     return Carried(digest(written), tuple(sorted(markers)))
 
@@ -69,17 +77,12 @@ def carry_tests(carried: CarriedTests, top: Path, given: Collection[str]) -> Car
 def _cut_down(file: Path, tests: Sequence[NamedTest]) -> bytes:
     """Leave only the named tests in a file, where all of them are functions that it defines."""
     source = read_file(file) or b""
-    names = {name for test in tests for name in test.names}
+    names = frozenset(name for test in tests for name in test.names)
     if all(test.names and test.names[-1].startswith("test") and has_test(source, test) for test in tests):
         source = keep_tests(source, names)
         file.unlink()  # it may be a link
         file.write_bytes(source)
     return source
-
-
-def _words(source: bytes) -> set[str]:
-    tree = parse(source)
-    return words_in(tree) if tree else set()
 
 
 def _is_test_file(path: str) -> bool:

@@ -23,11 +23,11 @@ from .project.files import Project
 from .wheels import write_wheel
 
 _METADATA = re.compile(r"[^/]+\.dist-info/")
-_BUILD_FILES = ("setup.py", "setup.cfg", "MANIFEST.in", "hatch.toml", "*_build.py", "build.py", "*backend*.py")
+_BUILD_FILES = ("hatch.toml", "*_build.py", "build.py", "*backend*.py")
 _REQUIREMENT_FILES = ("requirements*.txt", "requirements/*.txt")
 _PROJECT_KEYS = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points", "dynamic")
 _BACKEND_TABLES = ("setuptools", "setuptools_scm", "flit", "hatch", "poetry", "pdm", "uv")
-_NOT_FOR_THE_BUILD = ("version", "envs", "group", "dev-dependencies", "classifiers", "default-groups")
+_NOT_FOR_THE_BUILD = ("version", "envs", "group", "dev-dependencies", "classifiers", "default-groups", "sdist")
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,18 @@ def _packaging_digest(project: Project, prefix: str) -> str:
         name: {key: value for key, value in project.table("tool", name).items() if key not in _NOT_FOR_THE_BUILD}
         for name in _BACKEND_TABLES
     }
-    settings = [project.table("build-system"), table.get("requires-python"), tools, *map(table.get, _PROJECT_KEYS)]
+    settings: list[object] = [
+        project.table("build-system"),
+        table.get("requires-python"),
+        tools,
+        *map(table.get, _PROJECT_KEYS),
+    ]
     is_static = bool(table) and not {"dependencies", "optional-dependencies"} & set(table.get("dynamic", []))
-    patterns = _BUILD_FILES if is_static else _BUILD_FILES + _REQUIREMENT_FILES
+    patterns = [*_BUILD_FILES, *(() if is_static else _REQUIREMENT_FILES)]
+    if "setuptools" in project.table("build-system").get("build-backend", "setuptools"):
+        patterns += ["setup.py", "MANIFEST.in"]
+        config = project.ini("setup.cfg")
+        settings += [config.items(section) for section in config.sections() if section.startswith("options")]
     files = sorted(file for pattern in patterns for file in project.folder.glob(pattern) if file.is_file())
     packages = sorted(file.parent.name for file in (project.folder / prefix).glob("*/__init__.py"))
     modules = sorted(file.name for file in (project.folder / prefix).glob("*.py")) if prefix else []

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -22,23 +23,29 @@ def parse(source: bytes) -> ast.Module | None:
         return None
 
 
+@lru_cache(maxsize=64)
 def find_definition(source: bytes, names: tuple[str, ...]) -> str | None:
     """Return the code of a test, given its class and its function, in a form that ignores layout and comments."""
-    tree = parse(source)
-    if tree is None:
+    if not all(name.encode() in source for name in names) or (tree := parse(source)) is None:
         return None
-    definitions = [node for node in ast.walk(tree) if isinstance(node, _Definition)]
-    classes = [node for node in definitions if isinstance(node, ast.ClassDef) and node.name in names[:-1]]
-    if len(names) > 1 and not classes:
-        return None
-    if not classes:
-        definitions = [node for node in _statements(tree.body) if isinstance(node, _Definition)]
-    own = [node for owner in classes for node in owner.body if isinstance(node, _Definition)]
-    # A method may be inherited from another class of the file.
-    bases = set().union(*(words_in(base) for owner in classes for base in owner.bases))
-    inherits = any(node.name in bases for node in definitions)
-    candidates = [*own, *(definitions if inherits or not classes else [])]
-    return next((ast.dump(node) for node in candidates if node.name == names[-1]), None)
+    scope = [node for node in _statements(tree.body) if isinstance(node, _Definition)]
+    classes = {node.name: node for node in scope if isinstance(node, ast.ClassDef)}
+    for name in names[:-1]:
+        owner = next((node for node in scope if node.name == name and isinstance(node, ast.ClassDef)), None)
+        if owner is None:
+            return None
+        scope = _members(owner, classes)
+    return next((ast.dump(node) for node in scope if node.name == names[-1]), None)
+
+
+def _members(owner: ast.ClassDef, classes: Mapping[str, ast.ClassDef]) -> list[_Definition]:
+    """Return what a class defines, and then what it inherits from other classes of the file."""
+    members = [node for node in _statements(owner.body) if isinstance(node, _Definition)]
+    others = {name: node for name, node in classes.items() if node is not owner}
+    for base in owner.bases:
+        if isinstance(base, ast.Name) and base.id in others:
+            members += _members(others[base.id], others)
+    return members
 
 
 def test_names(source: bytes) -> list[str]:
@@ -61,6 +68,12 @@ def _statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
             yield from _statements(child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt))
 
 
+@lru_cache(maxsize=64)
+def words_in_file(source: bytes) -> frozenset[str]:
+    tree = parse(source)
+    return frozenset(words_in(tree) if tree else ())
+
+
 def words_in(node: ast.AST) -> set[str]:
     """Return every name that a piece of code might refer to. Fixtures are named by arguments and in strings."""
     words: set[str] = set()
@@ -76,7 +89,8 @@ def words_in(node: ast.AST) -> set[str]:
     return words
 
 
-def keep_tests(source: bytes, names: Collection[str]) -> bytes:
+@lru_cache(maxsize=16)
+def keep_tests(source: bytes, names: frozenset[str]) -> bytes:
     """Return a test file without the tests, and classes of tests, that have none of these names."""
 
     def is_other_test(node: ast.stmt) -> bool:
@@ -88,7 +102,8 @@ def keep_tests(source: bytes, names: Collection[str]) -> bytes:
     return _without(source, is_other_test, names)
 
 
-def without_news(source: bytes, older: bytes, used: Collection[str]) -> bytes:
+@lru_cache(maxsize=64)
+def without_news(source: bytes, older: bytes, used: frozenset[str]) -> bytes:
     """Return a conftest.py or a helper without the definitions that `older` lacks and nothing in `used` names."""
     tree = parse(older)
     known = {name for node in (tree.body if tree else []) for name in _defined(node)}
@@ -130,9 +145,16 @@ def _without(source: bytes, is_unwanted: Callable[[ast.stmt], bool], wanted: Col
     tree = parse(source)
     if tree is None:
         return source
-    used_at_first = words_in(tree)
+    words_of = cache(words_in)
+
+    def words_left() -> set[str]:
+        parts: list[ast.AST] = []
+        for node in tree.body:
+            parts += ast.iter_child_nodes(node) if isinstance(node, ast.ClassDef) else [node]
+        return set().union(*map(words_of, parts))
+
+    used_at_first = words_left()
     lines = source.splitlines(keepends=True)
-    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
 
     def can_go(node: ast.stmt, used: set[str], in_class: bool) -> bool:
         names = _defined(node)
@@ -144,9 +166,9 @@ def _without(source: bytes, is_unwanted: Callable[[ast.stmt], bool], wanted: Col
         return not in_class and used_at_first.issuperset(names) and not _acts_unasked(node)
 
     while True:
-        used = words_in(tree) | set(wanted)
+        used = words_left() | set(wanted)
         gone = [node for node in tree.body if can_go(node, used, False)]
-        inner = [(owner, node) for owner in classes if owner in tree.body for node in owner.body]
+        inner = [(owner, node) for owner in tree.body if isinstance(owner, ast.ClassDef) for node in owner.body]
         methods = [(owner, node) for owner, node in inner if can_go(node, used, True)]
         if not gone and not methods:
             break

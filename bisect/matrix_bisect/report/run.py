@@ -62,12 +62,11 @@ def culprit_line(culprit: Culprit) -> list[str]:
     return [*line, *(["; moved with it: ", *joined(moved, most=6)] if moved else [])]
 
 
-def _side(level: Level, name: str | None, judgement: str, hunted: str | None) -> Line:
+def _side(level: Level, name: str | None, tested: str | None, judgement: str, hunted: str | None) -> Line:
+    """Describe one side of a boundary. A commit that changes nothing was stood for by `tested`."""
     samples = [s for s in level.samples if s.candidate == name or s.candidate.endswith(f" {name}")]
-    if not samples:  # a commit that changed nothing is stood for by an earlier one
-        judged = [s for s in level.samples if s.judgement == judgement]
-        nearest = max(judged, key=lambda s: s.position).candidate if judged else None
-        samples = [s for s in judged if s.candidate == nearest]
+    stand_in = not samples and tested
+    samples = samples or [s for s in level.samples if s.candidate == tested]
     if not samples:
         return ""
     seen = Counter(sample.judgement for sample in samples)
@@ -76,7 +75,10 @@ def _side(level: Level, name: str | None, judgement: str, hunted: str | None) ->
     said = next((s.reason for s in samples if s.judgement == judgement == "bad"), "")
     if hunted and said and not contains([said], hunted):
         runs += f', worded "{shorten(said, 160)}"'
-    return [Code(short_name(samples[0].candidate)), runs, *([f"; log: {log}"] if log and os.path.exists(log) else [])]
+    if stand_in:
+        runs = f" (run as {short_name(stand_in)}, which has the same files){runs}"
+    shown = (stand_in and name) or samples[0].candidate
+    return [Code(short_name(shown)), runs, *([f"; log: {log}"] if log and os.path.exists(log) else [])]
 
 
 def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
@@ -88,7 +90,11 @@ def evidence(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
     if level.kind in ("version", "commit"):
         order = ("bad", "good") if (culprit.direction or result.direction) == "fixed" else ("good", "bad")
         hunted = result.signature.text if result.signature and result.signature.kind == "fail" else None
-        sides = [_side(level, culprit.previous, order[0], hunted), _side(level, culprit.value, order[1], hunted)]
+        tested = {check.kind: check.candidate for check in (result.proof.checks if result.proof else ())}
+        sides = [
+            _side(level, culprit.previous, tested.get("before"), order[0], hunted),
+            _side(level, culprit.value, tested.get("after"), order[1], hunted),
+        ]
         return [(label, side if logs else side[:2]) for label, side in zip(("Before", "After"), sides, strict=True)]
     seen = {
         judgement: list(dict.fromkeys(Code(s.candidate) for s in level.samples if s.judgement == judgement))

@@ -39,10 +39,12 @@ class Versions:
     def has(self, commit: str | None, test: NamedTest) -> bool:
         return has_test(self.read(commit, test.file), test)
 
-    def code(self, commit: str | None, test: NamedTest) -> object:
-        """Return something that is equal for two versions in which the test is the same."""
-        source = self.read(commit, test.file)
-        return find_definition(source, test.names) if source and test.names else source
+    def differs(self, test: NamedTest, one: str | None, other: str | None) -> bool:
+        """Return whether a test's own code differs between two versions."""
+        sources = [self.read(commit, test.file) or b"" for commit in (one, other)]
+        if sources[0] == sources[1] or not test.names:
+            return sources[0] != sources[1]
+        return find_definition(sources[0], test.names) != find_definition(sources[1], test.names)
 
     def first_with(self, test: NamedTest, old: str, new: str) -> str:
         """Return the commit between two that added the test. Its version is the likeliest to run before it."""

@@ -128,7 +128,10 @@ class CommitSearch:
         names, previous = hunt.space.names, hunt.answer.previous
         assert previous is not None
         old = names[hunt.problem.bad]
-        if self._only_met_todays_dependencies(hunt):
+        source = hunt.space.probe(previous).recipe.project
+        if source and any(tests.commit == _culprit(hunt) and not tests.everywhere for tests in source.tests):
+            self._blame(hunt)  # it added the test, which fails without it
+        elif self._only_met_todays_dependencies(hunt):
             self.trail.session.note(f"{names[hunt.answer.nodes[0]][:10]} only made it run with today's dependencies")
             # The failure that today's dependencies caused is not the one to hunt.
             hunt.quarry.judge = replace(hunt.quarry.judge, targets=[], settled=False)
@@ -143,10 +146,8 @@ class CommitSearch:
 
     def _only_met_todays_dependencies(self, hunt: Hunt) -> bool:
         """Return whether the commit before the fix passed in its own day, while the bad end failed even then."""
-        fix, previous = hunt.answer.nodes[0], hunt.answer.previous
-        source = hunt.space.probe(fix).recipe.project
-        brings_the_test = source and any(tests.commit == hunt.space.names[fix] for tests in source.tests)
-        if previous is None or previous == hunt.problem.bad or brings_the_test:
+        previous = hunt.answer.previous
+        if previous is None or previous == hunt.problem.bad:
             return False
         return passes_in_its_day(hunt, previous) is True and passes_in_its_day(hunt, hunt.problem.bad) is False
 

@@ -116,7 +116,7 @@ def _with_tests(
     head = commits.repository.find("HEAD")
     carry, groups = list(source.carry), dict[tuple[str | None, bool], list[NamedTest]]()
     for test in tests:
-        is_edited = versions.has(None, test) and versions.code(None, test) != versions.code(head, test)
+        is_edited = versions.has(None, test) and versions.differs(test, None, head)
         if any(PurePosixPath(test.file).is_relative_to(path) for path in source.carry):
             donor, everywhere = None, True
         elif is_edited and test.names:

@@ -41,7 +41,8 @@ def pytest_plugins(project: Project, commands: Sequence[Command]) -> list[str]:
 
 def imported_modules(source: bytes) -> Iterator[str]:
     """Yield the modules outside the standard library that a file cannot run without."""
-    tree = parse(source)
+    head = re.split(rb"(?m)^(?:def |class |async def |@)", source, maxsplit=1)[0]  # the rest may be long
+    tree = parse(head) or parse(source)
     if tree is None:
         return
     names = [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
