@@ -108,9 +108,7 @@ def proof(result: RunResult) -> list[tuple[str, Line]]:
     if result.proof is None:
         return []
     checks = [short_name(check.text) for check in result.proof.checks if check.kind not in ("before", "after")]
-    sides = "both sides ran from a clean checkout and build" if result.proof.proven else "the build was taken on trust"
-    unsaid = [text for text in checks if text[1:] not in short_name(result.reason)]
-    return [("Proof", "; ".join([sides, *unsaid]))]
+    return [("Proof", "; ".join(text for text in checks if text[1:] not in short_name(result.reason)))]
 
 
 def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Line]]:
@@ -125,6 +123,8 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Lin
     sure = (
         f"{min(result.confidence, 0.999):.1%} sure{rate}; " if result.status == "found" and result.failure_rate else ""
     )
+    if result.proof and result.proof.proven:
+        sure += "confirmed from clean builds; "
     return [
         *((culprit.kind.capitalize(), culprit_line(culprit)) for culprit in result.culprits),
         ("Could be", joined([Code(short_name(name)) for name in result.candidates], most=20)),

@@ -16,7 +16,7 @@ from matrix_bisect.model.results import Check, Culprit
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.spaces.commits import Commits
 from matrix_bisect.spaces.ends import End
-from matrix_bisect.spaces.pins import PinChanges, Pins, moves, pinned, pins_at, releases_of
+from matrix_bisect.spaces.pins import PinChanges, Pins, moves, package_of, pinned, pins_at, releases_of
 from matrix_bisect.spaces.releases import Releases, release_space
 from matrix_bisect.spaces.space import Changes, Space
 from matrix_bisect.spaces.strides import step_back
@@ -317,6 +317,6 @@ class Descent:
             if culprit.name != settled and all(pin and pin[0] != "@" for pin in (culprit.previous, culprit.value)):
                 with self.deeper(f"the releases of {culprit.name}"):
                     template = changes.loosened(changes.mix(search.failing), culprit.name, fixed=names)
-                    releases = self.listing(culprit.name, template)
+                    releases = self.listing(package_of(culprit.name), template)
                     good, bad = (releases.find(End("version", pin or "")) for pin in (culprit.previous, culprit.value))
                     self.versions(releases, good, bad, changes.loosened(changes.bad, culprit.name), check_moved=False)

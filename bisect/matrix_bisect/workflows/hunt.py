@@ -84,6 +84,7 @@ class Hunt:
                     self._settle()
                     return answer
                 if self.session.out_of_time or not (self._launch(chores) or self.running):
+                    self.answer = self.search.give_up()
                     return self.answer
                 self._collect()
         finally:
@@ -125,7 +126,7 @@ class Hunt:
         self.reason = drift.reason
         self.session.samples.withdraw()
         earlier = [(t.node, seen) for t, (seen, _) in self.evidence.counted.items() if t not in drift.trials]
-        return Search(self.problem, earlier).best_so_far()
+        return Search(self.problem, earlier).give_up()
 
     def _cannot_run(self, *, is_final: bool) -> Answer | None:
         node = blocked_end(self.evidence, is_final=is_final) if self.checks_ends else None

@@ -149,13 +149,18 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
     if old is None:
         return
     if options.good_lock and options.bad_lock:
-        before, after = read_locks(setting, options.good_lock, options.bad_lock)[1:]
-        search_sides(descent, commits, old, new, before, after)
+        template, before, after = read_locks(setting, options.good_lock, options.bad_lock)
+        search_sides(descent, commits, old, new, before, after, template)
         return
     commits = prepare_commits(descent.trail, commits, old, new)
     for note in working_tree_notes(session, commits, (old, new)):
         session.note(note)
     descent.commits(commits, old, new)
+    are_dates = good and good.kind == bad.kind == "date" and descent.trail.environment
+    if are_dates and descent.trail.status in ("not-reproduced", "good-end-fails", "cannot-run"):
+        session.note("the commits alone explain nothing, so each date was also given its dependencies and build tools")
+        descent.trail.start_over()
+        search_dates(setting, good, bad)
     if descent.trail.status == "good-end-fails" and setting.matrix and setting.cell:
         name = matrix_name(setting.matrix)
         if hint := nearest_passing(session.history, name, setting.matrix, setting.cell):

@@ -63,6 +63,11 @@ class Trail:
         self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan, checks_ends=checks_ends))
         return self.hunts[-1]
 
+    def start_over(self) -> None:
+        """Forget a search that found nothing, so that another can take its place."""
+        self.levels, self.reasons, self.hunts, self.reproducer, self.confidence = [], [], [], None, 1.0
+        self.quarry.judge = replace(self.quarry.judge, targets=[], settled=False)
+
     def close(
         self,
         hunt: Hunt,

@@ -127,5 +127,7 @@ def _with_source(entry: dict[str, Any], namesakes: list[dict[str, Any]], lock: L
         return replace(locked, url=lock.url_of(path))
     package = next(p for p in namesakes if p.get("version") == locked.version and "registry" in p["source"])
     files = [*package.get("wheels", []), package.get("sdist", {})]
-    is_flat = not any("/" in file.get("path", "") for file in files)
-    return replace(locked, index=named_index(package["source"]["registry"], lock, flat=is_flat))
+    registry = package["source"]["registry"]
+    # In a flat folder the files lie at the top. Their paths start there, unless they are absolute.
+    is_flat = all(os.path.dirname(file.get("path", "")) in ("", registry) for file in files)
+    return replace(locked, index=named_index(registry, lock, flat=is_flat))

@@ -13,9 +13,10 @@ from packaging.specifiers import SpecifierSet
 from matrix_bisect.config.requirements import applies
 from matrix_bisect.model.project import Declared
 from matrix_bisect.model.recipe import Command, Indexes, NamedIndex, Packages
+from matrix_bisect.support.secrets import without_credentials
 
 from ..pythons import Python
-from ..settings import Location
+from ..settings import Location, load_settings
 from .files import Project
 from .groups import own_dependencies
 from .implied import providers, pytest_plugins
@@ -98,7 +99,7 @@ class Layers:
             constraints=(*user.constraints, *unpinned(constraints)),
             overrides=(*user.overrides, *unpinned(overrides)),
             preferred=user.preferred | self.locked.versions,
-            ties=self.sources.ties | self.locked.ties | user.ties,
+            ties=_without_the_default(self.sources.ties | self.locked.ties, user.indexes) | user.ties,
             indexes=_indexes(self.needs.indexes, user.indexes),
         )
 
@@ -128,6 +129,13 @@ def local_folder(line: str) -> Path | None:
     url = Requirement(line).url
     path = Location(url).local if url and url.startswith("file:") else None
     return path if path and path.is_dir() else None
+
+
+def _without_the_default(ties: dict[str, NamedIndex], indexes: Indexes) -> dict[str, NamedIndex]:
+    """Drop the ties to the user's own mirror, whose credentials are in their settings."""
+    default = load_settings(indexes).default if ties else None
+    mirror = without_credentials(default.url).rstrip("/") if default else None
+    return {name: index for name, index in ties.items() if (index.url or "-").rstrip("/") != mirror}
 
 
 def _says_which(line: str) -> bool:
