@@ -83,6 +83,7 @@ class Ahead:
         self._queue: list[Probe] = []
         self._done: set[str] = set()
         self._current: tuple[str, Control] | None = None
+        self._is_for_a_proof = False
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
 
@@ -96,21 +97,23 @@ class Ahead:
     def make_way(self, probe: Probe) -> None:
         """A real probe starts, so a guess that is not this very one must not compete with it."""
         with self._lock:
-            key = digest(probe.recipe)
-            self._done.add(key)
+            self._done.add(_key(probe))
             self._queue = []
-            if self._current and self._current[0] != key:
+            if self._current and self._current[0] != _key(probe) and not self._is_for_a_proof:
                 self._current[1].cancelled.set()
 
     def _work(self) -> None:
         while True:
             with self._lock:
-                self._queue = [probe for probe in self._queue if digest(probe.recipe) not in self._done]
+                self._queue = [probe for probe in self._queue if _key(probe) not in self._done]
                 if not self._queue:
                     self._thread = self._current = None
                     return
                 probe, control = self._queue.pop(0), Control(self._mark)
-                self._current = digest(probe.recipe), control
+                self._current = _key(probe), control
+                self._is_for_a_proof = "warm-cache" in probe.avoid  # that is no guess: it will be wanted
+                if self._is_for_a_proof:
+                    self._done.add(_key(probe))
             self._runner.run(replace(probe, stage="install", known_points=()), Job(Path(os.devnull), control), (), ())
 
     def close(self) -> None:
@@ -120,6 +123,10 @@ class Ahead:
                 self._current[1].cancelled.set()
         if thread:
             thread.join()
+
+
+def _key(probe: Probe) -> str:
+    return digest(probe.recipe, "copied-sources" in probe.avoid)
 
 
 def _worth_it(recipe: Recipe) -> bool:

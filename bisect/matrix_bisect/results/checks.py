@@ -84,7 +84,7 @@ def _step(frame: Frame) -> Step | None:
         return only_quoted  # the file is gone, or is not the one that ran
     found = [
         (len(statement.lines), scope, position)
-        for scope in _scopes("".join(linecache.getlines(frame.file)))
+        for scope in _scopes("".join(linecache.getlines(frame.file)), frame.number)
         for position, statement in enumerate(scope)
         if frame.number in statement.lines
     ]
@@ -106,16 +106,29 @@ def _step(frame: Frame) -> Step | None:
 
 
 @lru_cache(maxsize=16)
-def _scopes(source: str) -> list[list[_Statement]]:
-    """Return the statements of a module, and those of each function and class in it."""
+def _scopes(source: str, line: int) -> list[list[_Statement]]:
+    """Return the statements of a module, and those of each function and class in it that holds this line."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the tested code, which is not ours to warn of
-            module = ast.parse(source)
-        scopes = [module, *(node for node in ast.walk(module) if isinstance(node, _SCOPES))]
+            module = _parse(source)
+        scopes = [module, *(node for node in _around(module, line) if isinstance(node, _SCOPES))]
         return [list(_statements(scope)) for scope in scopes]
     except (SyntaxError, ValueError, RecursionError):  # it may be written for a newer Python than ours
         return []
+
+
+@lru_cache(maxsize=8)
+def _parse(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def _around(parent: ast.AST, line: int) -> Iterator[ast.AST]:
+    """Yield the nodes that hold a line, outermost first."""
+    for node in ast.iter_child_nodes(parent):
+        if getattr(node, "lineno", line) <= line <= (getattr(node, "end_lineno", None) or line):
+            yield node
+            yield from _around(node, line)
 
 
 def _statements(parent: ast.AST) -> Iterator[_Statement]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+_LARGEST_EXACT = 10_000  # nodes; the memory for exact totals grows with its square
 
 Mask = NDArray[np.bool_]
 Name = TypeVar("Name", bound=Hashable)
@@ -90,6 +93,28 @@ class Graph:
         return self._stretches[node]
 
     def run_totals(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each node, the weight of its run: all of its ancestry on a line, and most of it elsewhere."""
+        """For each node, the weight of its ancestry. In a very large graph with merges, only that of its run."""
         totals = np.concatenate(([0.0], np.cumsum(weights)))
-        return np.asarray(totals[1:] - totals[self.first], dtype=np.float64)
+        if not self._from.size or self.size > _LARGEST_EXACT:
+            return np.asarray(totals[1:] - totals[self.first], dtype=np.float64)
+        nodes, starts, stops = self._all_stretches
+        return np.asarray(np.bincount(nodes, totals[stops] - totals[starts], self.size), dtype=np.float64)
+
+    @cached_property
+    def _all_stretches(self) -> NDArray[np.int64]:
+        """Return three rows that list every node's ancestors as ranges: the node, a start and a stop."""
+        ancestry: list[int] = []  # one bit for each ancestor
+        rows = []
+        for node, parents in enumerate(self.parents):
+            bits = 1 << node
+            for parent in parents:
+                bits |= ancestry[parent]
+            ancestry.append(bits)
+            edges = bits ^ (bits << 1)
+            while edges:
+                stop = edges.bit_length() - 1
+                edges ^= 1 << stop
+                start = edges.bit_length() - 1
+                edges ^= 1 << start
+                rows.append((node, start, stop))
+        return np.asarray(rows, dtype=np.int64).T

@@ -150,7 +150,15 @@ def _with_needs_of_tests(commits: Commits, versions: Versions, tests: Sequence[N
     files = {test.file for test in tests}
     files |= {str(folder / "conftest.py") for test in tests for folder in PurePosixPath(test.file).parents}
     texts = [versions.read(None, file) or versions.read(new, file) or b"" for file in sorted(files)]
-    modules = tuple(sorted({module for text in texts for module in imported_modules(text)}))
+    imported = {module for text in texts for module in imported_modules(text)}
+    nearby = {top, top / "src", *(top / folder for file in files for folder in PurePosixPath(file).parents)}
+    own = {
+        module
+        for module in imported
+        for folder in nearby
+        if (folder / module).is_dir() or (folder / f"{module}.py").is_file()
+    }
+    modules = tuple(sorted(imported - own - {"pytest"}))
     declared, folder = replace(source.declared, modules=modules), source.folder
     here, theirs = project_folder(top / folder, top), project_folder((top / tests[0].file).parent, top)
     inside = theirs and theirs != here and theirs.relative_to(top).as_posix()

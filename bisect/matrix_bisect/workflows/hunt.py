@@ -28,7 +28,7 @@ from .quarry import Quarry
 from .session import Pending, Session
 
 _INFRA_IN_A_ROW = 3
-_NEAR_THE_BOUNDARY = 4  # candidates, with the last good one
+_NEAR_THE_BOUNDARY = 3  # candidates, with the last good one
 
 
 class Hunt:
@@ -318,11 +318,14 @@ class Hunt:
         nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
         chores = [Chore(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
-        # Once the boundary is near, the real wheels that its proof needs are worth building.
-        near = [*self.space.graph.parents[self.answer.nodes[0]][:1], *self.answer.nodes] if self.answer.nodes else []
-        if self.proves and len(near) <= _NEAR_THE_BOUNDARY:
-            unproven = [n for n in near if not self.prover.clean_at(n)]
-            chores += [Chore(n, self.evidence.uses_dated(n), clean=True) for n in unproven]
+        if any("copied-sources" in trial.shortcuts for trial in self.evidence.trials):
+            # Copying takes less than preparing two guesses would. The real wheels of the proof are worth it.
+            near = (
+                [*self.space.graph.parents[self.answer.nodes[0]][:1], *self.answer.nodes] if self.answer.nodes else []
+            )
+            near = near[1:2] if len(near) == _NEAR_THE_BOUNDARY else near  # the middle one is on either boundary
+            unproven = [n for n in near if not self.prover.clean_at(n)] if len(near) < _NEAR_THE_BOUNDARY else []
+            chores = [Chore(n, self.evidence.uses_dated(n), clean=True) for n in unproven if self.proves]
         return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in chores]
 
     def _collect(self) -> None:

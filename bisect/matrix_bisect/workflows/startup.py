@@ -11,6 +11,7 @@ from matrix_bisect.model.probe import Outcome
 from matrix_bisect.results.output import command_output
 
 _NO_SUCH_TEST = re.compile(r"(?m)^ERROR: (file or directory )?not found: |^\S*python[\d.]*: can't open file ")
+_CHECKOUT = re.compile(r"/\S*/checkouts/\w+/\d+/[^/]+/")
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _IMPORT_ERROR = re.compile(r"\b(ModuleNotFoundError|ImportError|SyntaxError)\b")
 _IMPORT_STATEMENT = re.compile(r"import \w|from [\w.]+ import ")
@@ -61,7 +62,7 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
     if not outcome.tests:
         output = command_output(outcome, 64 << 10)
         if found := _NO_SUCH_TEST.search(output):
-            return Obstacle(Stage.FIND_TEST, output[found.start() :].partition("\n")[0])
+            return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", output[found.start() :].partition("\n")[0]))
     did_not_collect = not tests_ran and (outcome.tests or outcome.returncode == _COMMAND_NOT_FOUND)
     refused = (
         not tests_ran and outcome.returncode == _PYTEST_USAGE_ERROR and "pytest" in command_output(outcome).lower()

@@ -32,11 +32,12 @@ def declared_needs(lists: Lists, declared: Declared, commands: Sequence[Command]
         return lists.named(declared.groups, declared.extras)
     needs = lists.for_tests()
     implied = pytest_plugins(lists.project, commands)
-    if declared.modules:
-        implied += providers(declared.modules, map(name_of, lists.everything()))
+    listed = {lists.name, *map(name_of, needs.requirements)}
+    # Reading every list takes a while, and most tests import only the project and pytest.
+    if unlisted := [module for module in declared.modules if not providers([module], filter(None, listed))]:
+        implied += providers(unlisted, map(name_of, lists.everything()))
     if is_carried:
         implied += declared.for_carried
-    listed = {lists.name, *map(name_of, needs.requirements)}
     return replace(needs, requirements=[*needs.requirements, *(n for n in dict.fromkeys(implied) if n not in listed)])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -60,6 +61,7 @@ def _requirement(line: str, folder: Path) -> str | None:
         return None
 
 
+@cache
 def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
