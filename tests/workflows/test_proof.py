@@ -46,9 +46,9 @@ def test_break_fix_and_break_again_names_the_break_that_matters_today(bisect, re
 
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
-    one = repo.commit({"one": ""})
+    one = repo.commit({"one": "", "CHANGES.rst": "One"})
     repo.commits(2)
-    two = repo.commit({"two": ""})
+    two = repo.commit({"two": "", "CHANGES.rst": "Two\nOne"})
     repo.commit()
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
     assert blamed(result) == ("found", [one, two])
@@ -117,6 +117,18 @@ def test_a_pass_with_other_dependencies_does_not_count_beside_todays(bisect, ind
         index.add("lib", f"{number}.0", code, date=f"2021-0{number}-01", requires=["dep"])
     command = ("--deterministic", "--", "python", "-c", "import lib")
     assert blamed(bisect("run", "--package", "lib", "--good", "1.0", "--bad", "5.0", *command)) == ("found", ["2.0"])
+
+
+def test_a_search_for_a_fix_keeps_its_direction_inside_a_dependency(bisect, index):
+    index.add("dep", "1.0")
+    index.add("dep", "2.0", "raise OSError('a new binary interface')")
+    for version, needs in (("1.0", "dep"), ("1.1", "dep"), ("1.2", "dep<2")):
+        index.add("lib", version, "import dep", requires=[needs])
+    index.add("lib", "1.3", requires=["dep"])
+    command = ("--deterministic", "--", "python", "-c", "import lib")
+    result = bisect("run", "--package", "lib", "--bad", "1.0", "--good", "1.3", *command)
+    assert (result.json["direction"], blamed(result)) == ("fixed", ("found", ["1.2", "2.0", "2.0"]))
+    assert "Fixed by lib 1.2\n" in bisect.text("show").out
 
 
 def test_the_headline_names_no_release_after_one_that_failed(bisect, index):

@@ -11,12 +11,11 @@ from pathlib import Path
 from matrix_bisect.envs.builds import Builder, Product, build_requirements, source_folder
 from matrix_bisect.envs.carrying import carry_tests
 from matrix_bisect.envs.checkouts import Checkout, Checkouts
-from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.git import GitFailed, Repository
 from matrix_bisect.envs.installed import distributions
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.pythons import python_on_path
 from matrix_bisect.envs.resolver import Resolution
+from matrix_bisect.envs.undoing import undo
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.probe import Point, Probe, Shortcut
 from matrix_bisect.model.project import Chosen
@@ -64,10 +63,10 @@ class Planner:
             markers: tuple[str, ...] = ()
             if recipe.dependency:
                 dependency = stack.enter_context(self._check_out(recipe.dependency, probe, wanted, job))
-                dependency = _undo(dependency, probe.undo)
+                dependency = undo(dependency, probe.undo)
             if recipe.project:
                 project = stack.enter_context(self._check_out(recipe.project, probe, wanted, job))
-                project = _undo(project, () if dependency else probe.undo)
+                project = undo(project, () if dependency else probe.undo)
             own_tree = project and project.tree
             if project and recipe.project:
                 project, markers = _with_tests(project, recipe.project)
@@ -128,23 +127,6 @@ def _wanted(probe: Probe) -> Packages:
     if any("-m pip" in " ".join(command) for command in (*builds, *recipe.setup)):
         return replace(wanted, requirements=(*wanted.requirements, "pip"))  # to run it is to ask for it
     return wanted
-
-
-def _undo(checkout: Checkout, commits: tuple[str, ...]) -> Checkout:
-    """Revert commits in the checkout, newest first. A merge is reverted to its first parent."""
-    repository = Repository(checkout.top)
-    for commit in commits:
-        try:
-            repository.run("-c", "user.name=-", "-c", "user.email=-", "revert", "--no-commit", "-m1", commit)
-        except GitFailed:
-            raise SetupFailed("conflict", f"{commit[:10]} cannot be reverted here") from None
-        finally:
-            repository.ask("revert", "--quit")
-    if not commits:
-        return checkout
-    if ":160000" in repository.run("diff-index", "--cached", "HEAD"):
-        raise SetupFailed("conflict", "a commit that moves a submodule is not reverted")
-    return replace(checkout, tree=digest(checkout.tree, commits))
 
 
 def _with_tests(checkout: Checkout, source: Source) -> tuple[Checkout, tuple[str, ...]]:

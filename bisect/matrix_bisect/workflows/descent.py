@@ -239,7 +239,8 @@ class Descent:
             self.session.note(f"what moved with {package} was tested apart, and is not the cause")
         else:
             names = " and ".join(name for group in search.kept for name in changes.leaders(group))
-            self.trail.reasons.append(f"The real cause is {names}; this release of {package} is where that came in.")
+            role = "avoids it" if self.trail.fix else "is where that came in"
+            self.trail.reasons.append(f"The real cause is {names}; this release of {package} {role}.")
             self._close_mixes(search, "found")
             self._blame_pins(changes, search, settled=package)
             return True
