@@ -140,6 +140,17 @@ def test_a_fix_is_where_the_named_tests_all_pass_and_a_later_mishap_is_not(bisec
     assert blamed(bisect("run", "--bad", first, "--good", last, *command)) == [fix]
 
 
+def test_a_commit_that_only_mends_the_test_environment_is_not_the_fix(bisect, repo, index):
+    index.add("helper", "1.0", date="2025-01-01")
+    test = "import lib\ndef test_it():\n    assert lib.X == 2\n    import helper\n"
+    first = repo.commit({**project(), LIB: "X = 1", "test_it.py": test}, date="2026-01-01")
+    fix = repo.commit({LIB: "X = 2"}, date="2026-01-02")
+    repo.commit(date="2026-01-03")
+    last = repo.commit(project('\n[dependency-groups]\ntest = ["helper"]'), date="2026-01-04")
+    command = ("--deterministic", "--", "pytest", "test_it.py::test_it")
+    assert blamed(bisect("run", "--bad", first, "--good", last, *command)) == [fix]
+
+
 def test_an_end_that_cannot_run_is_said_to_with_a_remedy(bisect, repo):
     files = {"check.py": "import absent", "test_it.py": "def test_name(): pass", "old.py": "from os import gone"}
     first = repo.commit(files)

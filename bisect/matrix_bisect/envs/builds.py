@@ -38,10 +38,12 @@ from .errors import SetupFailed
 from .git import Repository
 from .layouts import Layout, read_layout
 from .project.files import Project
+from .project.python import first_supported
 from .resolver import Resolution, Resolver, build_tools, uv_for
 from .sdists import DEFAULT_BUILD_REQUIREMENTS
 from .uv import Job, scratch
 
+_UV_HINT = re.compile(r" hint: Build failures usually[^:]*")
 # Inherited variables that compilers and build backends commonly read.
 _BUILD_VARIABLE = re.compile(r"CC|CXX|FC|\w*FLAGS|(CUDA|CUDNN|CMAKE|SKBUILD|TORCH_CUDA|SETUPTOOLS|USE)_\w+|DEBUG")
 
@@ -233,9 +235,13 @@ class Builder:
                 uv_for(tools, self.job).run(*arguments, variables=variables, cap=cap)
             except SetupFailed as failure:
                 if failure.kind != "unbuildable" or inside or not wanted.as_of or wanted.build_as_of:
-                    raise SetupFailed(failure.kind, failure.reason, project_name(project)) from None
+                    name = project_name(project)
+                    reason = _UV_HINT.sub("", failure.reason.replace(str(project), name or project.name))
+                    raise SetupFailed(failure.kind, reason, name) from None
                 # An old commit may need the build tools of its day, as well as the dependencies.
-                dated = replace(tools, wanted=replace(wanted, build_as_of=wanted.as_of))
+                dated = replace(
+                    tools, wanted=replace(wanted, build_as_of=max(wanted.as_of, first_supported(tools.python)))
+                )
                 uv_for(dated, self.job).run(*arguments, variables=variables, cap=cap)
 
     def _requirements(self, project: Path) -> list[str]:

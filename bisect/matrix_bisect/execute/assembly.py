@@ -26,7 +26,7 @@ from matrix_bisect.envs.project.environment import (
 from matrix_bisect.envs.project.files import Project, find_project
 from matrix_bisect.envs.project.lock import Locked, find_lock, read_lock
 from matrix_bisect.envs.project.needs import Needs, name_of
-from matrix_bisect.envs.project.python import choose_python
+from matrix_bisect.envs.project.python import choose_python, first_supported
 from matrix_bisect.envs.project.sources import Sources, read_sources
 from matrix_bisect.envs.project.test_needs import Lists
 from matrix_bisect.envs.pythons import Python, find_python
@@ -162,7 +162,19 @@ class Assembly:
             Path(source.path) if source.commit else Path(source.path, os.path.relpath(checkout.top, checkout.folder))
         )
         locked, sources = from_the_users_tree(locked, sources, checkout.top, origin)
-        return Layers(self._wanted, needs, locked, sources, project, self._python).attempts()
+        return Layers(self._with_a_working_pytest(), needs, locked, sources, project, self._python).attempts()
+
+    def _with_a_working_pytest(self) -> Packages:
+        """Return the user's packages. Where their date is before this Python's, pytest is of the Python's day."""
+        wanted, supported = self._wanted, first_supported(self._python)
+        is_older = wanted.as_of and wanted.as_of < supported and not wanted.build_as_of
+        if not is_older or "pytest" not in wanted.requirements:
+            return wanted
+        runner = Packages(wanted.python, ("pytest",), indexes=wanted.indexes, as_of=supported)
+        asked = {name_of(line) for line in wanted.requirements if line != "pytest"}
+        versions = self._memory.resolver.resolve(runner, self._job).versions
+        pins = [f"{name}=={version}" for name, version in versions.items() if name not in asked]
+        return replace(wanted, requirements=(*wanted.requirements, *pins))
 
     def _build_project(self, source: Source, checkout: Checkout, project: Project) -> str | None:
         try:

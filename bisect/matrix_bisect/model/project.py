@@ -17,6 +17,7 @@ class Declared:
     siblings: tuple[str, ...] = ()  # more projects to install, as folders of the same commit
     modules: tuple[str, ...] = ()  # what the named tests import
     for_carried: tuple[str, ...] = ()  # packages that carried tests had where they come from
+    is_rescue: bool = False  # the commit did not run as declared, so it gets those packages in any case
 
 
 @dataclass(frozen=True)

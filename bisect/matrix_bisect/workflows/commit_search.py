@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe
@@ -154,23 +155,33 @@ class CommitSearch:
     def _earlier_pass(self, hunt: Hunt) -> str | None:
         """Return a commit that passes before the failure which the fix ended had begun, if there is one."""
         previous = hunt.answer.previous
-        last = hunt.outcome_at(previous)
-        if not hunt.evidence.until_all_pass or previous is None or not last or hunt.quarry.judge.hunted(last):
-            return None
+        assert previous is not None
         old, new = hunt.space.names[hunt.problem.bad], hunt.space.names[previous]
-        if not self.commits.repository.is_ancestor(old, new):
+        repository, source = self.commits.repository, hunt.space.probe(previous).recipe.project
+        if not repository.is_ancestor(old, new):
+            return None
+        # A test seldom fails on the day that it is added.
+        for added in [tests.commit for tests in source.tests] if source else []:
+            is_inside = added and added != old and repository.is_ancestor(old, added)
+            if added and is_inside and repository.is_ancestor(added, new) and self._passes(hunt, added):
+                return added
+        last = hunt.outcome_at(previous)
+        if not hunt.evidence.until_all_pass or not last or hunt.quarry.judge.hunted(last):
             return None
         judge = _BeforeFailure(targets=last.signatures[:1], settled=True)
         quarry = replace(hunt.quarry, judge=judge, deterministic=True, is_users_command=False)
-        space = replace(self.commits.space(old, new, fix=True), dated=lambda node: None)
+        same_manner = replace(self.commits, probe=partial(self._probe, hunt, self.commits), dated=lambda commit: None)
+        space = same_manner.space(old, new, fix=True)
         search = Hunt(hunt.session, quarry, space, title="Looking for an earlier fix", proves=False)
 
         def passing() -> list[str]:
             return [space.names[trial.node] for trial in search.evidence.trials if trial.outcome.kind == "pass"]
 
         search.run(lambda _: Answer("inconclusive") if passing() else None)
-        confirmed = (name for name in passing() if look(hunt, self.commits.probe(name), name).judgement == "good")
-        return next(confirmed, None)
+        return next((commit for commit in passing() if self._passes(hunt, commit)), None)
+
+    def _passes(self, hunt: Hunt, commit: str) -> bool:
+        return look(hunt, self._probe(hunt, self.commits, commit), commit).judgement == "good"
 
     # A break
 
@@ -224,7 +235,7 @@ class CommitSearch:
         """Search again from a commit after the culprit that passes. Return whether there was one."""
         culprit, repository = _culprit(hunt), self.commits.repository
         for commit in (commit for commit in later if repository.is_ancestor(culprit, commit)):
-            if look(hunt, self._probe(hunt, self.commits, commit), commit).judgement == "good":
+            if self._passes(hunt, commit):
                 self.trail.session.note(f"{culprit[:10]} broke it in the same way, but {commit[:10]} passes again")
                 self.run(commit, hunt.space.names[hunt.problem.bad])
                 return True

@@ -102,10 +102,12 @@ def prepare_commits(trail: Trail, commits: Commits, good: str, bad: str, *, is_s
     commits = _with_needs_of_tests(commits, versions, tests, new)
     if is_survey:
         return commits
-    commits = _hold_dependencies(trail, commits, good, bad, new)
+    ends = _resolve_ends(trail, commits, good, bad)
+    commits = _hold_dependencies(trail, commits, ends, new) if ends else commits
     commits = _with_newer_tests(trail, commits, versions, tests, old, new, is_fix)
-    source = _source(commits, new)
-    return _with_dates(commits) if source.declared and source.declared.tests and trail.environment else commits
+    declared = _source(commits, new).declared
+    has_nothing_to_date = ends and all(end.kind == "pass" and not end.point.installed for end in ends.values())
+    return _with_dates(commits) if declared and declared.tests and not has_nothing_to_date else commits
 
 
 def _with_tests(
@@ -170,19 +172,25 @@ def _with_needs_of_tests(commits: Commits, versions: Versions, tests: Sequence[N
     return _changed(commits, declared=declared, folder=folder)
 
 
-def _hold_dependencies(trail: Trail, commits: Commits, good: str, bad: str, new: str) -> Commits:
+def _resolve_ends(trail: Trail, commits: Commits, good: str, bad: str) -> dict[str, Outcome]:
+    """Resolve the good and the bad end as they declare themselves, unless that takes the user's own build."""
+    source = _source(commits, bad)
+    if not (source.declared and source.declared.tests) or source.build:
+        return {}
+    probes = [(end, _really_built(trail, commits.probe(end))) for end in (good, bad)]
+    return dict(zip((good, bad), trail.session.prepare(probes), strict=True))
+
+
+def _really_built(trail: Trail, probe: Probe) -> Probe:
+    return replace(probe, avoid=tuple(sorted({*trail.quarry.avoided, "copied-sources"})))
+
+
+def _hold_dependencies(trail: Trail, commits: Commits, ends: dict[str, Outcome], new: str) -> Commits:
     """Keep what no lock pins at the versions of the ends, as far as each commit allows. The bad end's win."""
     session, source = trail.session, _source(commits, new)
-    if not (source.declared and source.declared.tests) or source.build:
-        return commits
-    avoid = tuple(sorted({*trail.quarry.avoided, "copied-sources"}))
-    probes = [(end, replace(commits.probe(end), avoid=avoid)) for end in (good, bad)]
-    ends = dict(zip((good, bad), session.prepare(probes), strict=True))
-    trail.environment = ends[new].chosen.summary or ends[good].chosen.summary or ends[bad].chosen.summary
-    if trail.environment:
-        session.note(
-            f"environment: {trail.environment} (--group, --extra, --python and --project-env choose otherwise)"
-        )
+    assert source.declared
+    good, bad = ends
+    trail.describe_environment([ends[new], *ends.values()])
     pythons = {end: ".".join(outcome.point.python.split(".")[:2]) for end, outcome in ends.items()}
     declared = replace(
         source.declared,
@@ -197,7 +205,7 @@ def _hold_dependencies(trail: Trail, commits: Commits, good: str, bad: str, new:
         return replace(original, recipe=original.recipe.with_packages(preferred=held))
 
     if not held.items() >= pins_at(ends[good].point).items():
-        (resolved,) = session.prepare([(good, replace(probe(good), avoid=avoid))])
+        (resolved,) = session.prepare([(good, _really_built(trail, probe(good)))])
         if moves(pins_at(resolved.point), pins_at(ends[good].point)) and _run(trail, probe(good), good).kind != "pass":
             session.note("the good end fails with the bad end's dependencies, so each commit resolves its own")
             return commits
@@ -233,8 +241,7 @@ def _with_newer_tests(
 def _run(trail: Trail, probe: Probe, label: str) -> Outcome:
     """Run a probe before the search, which will count it as one of its own if it can."""
     session = trail.session
-    probe = replace(probe, avoid=tuple(sorted({*trail.quarry.avoided, "copied-sources"})))
-    (outcome,) = session.run_all([(label, probe)], session.step("ends"))
+    (outcome,) = session.run_all([(label, _really_built(trail, probe))], session.step("ends"))
     trail.quarry.spent["run"] += 1
     return usable(outcome)
 
@@ -250,7 +257,7 @@ def _with_dates(commits: Commits) -> Commits:
             return None
         probe, source = commits.probe(commit), _source(commits, commit)
         assert source.declared
-        declared = replace(source.declared, python=python_of_the_day(moment) or source.declared.python)
+        declared = replace(source.declared, python=python_of_the_day(moment) or source.declared.python, is_rescue=True)
         recipe = replace(probe.recipe, project=replace(source, declared=declared))
         return replace(probe, recipe=recipe.with_packages(as_of=moment, preferred={}))
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Shortcut
 from matrix_bisect.search.boundary import Problem
@@ -236,14 +237,18 @@ class Evidence:
 
     def judge_outcome(self, outcome: Outcome) -> Judged:
         """Judge any outcome as this search would."""
-        if outcome.kind == "fail" and self.quarry.is_users_command and not self.judge.match:
-            obstacle = find_obstacle(outcome)
-            if obstacle and obstacle.stage is Stage.FIND_TEST:
-                return "untestable", obstacle.text
+        is_open = outcome.kind == "fail" and self.quarry.is_users_command and not self.judge.match
+        obstacle = find_obstacle(outcome) if is_open else None
+        if obstacle and obstacle.stage is Stage.FIND_TEST:
+            return "untestable", obstacle.text
         judged = self.judge.judge(outcome)
-        if self.until_all_pass and outcome.kind in FAILURES and judged[0] != "bad":
-            return "bad", outcome.reason
-        return judged
+        if not (self.until_all_pass and outcome.kind in FAILURES and judged[0] != "bad"):
+            return judged
+        # A broken environment would make the commit that mends it look like the fix.
+        project = self.space.probe(self.problem.bad).recipe.project
+        if obstacle and obstacle.is_outside(Path(project.path, project.folder) if project else None):
+            return "untestable", obstacle.text
+        return "bad", outcome.reason
 
     def judgement_of(self, trial: Trial) -> Judged:
         """Also for a trial that a rescue has replaced, which the report still lists."""

@@ -156,6 +156,7 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
     for note in working_tree_notes(session, commits, (old, new)):
         session.note(note)
     descent.commits(commits, old, new)
+    descent.trail.describe_environment(t.outcome for hunt in descent.trail.hunts for t in hunt.evidence.trials)
     are_dates = good and good.kind == bad.kind == "date" and descent.trail.environment
     if are_dates and descent.trail.status in ("not-reproduced", "good-end-fails", "cannot-run"):
         session.note("the commits alone explain nothing, so each date was also given its dependencies and build tools")

@@ -6,12 +6,14 @@ import enum
 import re
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from matrix_bisect.model.probe import Outcome
 from matrix_bisect.results.output import command_output
 
 _NO_SUCH_TEST = re.compile(r"(?m)^ERROR: (file or directory )?not found: |^\S*python[\d.]*: can't open file ")
 _CHECKOUT = re.compile(r"/\S*/checkouts/\w+/\d+/[^/]+/")
+_RUNNER_CRASH = re.compile(r'(?m)^  File "[^"]*/(bin/py\.?test|pytest/__main__\.py)"|^INTERNALERROR>')
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _IMPORT_ERROR = re.compile(r"\b(ModuleNotFoundError|ImportError|SyntaxError)\b")
 _IMPORT_STATEMENT = re.compile(r"import \w|from [\w.]+ import ")
@@ -34,11 +36,20 @@ class Stage(enum.Enum):
 class Obstacle:
     stage: Stage
     text: str
+    is_runner_crash: bool = False  # pytest itself fell over before it collected anything
 
     @property
     def missing_module(self) -> str | None:
         found = _MISSING_MODULE.search(self.text)
         return found[1] if found else None
+
+    def is_outside(self, project: Path | None) -> bool:
+        """Return whether the environment is at fault: pytest crashed, or a module of someone else's is missing."""
+        module = self.missing_module
+        if not module or "." in module:
+            return self.is_runner_crash
+        folders = [project, project / "src"] if project else []
+        return not any((folder / name).exists() for folder in folders for name in (module, f"{module}.py"))
 
     @property
     def wants_another_python(self) -> bool:
@@ -46,7 +57,7 @@ class Obstacle:
         if self.missing_module:
             return self.missing_module.partition(".")[0] in {*_REMOVED_FROM_PYTHON, *sys.stdlib_module_names}
         found = _FROM_THE_STANDARD_LIBRARY.search(self.text)
-        return "SyntaxError" in self.text or bool(found and found[1] in sys.stdlib_module_names)
+        return self.is_runner_crash or "SyntaxError" in self.text or bool(found and found[1] in sys.stdlib_module_names)
 
 
 def find_obstacle(outcome: Outcome) -> Obstacle | None:
@@ -63,6 +74,8 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
         output = command_output(outcome, 64 << 10)
         if found := _NO_SUCH_TEST.search(output):
             return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", output[found.start() :].partition("\n")[0]))
+        if _RUNNER_CRASH.search(output):
+            return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=True)
     did_not_collect = not tests_ran and (outcome.tests or outcome.returncode == _COMMAND_NOT_FOUND)
     refused = (
         not tests_ran and outcome.returncode == _PYTEST_USAGE_ERROR and "pytest" in command_output(outcome).lower()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES, Probe, Signature
+from matrix_bisect.model.probe import FAILURES, Outcome, Probe, Signature
 from matrix_bisect.model.results import Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
 from matrix_bisect.results.codes import codes_in
 from matrix_bisect.results.messages import mask
@@ -62,6 +62,12 @@ class Trail:
         checks_ends = self.quarry.is_users_command and not self.levels and not self.culprits
         self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan, checks_ends=checks_ends))
         return self.hunts[-1]
+
+    def describe_environment(self, outcomes: Iterable[Outcome]) -> None:
+        """Say once what was made of the project's declarations, from the first outcome that tells."""
+        if not self.environment and (summary := next(filter(None, (o.chosen.summary for o in outcomes)), "")):
+            self.environment = summary
+            self.session.note(f"environment: {summary} (--group, --extra, --python and --project-env choose otherwise)")
 
     def start_over(self) -> None:
         """Forget a search that found nothing, so that another can take its place."""

@@ -36,7 +36,7 @@ def declared_needs(lists: Lists, declared: Declared, commands: Sequence[Command]
     # Reading every list takes a while, and most tests import only the project and pytest.
     if unlisted := [module for module in declared.modules if not providers([module], filter(None, listed))]:
         implied += providers(unlisted, map(name_of, lists.everything()))
-    if is_carried:
+    if is_carried or declared.is_rescue:
         implied += declared.for_carried
     return replace(needs, requirements=[*needs.requirements, *(n for n in dict.fromkeys(implied) if n not in listed)])
 

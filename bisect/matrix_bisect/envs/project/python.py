@@ -85,6 +85,11 @@ def python_of_the_day(moment: str) -> str | None:
     return None if minor >= _minor(find_python(None)) else nearest_allowed([], minor)
 
 
+def first_supported(python: Python) -> str:
+    """Return a moment by which the usual tools had come to work on this Python: the end of the year of its release."""
+    return f"{2011 + _minor(python)}-12-31T00:00:00Z"
+
+
 def _installed(version: str | None) -> Python | None:
     try:
         python = find_python(version)
