@@ -65,9 +65,9 @@ def tests_at(clone, commit, file):
     return {names for names in found if names[-1].startswith("test")}
 
 
-def past_fixes(clone, recent, chance):
+def past_fixes(clone, since, chance):
     """Yield, in a random order, recent commits that call themselves a fix, change the code and add a test."""
-    lines = git(clone, "log", "--no-merges", f"-{recent}", "--format=%H %P %s").splitlines()
+    lines = git(clone, "log", "--no-merges", f"--since={since}", "--format=%H %P %s").splitlines()
     chance.shuffle(lines)
     for commit in (line.split()[0] for line in lines if FIX.search(line[82:])):
         files = git(clone, "diff", "--name-only", f"{commit}^", commit, check=False).splitlines()
@@ -170,7 +170,7 @@ def replay(origin, options):
         clone = home / origin.name
         git(home, "clone", "--quiet", "--shared", origin, clone)
         tip = git(clone, "rev-parse", "HEAD")
-        for fix in past_fixes(clone, options.recent, chance):
+        for fix in past_fixes(clone, options.since, chance):
             newer, olders = ends_around(clone, fix, tip, options.span, chance)
             if newer is None:
                 continue
@@ -201,7 +201,7 @@ def main():
     parser.add_argument("repositories", nargs="+", type=Path)
     parser.add_argument("--searches", type=int, default=3, help="in each repository")
     parser.add_argument("--span", type=int, default=100, help="commits of the main line between the two ends")
-    parser.add_argument("--recent", type=int, default=800, help="how many commits back to look for fixes")
+    parser.add_argument("--since", default="2020-01-01", help="of the fixes; older code may need a Python before 3.8")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     heading("Repository", "Fix", "Commits", "Ours", "Probes", "Seconds", "git bisect", "Runs", "Seconds", "Ratio")

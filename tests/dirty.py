@@ -501,8 +501,7 @@ def judge(history, parts, answer, ids, runs_made):
         if world_changed or candidates & hidden_causes(history, parts):
             return Verdict(RIGHT, reason)
         return Verdict(UNSURE, reason)
-    # The JSON has no field for this, so it is read as a person would read it.
-    if world_changed and "outside the code changed" in answer["reason"]:
+    if world_changed and answer.get("changed_outside"):
         return Verdict(RIGHT, "said that the world changed")
     return Verdict(UNSURE, f"{status}: {answer['reason']}")
 

@@ -44,6 +44,18 @@ def test_break_fix_and_break_again_names_the_break_that_matters_today(bisect, re
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [again])
 
 
+def test_a_change_that_was_taken_back_and_landed_again_is_blamed_where_it_landed_again(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true"})
+    repo.commit({"state": "false"})
+    repo.commits(7)
+    repo.commit({"state": "true"})
+    again = repo.commit({"state": "false"})
+    assert blamed(bisect("run", "--good", first, "--bad", repo.commit(), "--deterministic", *CHECK)) == (
+        "found",
+        [again],
+    )
+
+
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
     one = repo.commit({"one": "", "CHANGES.rst": "One"})
@@ -92,7 +104,7 @@ def test_a_machine_that_breaks_is_noticed_and_its_outcomes_are_not_reused(bisect
     repo.commit()
     write(tmp_path, {"broken": ""})
     result = bisect("run", "--good", first, *CHECK)
-    assert blamed(result) == ("inconclusive", []) and "changed during the search" in result.json["reason"]
+    assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]
     assert culprit in result.json["candidates"]
     (tmp_path / "broken").unlink()
     result = bisect("run", "--good", first, *CHECK)

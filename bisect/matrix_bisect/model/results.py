@@ -149,6 +149,7 @@ class RunResult(Result):
     other_failures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # reason: candidates
     levels: tuple[Level, ...] = ()
     proof: Proof | None = None
+    changed_outside: bool = False  # the machine or a service changed while it ran
     environment: str = ""  # what was made of the project's declarations
 
     def _status(self) -> int:

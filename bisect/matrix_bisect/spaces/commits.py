@@ -89,14 +89,17 @@ class Commits:
 
     def first_to_rewrite(self, commit: str, tip: str) -> str | None:
         """Return the first later commit that adds or removes a line which `commit` changed."""
-        patch = self.repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", f"{commit}^", commit, "--")
+        code = (f"{commit}^", commit, "--", ":(top,exclude)*.md", ":(top,exclude)*.rst")
+        patch = self.repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", *code)
         lines = {line[1:].strip() for line in patch.splitlines() if re.match(r"[-+](?![-+]{2} )\s*\S", line)}
         telling = sorted((line for line in lines if len(line) < 200), key=lambda line: (-len(line), line))[:30]
-        files = self.repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--")[:200]
+        files = self.repository.listing("diff", "--name-only", "-z", *code)[:200]
         pattern = "|".join(re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", line) for line in telling)
-        options = ("--reverse", "--ancestry-path", "--format=%H", "--no-patch", f"-G{pattern}")
+        options = ["--reverse", "--ancestry-path", "--format=%H", "--no-patch", f"-G{pattern}"]
         paths = (f":(top,literal){file}" for file in files)
-        found = pattern and self.repository.ask("log", *options, f"{commit}..{tip}", "--", *paths)
+        if not pattern:  # it added or removed only empty or binary files
+            options = options[:-1]
+        found = files and self.repository.ask("log", *options, f"{commit}..{tip}", "--", *paths)
         return found.split()[0] if found else None
 
     def parent(self, commit: str, tested: str) -> str:

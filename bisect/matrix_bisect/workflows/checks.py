@@ -14,6 +14,9 @@ from matrix_bisect.spaces.space import Space
 
 from .hunt import Hunt
 
+_HIGHEST_RATE = 0.95  # so that no single run settles it
+_MOST_RUNS = 60
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -23,18 +26,46 @@ class Seen:
 
 def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
     """Judge a probe as a finished search would. It is good once a failure at the rate seen would have shown."""
-    rate = hunt.answer.failure_rate or 1.0
-    times = 1 if rate == 1 else math.ceil(math.log(1 - hunt.quarry.confidence) / math.log(1 - rate))
     single = Hunt(hunt.session, hunt.quarry, Space("check", "", [label], lambda _: probe, Graph.line(1)), proves=False)
-    is_good = single.passes(times)
-    if not single.evidence.trials:
+    rate, noise = hunt.answer.failure_rate or 1.0, _rate_on_the_good_side(hunt)
+    if 0 < noise < rate:
+        judgement = _weigh_runs(single, min(rate, _HIGHEST_RATE), min(noise, _HIGHEST_RATE / 2))
+    else:
+        times = 1 if rate == 1 else math.ceil(math.log(1 - hunt.quarry.confidence) / math.log(1 - rate))
+        is_good = single.passes(times)
+        is_bad = single.evidence.observations[-1:] == [(0, "bad")]
+        judgement = "good" if is_good else "bad" if is_bad else "untestable"
+    outcomes = [trial.outcome for trial in single.evidence.trials]
+    if not outcomes:
         return Seen("untestable", Outcome("cancelled", "no probe was left for it"))
-    outcome = single.evidence.trials[-1].outcome
+    outcome = outcomes[-1]
     if hunt.evidence.until_all_pass and outcome.kind in FAILURES:
         return Seen(hunt.evidence.judge_outcome(outcome)[0], outcome)
-    return Seen(
-        "good" if is_good else "bad" if single.evidence.observations[-1:] == [(0, "bad")] else "untestable", outcome
-    )
+    return Seen(judgement, outcome)
+
+
+def _rate_on_the_good_side(hunt: Hunt) -> float:
+    if hunt.answer.status != "found":
+        return 0.0
+    search, culprit = hunt.search, hunt.answer.nodes[0]
+    nodes = [
+        node for node in search.tested - search.superseded if search.graph.ancestors(node)[culprit] == hunt.space.fix
+    ]
+    failures = sum(search.fails[node] for node in nodes)
+    return failures / max(1, failures + sum(search.passes[node] for node in nodes))
+
+
+def _weigh_runs(single: Hunt, bad_rate: float, good_rate: float) -> Judgement:
+    """Where both sides fail at times, run until one of the two rates is far likelier than the other."""
+    odds, enough = 1.0, 1 / (1 - single.quarry.confidence)
+    for _ in range(_MOST_RUNS):
+        seen = single.sample()
+        if seen not in ("good", "bad"):
+            break
+        odds *= bad_rate / good_rate if seen == "bad" else (1 - bad_rate) / (1 - good_rate)
+        if not 1 / enough < odds < enough:
+            return "bad" if odds > 1 else "good"
+    return "untestable"
 
 
 def new_failures(outcome: Outcome, at_the_good_end: Outcome | None) -> list[Signature]:

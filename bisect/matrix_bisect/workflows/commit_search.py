@@ -180,35 +180,63 @@ class CommitSearch:
         search.run(lambda _: Answer("inconclusive") if passing() else None)
         return next((commit for commit in passing() if self._passes(hunt, commit)), None)
 
-    def _passes(self, hunt: Hunt, commit: str) -> bool:
-        return look(hunt, self._probe(hunt, self.commits, commit), commit).judgement == "good"
+    def _passes(self, hunt: Hunt, commit: str, commits: Commits | None = None) -> bool:
+        return look(hunt, self._probe(hunt, commits or self.commits, commit), commit).judgement == "good"
 
     # A break
 
     def _conclude_break(self, hunt: Hunt) -> None:
         """Undo the culprit at the bad end, and go on for as long as the same failure remains."""
-        causes, bad = [hunt], hunt.space.names[hunt.problem.bad]
+        bad = hunt.space.names[hunt.problem.bad]
         if hunt.quarry.gauge or hunt.quarry.judge.broken:
             self._blame(hunt)
             return
+        # A change that was taken back and landed again is undone by reverting either, so this comes first.
+        if self._start_again_after_a_fix(hunt, self._rewrite_of(hunt)):
+            return
+        causes = [hunt]
         undone = self._undo(causes, bad)
         while undone.judgement == "bad" and len(causes) < MOST_CAUSES and _culprit(causes[-1]) != bad:
-            without = self.commits.without(list(map(_culprit, causes)))
-            more = self._hunt(without, _culprit(causes[-1]), bad, False, dated=hunt.evidence.all_dated)
-            if more.answer.status != "found" or more.answer.previous is None:
+            more = self._next_cause(causes, bad)
+            if more is None or more.answer.previous is None:
                 break
             # Undoing a commit that was since made good brings its failure back, and that is nobody's fault.
             if self._start_again_after_a_fix(hunt, [more.space.names[more.answer.previous], _culprit(more)]):
                 return
             causes.append(more)
             undone = self._undo(causes, bad)
-        if not undone.outcome.ran and self._start_again_after_a_fix(hunt, self._where_a_fix_may_be(hunt)):
+        gap = middle_of_widest_gap(hunt)
+        if not undone.outcome.ran and gap is not None and self._start_again_after_a_fix(hunt, [hunt.space.names[gap]]):
             return
+        for cause in causes[:-1]:
+            others = [other for other in causes if other is not cause]
+            if (without_it := self._undo(others, bad)).judgement == "good":
+                causes, undone = others, without_it
         for number, cause in enumerate(causes):
             self.trail.cause += bool(number)
             self._blame(cause)
-        self._report_undo(causes, undone)
+        self._report_undo(causes, undone, hunt)
         self._hunt_other_failures(hunt, undone)
+
+    def _next_cause(self, causes: Sequence[Hunt], bad: str) -> Hunt | None:
+        """Search after the last cause, with all of them undone. A break that was mended since is passed over."""
+        first, without = causes[0], self.commits.without(list(map(_culprit, causes)))
+        start = _culprit(causes[-1])
+        while start != bad:
+            more = self._hunt(without, start, bad, False, dated=first.evidence.all_dated)
+            if more.answer.status != "found":
+                return None
+            mended = [commit for commit in self._rewrite_of(more) if self._passes(more, commit, without)]
+            if not mended:
+                return more
+            start = mended[0]
+        return None
+
+    def _rewrite_of(self, hunt: Hunt) -> list[str]:
+        """Return the commit that rewrote the culprit's lines, which may have mended it, unless it was tried."""
+        rewrite = self.commits.first_to_rewrite(_culprit(hunt), hunt.space.names[hunt.problem.bad])
+        tried = {hunt.space.names[node] for node in hunt.search.tested}
+        return [rewrite] if rewrite and rewrite not in tried else []
 
     def _undo(self, causes: Sequence[Hunt], bad: str) -> Seen:
         hunt, culprits = causes[0], list(map(_culprit, causes))
@@ -223,14 +251,6 @@ class CommitSearch:
     def _probe(hunt: Hunt, commits: Commits, commit: str) -> Probe:
         return (hunt.evidence.all_dated and commits.dated(commit)) or commits.probe(commit)
 
-    def _where_a_fix_may_be(self, hunt: Hunt) -> list[str]:
-        """Return the commit that rewrote the culprit's lines, and the one furthest from any that was tried."""
-        gap = middle_of_widest_gap(hunt)
-        rewrite = self.commits.first_to_rewrite(_culprit(hunt), hunt.space.names[hunt.problem.bad])
-        tried = {hunt.space.names[node] for node in hunt.search.tested}
-        candidates = [rewrite, None if gap is None else hunt.space.names[gap]]
-        return [commit for commit in dict.fromkeys(candidates) if commit and commit not in tried]
-
     def _start_again_after_a_fix(self, hunt: Hunt, later: Sequence[str]) -> bool:
         """Search again from a commit after the culprit that passes. Return whether there was one."""
         culprit, repository = _culprit(hunt), self.commits.repository
@@ -241,8 +261,8 @@ class CommitSearch:
                 return True
         return False
 
-    def _report_undo(self, causes: Sequence[Hunt], undone: Seen) -> None:
-        hunt, culprits = causes[0], _listed(list(map(_culprit, causes)))
+    def _report_undo(self, causes: Sequence[Hunt], undone: Seen, hunt: Hunt) -> None:
+        culprits = _listed(list(map(_culprit, causes)))
         remaining = new_failures(undone.outcome, hunt.outcome_at(hunt.problem.good))
         if not undone.outcome.ran:
             text = f"commit {culprits} could not be undone at the bad end, so a later commit may have the same fault"

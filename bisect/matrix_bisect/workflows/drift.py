@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import takewhile
 
-from matrix_bisect.model.probe import Judgement
+from matrix_bisect.model.probe import FAILURES, Judgement
 from matrix_bisect.search.boundary import retries_at_bad_end
 from matrix_bisect.support.units import count
 
@@ -15,6 +15,7 @@ _SUSPICIOUS = 6  # equal results in a row, one of them at a candidate that gave 
 _SUSPICIOUS_WHEN_FLAKY = 40
 _FAILURES_AT_THE_GOOD_END = 8
 _UNTESTABLE_IN_A_ROW = 8
+_MOST_RECHECKS = 4
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,11 @@ class Drift:
     trials: list[Trial]  # those that may have been made after the change
 
 
-def look_for_drift(evidence: Evidence) -> Drift | Chore | None:
-    """Return the change if it is certain, a run of an end if there may be one, or else None."""
+def look_for_drift(evidence: Evidence, *, is_stuck: bool = False) -> Drift | Chore | None:
+    """
+    Return the change if it is certain, a run of an end if there may be one, or else None.
+    `is_stuck` says that untestable candidates are about to end the search.
+    """
     problem = evidence.problem
     runs = [trial for trial in evidence.trials if trial in evidence.counted and trial.origin == "run"]
     if not runs or evidence.gauge or problem.graph.size < 2:
@@ -41,7 +45,9 @@ def look_for_drift(evidence: Evidence) -> Drift | Chore | None:
         return None
     at_the_end = sum(trial.node == end for trial in streak)
     if now == "untestable":
-        is_suspicious = len(streak) >= _UNTESTABLE_IN_A_ROW and sum(t.node == end for t in runs) - at_the_end < 4
+        has_failed = all(trial.outcome.kind in FAILURES for trial in streak)
+        is_long = len(streak) >= _UNTESTABLE_IN_A_ROW or (is_stuck and has_failed and len(streak) > 2)
+        is_suspicious = is_long and sum(trial.node == end for trial in runs) - at_the_end < _MOST_RECHECKS
         needed = 2
     else:
         was_flaky = any((node, "good") in before for node, seen in before if seen == "bad")
@@ -53,7 +59,9 @@ def look_for_drift(evidence: Evidence) -> Drift | Chore | None:
     if not is_suspicious:
         return None
     if at_the_end < needed:
-        return Chore(end, evidence.uses_dated(end), full_cap=True)
+        # A stale build looks just the same, so a clean run comes first.
+        is_unproven = all(trial.shortcuts for trial in streak if trial.node == end)
+        return Chore(end, evidence.uses_dated(end), full_cap=True, clean=is_unproven and at_the_end < 3)
     if now == "good":
         seen = f"The bad end failed at first, and then passed {count(at_the_end, 'run')} in a row"
     else:

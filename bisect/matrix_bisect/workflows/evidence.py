@@ -21,7 +21,8 @@ from .quarry import Quarry
 from .startup import Stage, find_obstacle
 
 _PASSES_BEFORE_RESCUE = 3
-_MOST_RUNS_TO_LEARN = 3
+_RUNS_TO_LEARN = 3
+_MOST_RUNS_TO_LEARN = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,11 @@ class Evidence:
         judged = [(trial, judgement) for trial, (judgement, _) in self.counted.items()]
         others = [t for t, judgement in judged if judgement == "untestable" and t.outcome.kind in FAILURES]
         agreeing = [t for t, judgement in judged if judgement == "bad"]
-        if others and len(agreeing) < 2 and len(self.outcomes(bad)) < _MOST_RUNS_TO_LEARN:
+        runs = len(self.outcomes(bad))
+        is_unknown = bool(others) and len(agreeing) < 2 and runs < _RUNS_TO_LEARN
+        # The bad end has failed in two ways, and the other candidates keep showing the one that was set aside.
+        is_contested = any(trial.node == bad for trial in others) and len(others) > len(agreeing) + runs - 2
+        if is_unknown or (is_contested and runs < _MOST_RUNS_TO_LEARN):
             self.chores.append(Chore(bad, self.uses_dated(bad)))
 
     def _set_short_cap(self) -> None:

@@ -55,6 +55,7 @@ class Hunt:
         cap = space.probe(self.problem.bad).timeout
         self.evidence = Evidence(space, self.problem, quarry, cap)
         self.prover = Prover(self.evidence)
+        self.has_drifted = False
         self.reason = ""  # why it has no answer, where the status alone does not say
         self.step = session.step(space.kind, title)
         self.search = Search(self.problem, [])
@@ -98,7 +99,8 @@ class Hunt:
             self._drop(doubts.shortcuts, f"{doubts.words} misled at {self.space.names[doubts.node]}")
         if doubts:
             return None, doubts
-        drift = look_for_drift(evidence)
+        foreseen = self.search.answer()
+        drift = look_for_drift(evidence, is_stuck=bool(foreseen and foreseen.status == "range"))
         if isinstance(drift, Drift):
             return self._give_up(drift), []
         answer = self._cannot_run(is_final=False)
@@ -123,7 +125,7 @@ class Hunt:
 
     def _give_up(self, drift: Drift) -> Answer:
         """Return what was known before the world changed. No later run may reuse this one's outcomes."""
-        self.reason = drift.reason
+        self.reason, self.has_drifted = drift.reason, True
         self.session.samples.withdraw()
         earlier = [(t.node, seen) for t, (seen, _) in self.evidence.counted.items() if t not in drift.trials]
         return Search(self.problem, earlier).give_up()
@@ -149,6 +151,17 @@ class Hunt:
                 self.session.cancel(self.running)
                 return False
             self._collect()
+
+    def sample(self) -> Judgement | None:
+        """For a space of one candidate: run it once more, and return its judgement. None if the budget is spent."""
+        known = len(self.evidence.trials)
+        while len(self.evidence.trials) == known:
+            if self.session.out_of_time or not (self.running or self._launch([Chore(0, full_cap=True)])):
+                self.session.cancel(self.running)
+                return None
+            self._collect()
+        self.evidence.weigh()
+        return self.evidence.judgement_of(self.evidence.trials[-1])[0]
 
     def failing_node(self, answer: Answer | None = None) -> int | None:
         """The candidate nearest to the boundary that was seen to fail."""

@@ -70,7 +70,7 @@ class Prover:
             claimed = self.evidence.judgements(hasty)
             if not later or not claimed:
                 continue
-            claim = "bad" if "bad" in claimed else claimed[-1]
+            claim: Judgement = "bad" if "bad" in claimed else "good" if "good" in claimed else "untestable"
             seen = self.clean_at(node)
             if claim in seen or not seen:
                 continue

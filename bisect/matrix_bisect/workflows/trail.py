@@ -225,6 +225,7 @@ class Trail:
             error=self.fault,
             proof=Proof(proven=self.proven, checks=tuple(self.checks)) if self.culprits else None,
             environment=self.environment,
+            changed_outside=any(hunt.has_drifted for hunt in self.hunts),
         )
 
 
