@@ -151,6 +151,19 @@ def test_a_commit_that_only_mends_the_test_environment_is_not_the_fix(bisect, re
     assert blamed(bisect("run", "--bad", first, "--good", last, *command)) == [fix]
 
 
+def test_a_commit_whose_pins_let_pytest_start_again_is_not_the_fix(bisect, repo, index):
+    entry = {"plug-{}.dist-info/entry_points.txt": "[pytest11]\nplug = plug\n"}
+    for version, code, date in (("1.0", "", "2025-01-01"), ("1.1", "1 / 0", "2026-06-01"), ("2.0", "", "2026-07-01")):
+        files = {"plug.py": code, **{name.format(version): text for name, text in entry.items()}}
+        index.add("plug", version, files=files, date=date)
+    files = {LIB: "X = 1", "test_it.py": "import lib\ndef test_it(): assert lib.X == 2"}
+    first = repo.commit({**project('\n[dependency-groups]\ntest = ["plug<2"]'), **files}, date="2026-01-01")
+    fix = repo.commit({LIB: "X = 2"}, date="2026-01-02")
+    last = repo.commit(project('\n[dependency-groups]\ntest = ["plug>=2"]'), date="2026-08-01")
+    command = ("--deterministic", "--", "pytest", "test_it.py::test_it")
+    assert blamed(bisect("run", "--bad", first, "--good", last, *command)) == [fix]
+
+
 def test_an_end_that_cannot_run_is_said_to_with_a_remedy(bisect, repo):
     files = {"check.py": "import absent", "test_it.py": "def test_name(): pass", "old.py": "from os import gone"}
     first = repo.commit(files)

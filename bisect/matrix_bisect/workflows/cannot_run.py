@@ -49,7 +49,9 @@ def blocked_end(evidence: Evidence, *, is_final: bool) -> int | None:
     if at_good and at_bad:
         return None if _is_the_failure(evidence, at_bad) else (bad if problem.fix and at_good == at_bad else good)
     if at_bad:
-        return bad if at_bad.stage is not Stage.IMPORT and bad not in awaited else None
+        is_untestable = all(seen == "untestable" for node, seen in evidence.observations if node == bad)
+        is_no_failure = at_bad.stage is not Stage.IMPORT or (problem.fix and at_bad.is_runner_crash and not judge.match)
+        return bad if bad not in awaited and (is_no_failure or (is_final and is_untestable)) else None
     if not at_good or any(judgement == "good" for _, judgement in evidence.observations):
         return None
     # A candidate in between may pass, and then the good end is not needed. One try shows whether any can run.

@@ -18,7 +18,7 @@ from matrix_bisect.spaces.space import Space
 from .judge import Judge, Judged
 from .measure import Gauge
 from .quarry import Quarry
-from .startup import Stage, find_obstacle
+from .startup import Obstacle, Stage, find_obstacle
 
 _PASSES_BEFORE_RESCUE = 3
 _RUNS_TO_LEARN = 3
@@ -212,6 +212,12 @@ class Evidence:
                 self.all_dated = not self.dependencies_at_fault
                 if passes_then and not any(trial.node == bad and not trial.dated for trial in self.trials):
                     self.chores.append(Chore(bad, full_cap=True))
+        elif (
+            self.space.fix
+            and (stopped := [self._outside_obstacle(t.outcome) for t in self._trials(bad, False)])
+            and all(stopped)
+        ):
+            self._rescue_old_end(is_runner_crash=any(obstacle and obstacle.is_runner_crash for obstacle in stopped))
         elif not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
             if self._can_rescue(bad):
                 self.chores.append(Chore(bad, dated=True))
@@ -219,6 +225,26 @@ class Evidence:
             if self.space.kind == "commit":  # older tools that do not run here say nothing about the failure
                 failures = [outcome for outcome in failures if not find_obstacle(outcome)]
             self.all_dated = bool(failures)
+
+    def _outside_obstacle(self, outcome: Outcome) -> Obstacle | None:
+        """Return what stopped a commit of the user's project, if that is its environment's fault."""
+        project = self.space.probe(self.problem.bad).recipe.project
+        obstacle = find_obstacle(outcome) if outcome.kind == "fail" else None
+        folder = Path(project.path, project.folder) if project else None
+        return obstacle if obstacle and obstacle.is_outside(folder) else None
+
+    def _rescue_old_end(self, *, is_runner_crash: bool) -> None:
+        """
+        Give the older end of a search for a fix the dependencies of its day, as today's stop it early.
+        If it passes with those, a missing module was its failure. A crash of pytest itself never is.
+        """
+        bad = self.problem.bad
+        if self.space.kind != "commit" or self.judge.match:
+            return
+        if self._can_rescue(bad):
+            self.chores.append(Chore(bad, dated=True))
+        rescued = [trial.outcome for trial in self._trials(bad, True) if not find_obstacle(trial.outcome)]
+        self.all_dated = any(is_runner_crash or outcome.kind in FAILURES for outcome in rescued)
 
     @property
     def _patience(self) -> int:
@@ -250,8 +276,7 @@ class Evidence:
         if not (self.until_all_pass and outcome.kind in FAILURES and judged[0] != "bad"):
             return judged
         # A broken environment would make the commit that mends it look like the fix.
-        project = self.space.probe(self.problem.bad).recipe.project
-        if obstacle and obstacle.is_outside(Path(project.path, project.folder) if project else None):
+        if obstacle and self._outside_obstacle(outcome):
             return "untestable", obstacle.text
         return "bad", outcome.reason
 

@@ -255,7 +255,7 @@ class Session:
 
     def perform(self, workflow: Callable[[Session], R]) -> R:
         try:
-            check_unchanged(self.memo("inputs", dict[str, str], lambda: input_digests(self.request)))
+            check_unchanged(self.memo("input files", dict[str, str], lambda: input_digests(self.request)))
             result = workflow(self)
         except UsageError as error:
             if self.history.result(self.id, tests=False) is None:

@@ -36,7 +36,7 @@ class Stage(enum.Enum):
 class Obstacle:
     stage: Stage
     text: str
-    is_runner_crash: bool = False  # pytest itself fell over before it collected anything
+    is_runner_crash: bool = False  # pytest fell over by itself, before it reached any of the project's code
 
     @property
     def missing_module(self) -> str | None:
@@ -75,7 +75,7 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
         if found := _NO_SUCH_TEST.search(output):
             return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", output[found.start() :].partition("\n")[0]))
         if _RUNNER_CRASH.search(output):
-            return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=True)
+            return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=not _ran_own_code(output, outcome))
     did_not_collect = not tests_ran and (outcome.tests or outcome.returncode == _COMMAND_NOT_FOUND)
     refused = (
         not tests_ran and outcome.returncode == _PYTEST_USAGE_ERROR and "pytest" in command_output(outcome).lower()
@@ -85,6 +85,14 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
     if did_not_collect or refused or every_test_misses_a_module or (in_an_import and not tests_ran):
         return Obstacle(Stage.IMPORT, outcome.reason)
     return None
+
+
+def _ran_own_code(output: str, outcome: Outcome) -> bool:
+    """Return whether a traceback passes through a checkout, or through a package that was built from one."""
+    files = re.findall(r'File "([^"]+)"', output)
+    packages = [file.partition("-packages/")[2].partition("/")[0].lower() for file in files]
+    built = [name.replace("-", "_") for name in outcome.point.built]
+    return any("/checkouts/" in file for file in files) or any(name in top for name in built for top in packages)
 
 
 def remedy(obstacle: Obstacle, python_of_its_day: str | None) -> str:
