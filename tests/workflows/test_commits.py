@@ -145,8 +145,8 @@ def test_a_build_is_incremental(bisect, repo, tmp_path):
     trusting = bisect("run", "--good", first, "--build", "make", "--trust-build", *QUICK)
     assert (culprit_of(trusting), trusting.json["proof"]["proven"]) == (culprit, False)
     assert "unproven" in trusting.json["reason"]
-    # One build of each version, and one more when the culprit is undone at the bad end.
-    assert len((tmp_path / "builds").read_text().split()) == 3 < trusting.json["probes"]["run"]
+    # It builds only when lib.in changes: for each end, for the good side again, and for the undone culprit.
+    assert len((tmp_path / "builds").read_text().split()) == 4 < trusting.json["probes"]["run"]
     proved = bisect("run", "--good", first, "--build", "make", *QUICK)
     assert (culprit_of(proved), proved.json["proof"]["proven"]) == (culprit, True)
 
@@ -168,7 +168,7 @@ def test_a_test_is_followed_when_its_file_moves_and_a_misspelt_one_is_named(bise
     culprit = repo.commit({"flag": ""})
     repo.commit({"test_it.py": None, "tests/test_it.py": tests})
     assert culprit_of(bisect("run", "--good", first, "--deterministic")) == culprit
-    typo = bisect("run", "--good", first, "--test", "tests/test_it.py::test_nwe", "--", "pytest").json
+    typo = bisect("run", "--good", first, "--fresh", "--test", "tests/test_it.py::test_nwe", "--", "pytest").json
     assert (typo["status"], sum(typo["probes"].values())) == ("cannot-run", 2)
     assert "did you mean 'tests/test_it.py::test_new'" in typo["reason"]
 

@@ -83,7 +83,7 @@ class Ahead:
         self._queue: list[Probe] = []
         self._done: set[str] = set()
         self._current: tuple[str, Control] | None = None
-        self._is_for_a_proof = False
+        self._is_certain = False
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
 
@@ -99,7 +99,7 @@ class Ahead:
         with self._lock:
             self._done.add(_key(probe))
             self._queue = []
-            if self._current and self._current[0] != _key(probe) and not self._is_for_a_proof:
+            if self._current and self._current[0] != _key(probe) and not self._is_certain:
                 self._current[1].cancelled.set()
 
     def _work(self) -> None:
@@ -111,8 +111,9 @@ class Ahead:
                     return
                 probe, control = self._queue.pop(0), Control(self._mark)
                 self._current = _key(probe), control
-                self._is_for_a_proof = "warm-cache" in probe.avoid  # that is no guess: it will be wanted
-                if self._is_for_a_proof:
+                # A project is really built only for an end or for a proof. That is no guess, so it is finished.
+                self._is_certain = "copied-sources" in probe.avoid and bool(probe.recipe.project)
+                if self._is_certain:
                     self._done.add(_key(probe))
             self._runner.run(replace(probe, stage="install", known_points=()), Job(Path(os.devnull), control), (), ())
 

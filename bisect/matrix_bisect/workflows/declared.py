@@ -178,7 +178,7 @@ def _resolve_ends(trail: Trail, commits: Commits, good: str, bad: str) -> dict[s
     if not (source.declared and source.declared.tests) or source.build:
         return {}
     probes = [(end, _really_built(trail, commits.probe(end))) for end in (good, bad)]
-    return dict(zip((good, bad), trail.session.prepare(probes), strict=True))
+    return dict(zip((good, bad), trail.session.prepare(probes, ahead=[probes[1][1]]), strict=True))
 
 
 def _really_built(trail: Trail, probe: Probe) -> Probe:

@@ -180,7 +180,7 @@ class Session:
 
         def report(activity: str) -> None:
             self.emit(Event("activity", activity, label, number))
-            if activity == "running" and ahead:
+            if ahead and activity == ("running" if probe.stage == "run" else "building"):
                 self.executor.prepare(ahead)
 
         control.report = report
@@ -247,10 +247,12 @@ class Session:
         self.cancel(waiting)
         return [one.future.result().outcome for one in pending]
 
-    def prepare(self, probes: Sequence[tuple[str, Probe]], stage: Any = "resolve") -> list[Outcome]:
+    def prepare(
+        self, probes: Sequence[tuple[str, Probe]], stage: Any = "resolve", ahead: Sequence[Probe] = ()
+    ) -> list[Outcome]:
         """Resolve or install, without running anything. A fault of the machine is raised."""
         step = self.step(stage)
-        pending = [self.submit(replace(probe, stage=stage), label, step) for label, probe in probes]
+        pending = [self.submit(replace(probe, stage=stage), label, step, ahead=ahead) for label, probe in probes]
         return [usable(one.future.result().outcome) for one in pending]
 
     def perform(self, workflow: Callable[[Session], R]) -> R:
