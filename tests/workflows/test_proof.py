@@ -68,6 +68,15 @@ def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     assert f"and also by work commit {two[:10]}" in " ".join(bisect.text("show").out.split())
 
 
+def test_a_bug_that_hides_the_boundary_is_undone_and_named_too(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "[ ! -e late ] || fail 'wrong sum'\n[ ! -e early ] || exit 7"})
+    early = repo.commit({"early": ""})
+    repo.commits(2)
+    late = repo.commit({"late": ""})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [late, early])
+
+
 def test_a_commit_that_only_builds_on_the_culprit_is_not_blamed(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e feature ] || fail broken\n[ ! -e user ] || . ./feature"})
     culprit = repo.commit({"feature": ""})

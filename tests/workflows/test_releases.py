@@ -120,7 +120,7 @@ def test_nothing_inherited_shadows_the_package_under_test(bisect, index, tmp_pat
     env = {"PYTHONPATH": str(tmp_path / "elsewhere"), "VIRTUAL_ENV": str(tmp_path / "elsewhere")}
     assert search(bisect, "1.0", "1.1", env=env).culprits() == [("version", "pkg", "1.1")]
     foreign = bisect("run", "--package", "pkg", "--good", "1.0", "--bad", "1.1", "--", "sh", "-c", "pytest").json
-    assert foreign["status"] == "not-reproduced" and "another environment" in foreign["reason"]
+    assert foreign["status"] == "cannot-run" and "another environment" in foreign["reason"]
 
 
 @pytest.mark.parametrize("fault", [401, 429, 500, "stall"])

@@ -81,11 +81,14 @@ class Commits:
         def behind(commit: str) -> tuple[str, ...]:
             return tuple(other for other in reversed(undone) if self.repository.is_ancestor(other, commit))
 
+        def reverting(probe: Probe, commit: str) -> Probe:
+            return replace(probe, undo=(*behind(commit), *probe.undo))
+
         def dated(commit: str) -> Probe | None:
             probe = self.dated(commit)
-            return probe and replace(probe, undo=behind(commit))
+            return probe and reverting(probe, commit)
 
-        return replace(self, probe=lambda commit: replace(self.probe(commit), undo=behind(commit)), dated=dated)
+        return replace(self, probe=lambda commit: reverting(self.probe(commit), commit), dated=dated)
 
     def first_to_rewrite(self, commit: str, tip: str) -> str | None:
         """Return the first later commit that adds or removes a line which `commit` changed."""

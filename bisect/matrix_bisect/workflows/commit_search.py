@@ -37,6 +37,8 @@ class CommitSearch:
             )
         if self._blame_dependencies(hunt):
             return
+        if hunt.answer.status == "range" and not hunt.scan and self._see_past_other_failures(hunt):
+            return
         if hunt.answer.status != "found" or hunt.scan:
             self._blame(hunt)
         elif hunt.space.fix:
@@ -218,6 +220,45 @@ class CommitSearch:
         self._report_undo(causes, undone, hunt)
         self._hunt_other_failures(hunt, undone)
 
+    def _see_past_other_failures(self, hunt: Hunt) -> bool:
+        """
+        Where a commit that broke the command in another way hides the boundary, undo that commit and search again.
+        Return whether this found the culprit.
+        """
+        if hunt.space.fix or hunt.quarry.gauge:
+            return False
+        bad, masks, without = hunt.space.names[hunt.problem.bad], list[Hunt](), self.commits
+        latest = hunt
+        while latest.answer.status == "range" and len(masks) < MOST_CAUSES and _begins_with_a_failure(latest):
+            masks.append(latest)
+            without = self.commits.without(list(map(_culprit, masks)))
+            label = f"{bad} without {_listed(list(map(_culprit, masks)))}"
+            if look(hunt, self._probe(hunt, without, bad), label).judgement != "bad":
+                return False
+            latest = self._hunt(without, _culprit(latest), bad, False, dated=hunt.evidence.all_dated)
+        if latest.answer.status != "found":
+            return False
+        known = len(self.trail.culprits)
+        replace(self, commits=without)._conclude_break(latest)
+        undone = _listed(list(map(_culprit, masks)))
+        self.trail.reasons.append(f"Another failure hid it, so {undone} was undone throughout that search.")
+        culprits = [culprit.value or "" for culprit in self.trail.culprits[known:]]
+        if culprits and self.trail.follows_other_failures:
+            self._blame_if_still_there(masks[0], culprits, bad)
+        return True
+
+    def _blame_if_still_there(self, mask: Hunt, culprits: Sequence[str], bad: str) -> None:
+        """Name the commit that hid the boundary too, if the bad end shows its failure once the culprits are undone."""
+        node, without = mask.answer.nodes[0], self.commits.without(culprits)
+        seen = look(mask, self._probe(mask, without, bad), f"{bad} without {_listed(culprits)}")
+        if seen.outcome.kind in FAILURES and not new_failures(seen.outcome, mask.outcome_at(node)):
+            parent = next(other for other in mask.space.graph.parents[node] if mask.search.passes[other])
+            with self.trail.another_cause(Judge()):
+                search = self._hunt(
+                    self.commits, mask.space.names[parent], _culprit(mask), False, dated=mask.evidence.all_dated
+                )
+                self._blame(search)
+
     def _next_cause(self, causes: Sequence[Hunt], bad: str) -> Hunt | None:
         """Search after the last cause, with all of them undone. A break that was mended since is passed over."""
         first, without = causes[0], self.commits.without(list(map(_culprit, causes)))
@@ -304,6 +345,14 @@ class _BeforeFailure(Judge):
         if outcome.kind == "pass" or self.hunted(outcome):
             return "good", ""
         return ("bad" if outcome.kind in FAILURES else "untestable"), outcome.reason
+
+
+def _begins_with_a_failure(hunt: Hunt) -> bool:
+    """Return whether the first commit of a range ran and failed, right after one that passed."""
+    node = hunt.answer.nodes[0]
+    outcome, parents = hunt.outcome_at(node), hunt.space.graph.parents[node]
+    is_first = node not in hunt.space.before and any(hunt.search.passes[parent] for parent in parents)
+    return is_first and node in hunt.search.untestable and outcome is not None and outcome.kind in FAILURES
 
 
 def _culprit(hunt: Hunt) -> str:
