@@ -11,10 +11,13 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import marshal
 import os
 import struct
 import uuid
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
+from types import CodeType
 
 from matrix_bisect.support.files import cache_folder, write_atomically
 from matrix_bisect.support.serial import digest
@@ -39,17 +42,31 @@ def borrow(environment: Environment) -> None:
 def _link(source: str, target: str) -> None:
     for name in os.listdir(f"{source}/__pycache__"):
         module = name.partition(".")[0] + ".py"
+        if name.endswith(".pyc"):
+            with contextlib.suppress(OSError, ValueError, EOFError):
+                _share(name, Path(source, module), Path(target, module))
+
+
+def _share(name: str, old: Path, new: Path) -> None:
+    """Give the module `new` the bytecode file `name` of the module `old`, if the two are the same."""
+    theirs, ours = (module.with_name("__pycache__") / name for module in (old, new))
+    is_rewritten = "pytest" in name.partition(".")[2]
+    is_one_file = old.samefile(new)
+    ours.parent.mkdir(exist_ok=True)
+    if is_one_file and not is_rewritten:
+        os.link(theirs, ours)
+    elif is_one_file or filecmp.cmp(old, new, shallow=False):
+        code = theirs.read_bytes()
+        if code[4:16] != _stamp(str(old)) or (is_rewritten and code[:4] != MAGIC_NUMBER):
+            return
         # pytest's rewritten modules hold their own path, and unlike Python it does not mend that on loading.
-        if name.endswith(".pyc") and "pytest" not in name.partition(".")[2]:
-            with contextlib.suppress(OSError):
-                old, new = f"{source}/{module}", f"{target}/{module}"
-                os.makedirs(f"{target}/__pycache__", exist_ok=True)
-                if os.path.samefile(old, new):
-                    os.link(f"{source}/__pycache__/{name}", f"{target}/__pycache__/{name}")
-                elif filecmp.cmp(old, new, shallow=False):
-                    code = Path(source, "__pycache__", name).read_bytes()
-                    if code[4:16] == _stamp(old):
-                        write_atomically(Path(target, "__pycache__", name), code[:4] + _stamp(new) + code[16:])
+        body = marshal.dumps(_moved(marshal.loads(code[16:]), str(new))) if is_rewritten else code[16:]
+        write_atomically(ours, code[:4] + _stamp(str(new)) + body)
+
+
+def _moved(code: CodeType, file: str) -> CodeType:
+    inner = tuple(_moved(value, file) if isinstance(value, CodeType) else value for value in code.co_consts)
+    return code.replace(co_filename=file, co_consts=inner)
 
 
 def _stamp(module: str) -> bytes:

@@ -285,6 +285,9 @@ class Hunt:
         search, parents = self.search, self.space.graph.parents
         if not self.proves or node not in search.tested or self.prover.clean_at(node):
             return False
+        trials = self.prover.trials_at(node)
+        if len(trials) == 1 and "copied-sources" in trials[0].shortcuts and not self.quarry.deterministic:
+            return False  # it will be repeated again, and meanwhile its wheel is built in the background
         others = search.passes if search.fails[node] else search.fails
         return any(other in parents[node] or node in parents[other] for other in others if others[other])
 
