@@ -57,11 +57,12 @@ def _share(name: str, old: Path, new: Path) -> None:
         os.link(theirs, ours)
     elif is_one_file or filecmp.cmp(old, new, shallow=False):
         code = theirs.read_bytes()
-        if code[4:16] != _stamp(str(old)) or (is_rewritten and code[:4] != MAGIC_NUMBER):
+        is_checked_by_hash = code[4:8] == struct.pack("<I", 0b11)
+        if not (is_checked_by_hash or code[4:16] == _stamp(str(old))) or (is_rewritten and code[:4] != MAGIC_NUMBER):
             return
         # pytest's rewritten modules hold their own path, and unlike Python it does not mend that on loading.
         body = marshal.dumps(_moved(marshal.loads(code[16:]), str(new))) if is_rewritten else code[16:]
-        write_atomically(ours, code[:4] + _stamp(str(new)) + body)
+        write_atomically(ours, (code[:16] if is_checked_by_hash else code[:4] + _stamp(str(new))) + body)
 
 
 def _moved(code: CodeType, file: str) -> CodeType:
