@@ -191,3 +191,6 @@ def test_lock_ends_install_the_project(bisect, repo, index):
     repo.commit({**project(needs=["dep"]), LIB: "from dep import VERSION"})
     write(repo.path, {"a.txt": "dep==1.0", "b.txt": "dep==2.0", "check.py": "import lib\nassert lib.VERSION == '1.0'"})
     assert blamed(bisect("run", "--good", "a.txt", "--bad", "b.txt", *CHECK)) == ["2.0", "2.0"]
+    write(repo.path, {LIB: "this does not compile", "check.py": "import dep\nassert dep.VERSION == '1.0'"})
+    result = bisect("run", "--good", "a.txt", "--bad", "b.txt", *CHECK)
+    assert blamed(result) == ["2.0", "2.0"] and "went on without it" in str(result.json["notes"])

@@ -56,9 +56,12 @@ class Memory:
 
     def leave_out(self, failure: SetupFailed) -> bool:
         """Do without the package that failed, if the named tests may well not need it. Return whether to try again."""
-        if failure.kind not in ("conflict", "unbuildable") or failure.package not in self.optional - {*self.left_out}:
+        package = failure.package if failure.kind in ("conflict", "unbuildable") else None
+        # A repository that cannot be reached is no outage of the index, and only its own package is lost.
+        package = package or next((name for name in self.optional if f"`{name} @ git+" in failure.reason), None)
+        if package is None or package not in self.optional or package in self.left_out:
             return False
-        self.left_out[failure.package] = failure.reason
+        self.left_out[package] = failure.reason
         return True
 
     def resolve(self, wanted: Packages, job: Job) -> Resolution:
@@ -208,7 +211,8 @@ class Assembly:
             try:
                 self._memory.locks[key] = read_lock(file, python.markers, declared.groups, declared.extras)
             except UsageError as error:
-                raise SetupFailed("unbuildable", f"{error}; --project-env unlocked does without the lock") from None
+                self.notes.append(f"a lock that cannot be read was passed over: {error}")
+                return Locked()
         return self._memory.locks[key]
 
     def _describe(self, project: Project, needs: Needs, lock: Path | None) -> None:

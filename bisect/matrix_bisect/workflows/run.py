@@ -37,6 +37,8 @@ from .setting import Setting
 from .shell import shell_command
 from .trail import Trail
 
+_Search = Callable[[Setting, End | None, End], None]
+
 
 def run(session: Session) -> RunResult:
     kind, good, bad = read_ends(session.request)
@@ -193,6 +195,36 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
     descent.versions(releases, old, new)
 
 
+def _with_or_without_project(search: _Search) -> _Search:
+    """Make a search between environments go on without the project, if that builds in neither."""
+
+    def tolerant(setting: Setting, good: End | None, bad: End) -> None:
+        trail, template = setting.descent.trail, setting.template
+        try:
+            search(setting, good, bad)
+            if trail.status != "cannot-run" or not _project_is_in_the_way(setting):
+                return
+        except UsageError:
+            if not _project_is_in_the_way(setting):
+                raise
+        trail.start_over()
+        search(replace(setting, template=replace(template, recipe=replace(template.recipe, project=None))), good, bad)
+
+    return tolerant
+
+
+def _project_is_in_the_way(setting: Setting) -> bool:
+    """Return whether the project, which the user did not ask for, cannot be installed even by itself."""
+    session, template = setting.session, setting.template
+    if not template.recipe.project or setting.matrix or session.options.install or session.options.build:
+        return False
+    alone = replace(template, recipe=template.recipe.with_packages(requirements=()))
+    (outcome,) = session.prepare([("the project", alone)])
+    if outcome.kind != "pass":
+        session.note(f"the project cannot be installed, so the search went on without it: {outcome.reason}")
+    return outcome.kind != "pass"
+
+
 def _cells(setting: Setting, good: End | None, bad: End) -> None:
     matrix, session = setting.matrix, setting.session
     assert good and matrix and setting.cell
@@ -201,10 +233,10 @@ def _cells(setting: Setting, good: End | None, bad: End) -> None:
     )
 
 
-_SEARCHES: dict[str, Callable[[Setting, End | None, End], None]] = {
+_SEARCHES: dict[str, _Search] = {
     "commit": _commits,
     "version": _versions,
-    "lock": search_locks,
-    "date": search_dates,
+    "lock": _with_or_without_project(search_locks),
+    "date": _with_or_without_project(search_dates),
     "cell": _cells,
 }
