@@ -30,6 +30,7 @@ FIX = re.compile(r"(?i)\b(fix|bug|crash|regress|correct|prevent|avoid|handle)")
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_tests?|tests)\.py$")
 SOURCE_FILE = re.compile(r"^(?!(.*/)?(tests?|testing|docs?|examples?)/).*\.(py|pyx|c|cc|cpp|h)$")
 CAP = 900
+LONGEST_TEST = 30  # a fix of a hang is passed over, since both tools would only wait for their caps
 
 
 def git(folder, *arguments, check=True):
@@ -115,13 +116,14 @@ class Peer:
         for pattern in ("*test*requirements*.txt", "requirements*test*.txt", "requirements/test*.txt"):
             for file in sorted(self.clone.glob(pattern)):
                 self.uv("pip", "install", "-r", file)
-        self.script, self.runs = folder / "passes.sh", folder / "runs"
+        self.script, self.runs, self.hung = folder / "passes.sh", folder / "runs", folder / "hung"
         is_compiled = any(self.clone.rglob("*.so"))
         self.script.write_text(f"""
             echo >> {self.runs}
             {f"{find_uv_bin()} pip install -q --no-deps --reinstall -e . || exit 125" if is_compiled else ""}
             git merge-base --is-ancestor {fix.commit} HEAD || git checkout -q {fix.commit} -- {shlex.quote(fix.file)}
-            timeout 120 {shlex.join(fix.command(self.clone))}; status=$?
+            timeout {LONGEST_TEST} {shlex.join(fix.command(self.clone))}; status=$?
+            test $status != 124 || touch {self.hung}
             git reset -q --hard
             test $status != 0  # to git bisect, the old state is "good"
         """)
@@ -178,7 +180,7 @@ def replay(origin, options):
                 peer = Peer(clone, folder, fix, newer)
                 # Only what the peer proves to be no question is left out. One that it cannot run at all stays in.
                 older = next((commit for commit in olders if not peer.passes(commit)), None)
-                if older is None or peer.passes(f"{fix.commit}^"):
+                if older is None or peer.passes(f"{fix.commit}^") or peer.hung.exists():
                     continue
                 (theirs, runs), their_seconds = timed(lambda: peer.bisect(older, newer))  # noqa: B023
                 result, seconds = timed(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
