@@ -116,14 +116,14 @@ class Peer:
         for pattern in ("*test*requirements*.txt", "requirements*test*.txt", "requirements/test*.txt"):
             for file in sorted(self.clone.glob(pattern)):
                 self.uv("pip", "install", "-r", file)
-        self.script, self.runs, self.hung = folder / "passes.sh", folder / "runs", folder / "hung"
+        self.script, self.runs, self.unfit = folder / "passes.sh", folder / "runs", folder / "unfit"
         is_compiled = any(self.clone.rglob("*.so"))
         self.script.write_text(f"""
             echo >> {self.runs}
             {f"{find_uv_bin()} pip install -q --no-deps --reinstall -e . || exit 125" if is_compiled else ""}
             git merge-base --is-ancestor {fix.commit} HEAD || git checkout -q {fix.commit} -- {shlex.quote(fix.file)}
             timeout {LONGEST_TEST} {shlex.join(fix.command(self.clone))}; status=$?
-            test $status != 124 || touch {self.hung}
+            case $status in 5|124) touch {self.unfit};; esac  # deselected by the project's settings, or a hang
             git reset -q --hard
             test $status != 0  # to git bisect, the old state is "good"
         """)
@@ -160,6 +160,12 @@ def search(clone, folder, fix, older, newer):
     return {**result, "command": shlex.join(["bisect", arguments[0], *arguments[3:]])}
 
 
+def passes_at_the_older_end(result):
+    """Return whether the test was seen to pass at the older end, where the peer could not run it to find out."""
+    samples = [sample for level in result.get("levels", []) for sample in level["samples"] if sample["position"] == 0]
+    return result["status"] == "not-reproduced" and {sample["outcome"] for sample in samples} == {"pass"}
+
+
 def verdict(result, fix):
     blamed = [culprit["value"] for culprit in result["culprits"]]
     return "unsure" if not blamed else "right" if blamed == [fix.commit] else "wrong"
@@ -180,10 +186,13 @@ def replay(origin, options):
                 peer = Peer(clone, folder, fix, newer)
                 # Only what the peer proves to be no question is left out. One that it cannot run at all stays in.
                 older = next((commit for commit in olders if not peer.passes(commit)), None)
-                if older is None or peer.passes(f"{fix.commit}^") or peer.hung.exists():
+                if older is None or peer.passes(f"{fix.commit}^") or peer.unfit.exists():
                     continue
                 (theirs, runs), their_seconds = timed(lambda: peer.bisect(older, newer))  # noqa: B023
                 result, seconds = timed(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
+            if not theirs and passes_at_the_older_end(result):
+                print(f"  left out, as the bug is newer than the older end: {result['command']}", file=sys.stderr)
+                continue
             probes = sum(result.get("probes", {}).values())
             their_verdict = "unsure" if not theirs else "right" if theirs == fix.commit else "wrong"
             size = git(clone, "rev-list", "--count", f"{older}..{newer}")

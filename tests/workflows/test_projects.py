@@ -164,6 +164,32 @@ def test_a_commit_whose_pins_let_pytest_start_again_is_not_the_fix(bisect, repo,
     assert blamed(bisect("run", "--bad", first, "--good", last, *command)) == [fix]
 
 
+def test_the_suites_coverage_threshold_does_not_fail_a_named_test(bisect, repo):
+    # pytest-cov registers this plugin, and reads its threshold when the tests have run.
+    coverage = """
+        import types
+        class Coverage:
+            options = types.SimpleNamespace(cov_fail_under=99)
+            def pytest_sessionfinish(self, session):
+                session.exitstatus = session.exitstatus or int(self.options.cov_fail_under > 40)
+        def pytest_configure(config): config.pluginmanager.register(Coverage(), "_cov")
+    """
+    first = repo.commit(
+        {"conftest.py": coverage, "lib.py": "X = 1", "test_it.py": "import lib\ndef test_it(): 1 / lib.X"}
+    )
+    culprit = repo.commit({"lib.py": "X = 0"})
+    result = bisect("run", "--good", first, "--deterministic", "--", "pytest", "test_it.py::test_it")
+    assert blamed(result) == [culprit] and result.json["levels"][0]["samples"][0]["outcome"] == "pass"
+
+
+def test_a_dependencys_warning_at_compile_time_is_no_error_but_the_projects_own_is(bisect, repo, index):
+    index.add("dep", "1.0", "PATTERN = '\\d'")
+    first = repo.commit({**project(needs=["dep"]), LIB: "import dep"})
+    culprit = repo.commit({LIB: "import dep\nPATTERN = '\\d'"})
+    command = ("--deterministic", "--", "python", "-Werror", "-c", "import lib")
+    assert blamed(bisect("run", "--good", first, "--bad", repo.commit(), *command)) == [culprit]
+
+
 def test_an_end_that_cannot_run_is_said_to_with_a_remedy(bisect, repo):
     files = {"check.py": "import absent", "test_it.py": "def test_name(): pass", "old.py": "from os import gone"}
     first = repo.commit(files)

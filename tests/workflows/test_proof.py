@@ -90,7 +90,10 @@ def test_a_second_test_that_a_second_commit_broke_is_followed(bisect, repo):
     tests = "import os\ndef test_a(): assert not os.path.exists('a')\ndef test_b(): assert not os.path.exists('b')"
     first = repo.commit({"test_it.py": tests})
     causes = [repo.commit({"a": ""}), repo.commit({"b": ""})]
-    assert blamed(bisect("run", "--good", first, "--deterministic")) == ("found", causes)
+    result = bisect("run", "--good", first, "--deterministic")
+    assert (blamed(result), result.json["reason"]) == (("found", causes), "")
+    assert [culprit["failure"] for culprit in result.json["culprits"]] == ["test_it.py::test_a", "test_it.py::test_b"]
+    assert result.json["proof"]["checks"][-1]["judgement"] == "good"
 
 
 def test_two_bad_bumps_are_both_named_with_the_bumps_that_can_stay(bisect, index):

@@ -165,18 +165,24 @@ class Assembly:
             Path(source.path) if source.commit else Path(source.path, os.path.relpath(checkout.top, checkout.folder))
         )
         locked, sources = from_the_users_tree(locked, sources, checkout.top, origin)
-        return Layers(self._with_a_working_pytest(), needs, locked, sources, project, self._python).attempts()
+        return Layers(self._with_a_working_pytest(declared), needs, locked, sources, project, self._python).attempts()
 
-    def _with_a_working_pytest(self) -> Packages:
-        """Return the user's packages. Where their date is before this Python's, pytest is of the Python's day."""
+    def _with_a_working_pytest(self, declared: Declared) -> Packages:
+        """Return the user's packages. For a commit that did not run as declared, pytest is no older than its Python."""
         wanted, supported = self._wanted, first_supported(self._python)
-        is_older = wanted.as_of and wanted.as_of < supported and not wanted.build_as_of
-        if not is_older or "pytest" not in wanted.requirements:
+        if not (declared.is_rescue and wanted.as_of and "pytest" in wanted.requirements):
             return wanted
         runner = Packages(wanted.python, ("pytest",), indexes=wanted.indexes, as_of=supported)
+        try:
+            versions = self._memory.resolver.resolve(runner, self._job).versions
+        except SetupFailed as failure:
+            if failure.kind != "conflict":
+                raise
+            return wanted  # the index has none that old
         asked = {name_of(line) for line in wanted.requirements if line != "pytest"}
-        versions = self._memory.resolver.resolve(runner, self._job).versions
-        pins = [f"{name}=={version}" for name, version in versions.items() if name not in asked]
+        # Only an exact pin is exempt from the date.
+        operator = "==" if wanted.as_of < supported else ">="
+        pins = [f"{name}{operator}{version}" for name, version in versions.items() if name not in asked]
         return replace(wanted, requirements=(*wanted.requirements, *pins))
 
     def _build_project(self, source: Source, checkout: Checkout, project: Project) -> str | None:

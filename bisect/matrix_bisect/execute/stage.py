@@ -146,6 +146,11 @@ class Stagehand:
         modules = [module for product in copied if product.layout for module in product.layout.modules]
         variables["BISECT_GUARD"] = ",".join(filter(None, [guard(environment, resolution, guarded), *modules]))
         variables["BISECT_GUARD_PATH"] = os.pathsep.join(str(product.site) for product in copied)
+        names_tests = probe.recipe.project and probe.recipe.project.tests
+        if names_tests and not any("--cov-fail-under" in word for command in probe.commands for word in command):
+            variables["BISECT_PART_OF_SUITE"] = "1"
+        if probe.recipe.project and probe.recipe.project.declared and probe.recipe.project.commit:
+            variables["BISECT_OWN_MODULES"] = guard(environment, resolution, [*plan.built, *guarded])
         variables["BISECT_MARKERS"] = ",".join(plan.markers)
         point = replace(plan.point, installed=dict(sorted(installed.items())))
         notes = (*plan.notes, *resolution.notes, *environment.notes)

@@ -57,6 +57,7 @@ class Culprit:
     yanked: bool = False
     direction: Literal["introduced", "fixed"] | None = None  # None in results that an earlier release stored
     cause: int = 1  # culprits with the same number are levels of one cause
+    failure: str = ""  # the test that it breaks or fixes, or else the message
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "moved_with", tuple(self.moves) or self.moved_with)
@@ -157,7 +158,15 @@ class RunResult(Result):
 
     @property
     def summary(self) -> str:
-        return f"{self.status}: {', '.join(dict.fromkeys(map(str, self.culprits)))}".removesuffix(": ")
+        # A pin whose releases were searched is only the way there. Its own version may be later than the culprit.
+        searched = {level.name for level in self.levels if level.kind == "version"}
+        released = {culprit.name for culprit in self.culprits if culprit.kind == "version"}
+        names = [
+            culprit.name if culprit.kind == "pin" and culprit.name in searched else str(culprit)
+            for culprit in self.culprits
+            if culprit.kind != "pin" or culprit.name not in released
+        ]
+        return f"{self.status}: {', '.join(dict.fromkeys(names))}".removesuffix(": ")
 
 
 @dataclass(frozen=True, kw_only=True)

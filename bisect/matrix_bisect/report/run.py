@@ -125,10 +125,16 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[tuple[str, Lin
     )
     if result.proof and result.proof.proven:
         sure += "confirmed from clean builds; "
+    has_several_causes = len({culprit.cause for culprit in result.culprits}) > 1
+
+    def line(culprit: Culprit) -> Line:
+        breaks = ["; it breaks ", Code(shorten(culprit.failure, 120))] if has_several_causes and culprit.failure else []
+        return [*culprit_line(culprit), *breaks]
+
     return [
-        *((culprit.kind.capitalize(), culprit_line(culprit)) for culprit in result.culprits),
+        *((culprit.kind.capitalize(), line(culprit)) for culprit in result.culprits),
         ("Could be", joined([Code(short_name(name)) for name in result.candidates], most=20)),
-        *evidence(result, logs=logs),
+        *([] if has_several_causes else evidence(result, logs=logs)),
         *proof(result),
         ("Search", sure + probes + (f" in {format_duration(result.seconds)}" if result.seconds else "")),
     ]
@@ -168,7 +174,7 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
         yield Heading(count(len(result.transitions), "transition"))
         yield Bullets([_transition(transition) for transition in result.transitions])
     if result.other_failures and result.status != "cannot-run":
-        yield Heading("Untestable, and so not blamed")
+        yield Heading("Untestable, and so not blamed" if not result.candidates else "Untestable")
         yield Bullets([
             [*joined([Strong(short_name(name)) for name in names], most=6), ": ", Code(shorten(reason, 300))]
             for reason, names in list(result.other_failures.items())[:10]

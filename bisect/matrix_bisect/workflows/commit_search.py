@@ -26,6 +26,7 @@ class CommitSearch:
     trail: Trail
     commits: Commits
     search_pins: Callable[[Probe, Pins, Pins], None]  # for a failure that turns out to be the dependencies'
+    other_causes: tuple[str, ...] = ()  # found before, and undone together with this search's culprit
 
     def run(self, good: str, bad: str, fix: bool | None = None) -> None:
         """`fix` says which end is the older, where the history cannot."""
@@ -218,7 +219,7 @@ class CommitSearch:
             self.trail.cause += bool(number)
             self._blame(cause)
         self._report_undo(causes, undone, hunt)
-        self._hunt_other_failures(hunt, undone)
+        self._hunt_other_failures(hunt, causes, undone)
 
     def _see_past_other_failures(self, hunt: Hunt) -> bool:
         """
@@ -279,8 +280,11 @@ class CommitSearch:
         tried = {hunt.space.names[node] for node in hunt.search.tested}
         return [rewrite] if rewrite and rewrite not in tried else []
 
+    def _with_other_causes(self, causes: Sequence[Hunt]) -> list[str]:
+        return list(dict.fromkeys([*self.other_causes, *map(_culprit, causes)]))
+
     def _undo(self, causes: Sequence[Hunt], bad: str) -> Seen:
-        hunt, culprits = causes[0], list(map(_culprit, causes))
+        hunt, culprits = causes[0], self._with_other_causes(causes)
         parents = hunt.space.graph.parents[hunt.problem.bad]
         if culprits == [bad] and parents[0] == hunt.answer.previous and (parent := hunt.outcome_at(parents[0])):
             return Seen("good", parent)  # the bad end without its last commit has run already
@@ -303,7 +307,7 @@ class CommitSearch:
         return False
 
     def _report_undo(self, causes: Sequence[Hunt], undone: Seen, hunt: Hunt) -> None:
-        culprits = _listed(list(map(_culprit, causes)))
+        culprits = _listed(self._with_other_causes(causes))
         remaining = new_failures(undone.outcome, hunt.outcome_at(hunt.problem.good))
         if not undone.outcome.ran:
             text = f"commit {culprits} could not be undone at the bad end, so a later commit may have the same fault"
@@ -320,7 +324,7 @@ class CommitSearch:
         if undone.judgement != "good" or remaining:
             self.trail.reasons.append(f"{text[0].upper()}{text[1:]}.")
 
-    def _hunt_other_failures(self, hunt: Hunt, undone: Seen) -> None:
+    def _hunt_other_failures(self, hunt: Hunt, causes: Sequence[Hunt], undone: Seen) -> None:
         """
         Go on to a test that fails at the bad end with or without the culprit. Any other failure may only come of
         undoing a commit that later ones build on, so it is reported and not followed.
@@ -333,9 +337,14 @@ class CommitSearch:
         at_good_end = hunt.outcome_at(hunt.problem.good)
         passed = {test.id for test in (at_good_end.tests if at_good_end else ()) if test.outcome == "pass"}
         test = next((found.test for found in remaining if found.test in failing & passed), None)
-        if test:
-            with trail.another_cause(Judge(test=test)):
-                self.run(hunt.space.names[hunt.problem.good], hunt.space.names[hunt.problem.bad])
+        if not test:
+            return
+        known, still_fails = len(trail.culprits), trail.reasons[-1]
+        with trail.another_cause(Judge(test=test)):
+            search = replace(self, other_causes=tuple(self._with_other_causes(causes)))
+            search.run(hunt.space.names[hunt.problem.good], hunt.space.names[hunt.problem.bad])
+        if len(trail.culprits) > known:
+            trail.reasons.remove(still_fails)
 
 
 class _BeforeFailure(Judge):

@@ -209,6 +209,9 @@ class Evidence:
             elif "pass" in then:
                 passes_then = set(kinds(bad, True)) == {"pass"} and len(kinds(bad, True)) >= self._patience
                 self.dependencies_at_fault = passes_then and bool(set(kinds(bad, False)) & set(FAILURES))
+                stopped = [self._outside_obstacle(trial.outcome) for trial in self._trials(bad, False)]
+                if self.space.kind == "commit" and any(found and found.is_runner_crash for found in stopped):
+                    self.dependencies_at_fault = False  # an old pytest on a new Python is not the user's failure
                 self.all_dated = not self.dependencies_at_fault
                 if passes_then and not any(trial.node == bad and not trial.dated for trial in self.trials):
                     self.chores.append(Chore(bad, full_cap=True))

@@ -100,7 +100,9 @@ def remedy(obstacle: Obstacle, python_of_its_day: str | None) -> str:
     another_python = f"--python {python_of_its_day}" if python_of_its_day else "another Python, with --python X.Y"
     module = (obstacle.missing_module or "").partition(".")[0]
     if obstacle.stage is Stage.FIND_TEST:
-        return "Check the spelling of the test, and the folder that the command runs in."
+        return (
+            "Check the test's spelling and the command's folder. If `addopts` deselects it, add -m '' to the command."
+        )
     if obstacle.stage is Stage.RUN_TEST:
         return "A skipped test shows nothing: supply what it asks for, with --with or --env."
     if obstacle.stage is Stage.INSTALL:

@@ -173,8 +173,12 @@ class Trail:
                 self.reasons.append(f"The command still fails at {name}, in another way: {failing[0].reason}.")
 
     def blame(self, *culprits: Culprit) -> None:
+        hunted = self.quarry.judge.targets[:1]
+        failure = "".join(found.test or found.text for found in hunted)
         direction: Literal["introduced", "fixed"] = "fixed" if self._last_fix else "introduced"
-        self.culprits += [replace(culprit, direction=direction, cause=self.cause) for culprit in culprits]
+        self.culprits += [
+            replace(culprit, direction=direction, cause=self.cause, failure=failure) for culprit in culprits
+        ]
         for culprit in culprits:
             self.session.emit(Event("found", str(culprit), status=culprit.kind))
         self.on_level(self)
@@ -263,6 +267,9 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
             if problem.good in search.untestable
             else ""
         )
+        hidden = [hunt.outcome_at(node) for node in hunt.answer.nodes if node in search.untestable]
+        if hidden and not end and all(outcome and outcome.kind in FAILURES for outcome in hidden):
+            end = " They fail in another way: if that counts too, --any-failure finds the first of them."
         return f"{lead}Untestable candidates hide the boundary; {len(level.candidates)} could be the culprit.{end}"
     spent = "The time budget ran out" if hunt.session.out_of_time else "--max-probes was reached"
     if not hunt.session.out_of_time and hunt.quarry.probes_left > 0:

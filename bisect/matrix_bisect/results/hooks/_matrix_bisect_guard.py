@@ -23,6 +23,29 @@ class Guard:
         return spec if spec and spec.origin else None  # a namespace package shadows nothing
 
 
+def compile_dependencies_quietly(own: "list[str]") -> None:
+    """
+    Keep a project that turns warnings into errors from failing on an old dependency's "invalid escape sequence".
+    After pip, which compiles as it installs, the tests would never see that warning.
+    """
+    compile_source = SourceFileLoader.source_to_code
+
+    def source_to_code(self: SourceFileLoader, data: bytes, path: str, *more: str, **options: int) -> object:
+        try:
+            return compile_source(self, data, path, *more, **options)
+        except (SyntaxError, Warning):
+            module = str(path).partition("site-packages" + os.sep)[2].partition(os.sep)[0].partition(".")[0]
+            if not module or module in own:
+                raise
+        import warnings
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return compile_source(self, data, path, *more, **options)
+
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign,assignment]
+
+
 def install() -> None:
     base = tuple(filter(None, os.environ.get("BISECT_BASE_PATH", "").split(os.pathsep)))
     if os.environ.get("BISECT_GUARD") and PathFinder in sys.meta_path:
@@ -37,6 +60,8 @@ def install() -> None:
                 write(self, path, data, _mode=_mode)
 
         SourceFileLoader.set_data = set_data  # type: ignore[method-assign,assignment]
+    if "BISECT_OWN_MODULES" in os.environ:
+        compile_dependencies_quietly(os.environ["BISECT_OWN_MODULES"].split(","))
     if os.environ.get("BISECT_STACK_SIGNAL"):
         faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), 2)
 

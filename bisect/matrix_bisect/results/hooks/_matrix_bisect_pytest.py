@@ -166,6 +166,9 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         manager = self.config.pluginmanager
+        coverage = manager.get_plugin("_cov")
+        if coverage and os.environ.get("BISECT_PART_OF_SUITE"):
+            coverage.options.cov_fail_under = 0  # a few tests can never meet the threshold of the whole suite
         if self.plan["select"] is not None:
             for name in ("timeout", "pytest_timeout"):
                 if manager.has_plugin(name):
