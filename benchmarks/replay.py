@@ -160,9 +160,11 @@ def search(clone, folder, fix, older, newer):
     return {**result, "command": shlex.join(["bisect", arguments[0], *arguments[3:]])}
 
 
-def passes_at_the_older_end(result):
+def passes_at_the_older_end(result, older):
     """Return whether the test was seen to pass at the older end, where the peer could not run it to find out."""
-    samples = [sample for level in result.get("levels", []) for sample in level["samples"] if sample["position"] == 0]
+    samples = [
+        sample for level in result.get("levels", []) for sample in level["samples"] if sample["candidate"] == older
+    ]
     return result["status"] == "not-reproduced" and {sample["outcome"] for sample in samples} == {"pass"}
 
 
@@ -190,7 +192,7 @@ def replay(origin, options):
                     continue
                 (theirs, runs), their_seconds = timed(lambda: peer.bisect(older, newer))  # noqa: B023
                 result, seconds = timed(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
-            if not theirs and passes_at_the_older_end(result):
+            if not theirs and passes_at_the_older_end(result, older):
                 print(f"  left out, as the bug is newer than the older end: {result['command']}", file=sys.stderr)
                 continue
             probes = sum(result.get("probes", {}).values())
