@@ -47,7 +47,7 @@ def blocked_end(evidence: Evidence, *, is_final: bool) -> int | None:
     if at_good and good in awaited:
         return None
     if at_good and at_bad:
-        return None if _is_the_failure(evidence, at_bad) else (bad if problem.fix and at_good == at_bad else good)
+        return None if _is_the_failure(evidence, at_bad) else problem.new
     if at_bad:
         is_untestable = all(seen == "untestable" for node, seen in evidence.observations if node == bad)
         is_no_failure = at_bad.stage is not Stage.IMPORT or (problem.fix and at_bad.is_runner_crash and not judge.match)
