@@ -6,7 +6,7 @@ Everything here is derived from the list of trials, so a resumed search is in ju
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,6 +95,7 @@ class Evidence:
         for node in dict.fromkeys(trial.node for trial in self.trials):
             self._count(node)
         self._repeat_bad_end()
+        self._repeat_single_hangs()
         self.observations = [(node, "untestable") for node in self.space.unusable]
         self.observations += [(trial.node, self.counted[trial][0]) for trial in self.trials if trial in self.counted]
 
@@ -138,6 +139,16 @@ class Evidence:
         is_contested = any(trial.node == bad for trial in others) and len(others) > len(agreeing) + runs - 2
         if is_unknown or (is_contested and runs < _MOST_RUNS_TO_LEARN):
             self.chores.append(Chore(bad, self.uses_dated(bad)))
+
+    def _repeat_single_hangs(self) -> None:
+        """Run a candidate again that hit a short cap once, before many cheap runs of its neighbour are spent on it."""
+        parents = self.problem.graph.parents
+        passes = Counter(trial.node for trial, (judgement, _) in self.counted.items() if judgement == "good")
+        steady = [node for node, times in passes.items() if times >= _PASSES_BEFORE_RESCUE]
+        runs = Counter(trial.node for trial in self.trials)
+        for trial in filter(self.is_cut_short, self.counted):
+            if runs[trial.node] == 1 and any(n in parents[trial.node] or trial.node in parents[n] for n in steady):
+                self.chores.append(Chore(trial.node, trial.dated))
 
     def _set_short_cap(self) -> None:
         """Room for four times the slowest run that ended by itself."""
