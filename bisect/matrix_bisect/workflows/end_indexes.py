@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from matrix_bisect.config.requirements import pins_of
-from matrix_bisect.envs.settings import load_settings
+from matrix_bisect.envs.project.environment import without_the_mirror
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Indexes, NamedIndex
-from matrix_bisect.support.secrets import without_credentials
 
 from .end_files import EndFile
 from .recipes import merge_indexes
@@ -21,13 +20,7 @@ def with_indexes(session: Session, template: Probe, files: tuple[EndFile, EndFil
     indexes = wanted.indexes
     for file in files:
         indexes = merge_indexes(file.listed.indexes, indexes)
-    # A lock that was made through the user's mirror needs no tie, and the mirror's credentials are in their settings.
-    default = load_settings(indexes).default
-    mirror = without_credentials(default.url).rstrip("/") if default else None
-    before, after = (
-        {name: index for name, index in file.listed.ties.items() if (index.url or "-").rstrip("/") != mirror}
-        for file in files
-    )
+    before, after = (without_the_mirror(file.listed.ties, indexes) for file in files)
     ties: dict[str, NamedIndex] = before | after
     in_both = set.intersection(*({*pins_of(file.listed.requirements, {}, file.name)} for file in files)) if ties else ()
     for name in sorted(in_both):

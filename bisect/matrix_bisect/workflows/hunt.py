@@ -325,24 +325,35 @@ class Hunt:
         )
 
     def _likely_next(self, node: int) -> list[Probe]:
+        """Return the probes that are worth preparing while `node` runs."""
         if self.space.graph.size > 5000:
             return []
+        # Copying takes less than preparing two guesses would. The real wheels of the proof are worth it.
+        is_copying = any("copied-sources" in trial.shortcuts for trial in self.evidence.trials)
+        chores = self._coming_proof() if is_copying else self._guesses_after(node)
+        return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in chores]
+
+    def _guesses_after(self, node: int) -> list[Chore]:
+        """Return the new candidates that the search would try next, for each result that `node` may give."""
         problem, seen = self.problem, self.evidence.observations
         guesses: list[list[tuple[int, Judgement]]] = [[(node, "good")], [(node, "bad")]]
         if not self._ends_known:
             guesses = [[(problem.good, "good"), *([] if node == problem.good else guesses[1])]]
         nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
-        chores = [Chore(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
-        if any("copied-sources" in trial.shortcuts for trial in self.evidence.trials):
-            # Copying takes less than preparing two guesses would. The real wheels of the proof are worth it.
-            near = (
-                [*self.space.graph.parents[self.answer.nodes[0]][:1], *self.answer.nodes] if self.answer.nodes else []
-            )
-            near = near[1:2] if len(near) == _NEAR_THE_BOUNDARY else near  # the middle one is on either boundary
-            unproven = [n for n in near if not self.prover.clean_at(n)] if len(near) < _NEAR_THE_BOUNDARY else []
-            chores = [Chore(n, self.evidence.uses_dated(n), clean=True) for n in unproven if self.proves]
-        return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in chores]
+        return [Chore(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
+
+    def _coming_proof(self) -> list[Chore]:
+        """Return the clean runs that the proof will need, once few enough candidates are left to tell."""
+        left = self.answer.nodes
+        if not left or not self.proves:
+            return []
+        near = [*self.space.graph.parents[left[0]][:1], *left]
+        if len(near) > _NEAR_THE_BOUNDARY:
+            return []
+        if len(near) == _NEAR_THE_BOUNDARY:
+            near = near[1:2]  # the middle one is on either boundary
+        return [Chore(n, self.evidence.uses_dated(n), clean=True) for n in near if not self.prover.clean_at(n)]
 
     def _collect(self) -> None:
         began = time.monotonic()

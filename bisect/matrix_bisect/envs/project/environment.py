@@ -100,7 +100,7 @@ class Layers:
             constraints=(*user.constraints, *unpinned(constraints)),
             overrides=(*user.overrides, *unpinned(overrides)),
             preferred=user.preferred | self.locked.versions,
-            ties=_without_the_default(self.sources.ties | self.locked.ties, user.indexes) | user.ties,
+            ties=without_the_mirror(self.sources.ties | self.locked.ties, user.indexes) | user.ties,
             indexes=_indexes(self.needs.indexes, user.indexes),
         )
 
@@ -132,7 +132,7 @@ def local_folder(line: str) -> Path | None:
     return path if path and path.is_dir() else None
 
 
-def _without_the_default(ties: dict[str, NamedIndex], indexes: Indexes) -> dict[str, NamedIndex]:
+def without_the_mirror(ties: dict[str, NamedIndex], indexes: Indexes) -> dict[str, NamedIndex]:
     """Drop the ties to the user's own mirror, whose credentials are in their settings."""
     default = load_settings(indexes).default if ties else None
     mirror = without_credentials(default.url).rstrip("/") if default else None
