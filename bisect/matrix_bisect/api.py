@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,23 +13,26 @@ from .config.project import Request, make_request
 from .model.events import Listener
 from .model.results import MatrixResult, Result, RunResult, SweepResult, TriageResult
 from .report.outputs import append_step_summary, check_outputs, write_outputs, write_report
+from .runtime.session import Session
 from .store.history import StoredRun
-from .workflows.session import Session
 
 _DEFAULTS = Options()
 
 
-def _workflow(kind: str) -> Callable[[Session], Any]:
-    """Each is imported when it is needed: a search brings numpy with it."""
-    from importlib import import_module
-
-    return cast(Callable[[Session], Any], getattr(import_module(f"matrix_bisect.workflows.{kind}"), kind))
+# Each command is imported when it is needed, as a search brings numpy with it.
+_COMMANDS = {
+    "run": "matrix_bisect.commands.run:run",
+    "matrix": "matrix_bisect.commands.matrix.command:matrix",
+    "lock": "matrix_bisect.commands.matrix.lock:lock",
+    "triage": "matrix_bisect.commands.triage.command:triage",
+    "sweep": "matrix_bisect.commands.sweep.command:sweep",
+}
 
 
 def perform(request: Request, listener: Listener | None = None, resumed: StoredRun | None = None) -> Result:
     check_outputs(request.options)
     with Session(request, listener, resumed) as session:
-        return deliver(session, session.perform(_workflow(request.kind)))
+        return deliver(session, session.perform(pkgutil.resolve_name(_COMMANDS[request.kind])))
 
 
 def deliver(session: Session, result: Result) -> Result:

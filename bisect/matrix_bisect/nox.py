@@ -20,15 +20,15 @@ from . import api
 from .cli import main
 from .cli.commands import present, request_from
 from .cli.parser import parse
+from .commands.matrix.command import MatrixRun, select_cells
 from .config.matrix import Cell
 from .config.project import Request
 from .model.results import CELL_FAILURES
 from .report.live import Progress
 from .report.outputs import check_outputs
+from .runtime.probes import open_matrix
+from .runtime.session import Session
 from .support.errors import BisectError
-from .workflows.matrix import MatrixRun, select_cells
-from .workflows.recipes import open_matrix
-from .workflows.session import Session
 
 __all__ = ["add_sessions"]
 _GRID = "matrix-grid"

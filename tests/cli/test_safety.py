@@ -7,14 +7,14 @@ import subprocess
 import pytest
 
 from kit import Repo, write
+from matrix_bisect.commands.maintenance.gc import gc
+from matrix_bisect.commands.maintenance.recall import to_resume
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import Request
+from matrix_bisect.runtime.session import run_lock
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import OWN_FOLDER_MARK, lock
-from matrix_bisect.workflows.gc import gc
-from matrix_bisect.workflows.recall import to_resume
-from matrix_bisect.workflows.session import run_lock
 
 KEY = "0123456789abcdef0123"
 MATRIX = {"m.toml": 'command = ["true"]'}

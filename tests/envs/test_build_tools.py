@@ -3,9 +3,9 @@
 import pytest
 
 from kit import make_sdist
-from matrix_bisect.envs.cache import use_environment
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.resolver import Resolver
+from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Packages
 
 JANUARY = "2024-01-15T00:00:00Z"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from kit import write
-from matrix_bisect.envs.bytecode import _link
+from matrix_bisect.envs.venv.bytecode import _link
 
 
 def test_a_module_that_pytest_rewrote_is_shared_under_its_new_path_and_a_changed_one_is_not(tmp_path, bisect):

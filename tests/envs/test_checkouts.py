@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from kit import Repo, write
-from matrix_bisect.envs.checkouts import Checkouts
-from matrix_bisect.envs.git import Repository
+from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.recipe import Build, Source
 

@@ -8,7 +8,7 @@ from matrix_bisect.envs.project.files import Project, find_project
 from matrix_bisect.envs.project.python import allows, choose_python, required_python, version_file
 from matrix_bisect.envs.project.sources import read_sources
 from matrix_bisect.envs.project.test_needs import Lists
-from matrix_bisect.envs.pythons import find_python
+from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.model.project import Declared
 
 GROUPS = """

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from kit import Repo, write
-from matrix_bisect.envs.checkouts import Checkouts
+from matrix_bisect.envs.checkouts.git import mirror
+from matrix_bisect.envs.checkouts.slots import Checkouts
+from matrix_bisect.envs.checkouts.submodules import absolute_url
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.git import mirror
-from matrix_bisect.envs.submodules import absolute_url
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.recipe import Source
 

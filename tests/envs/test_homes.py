@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kit import write
-from matrix_bisect.envs.homes import private_home
+from matrix_bisect.envs.venv.homes import private_home
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import remove, source_files
 

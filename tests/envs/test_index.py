@@ -5,9 +5,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix_bisect.envs.index import list_releases, parse_page
-from matrix_bisect.envs.pythons import find_python
-from matrix_bisect.envs.settings import Location, Settings
+from matrix_bisect.envs.indexes.releases import list_releases, parse_page
+from matrix_bisect.envs.indexes.settings import Location, Settings
+from matrix_bisect.envs.venv.pythons import find_python
 
 
 @given(st.lists(st.from_regex(r"lib-\d{1,2}\.\d(\+xpu)?-py3-none-any\.whl", fullmatch=True), max_size=4), st.booleans())

@@ -3,12 +3,12 @@
 import pytest
 
 from kit import Reply, make_sdist
-from matrix_bisect.envs.cache import use_environment
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.network import fetch
-from matrix_bisect.envs.pages import parse_page
-from matrix_bisect.envs.resolver import Resolver
-from matrix_bisect.envs.settings import Location, Settings
+from matrix_bisect.envs.indexes.network import fetch
+from matrix_bisect.envs.indexes.pages import parse_page
+from matrix_bisect.envs.indexes.settings import Location, Settings
+from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Indexes, Packages
 
 MAINTENANCE = Reply(body=b'<html><h1>Back soon</h1><a href="/status">Status</a></html>')

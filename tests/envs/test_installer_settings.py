@@ -10,9 +10,9 @@ import trustme
 from uv import find_uv_bin
 
 from kit import make_sdist, make_wheel, write
-from matrix_bisect.envs.cache import use_environment
-from matrix_bisect.envs.cutoffs import parse_cutoff
-from matrix_bisect.envs.resolver import Resolver
+from matrix_bisect.envs.indexes.cutoffs import parse_cutoff
+from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Indexes, Packages
 
 

@@ -7,9 +7,9 @@ import pytest
 from uv import find_uv_bin
 
 from kit import make_sdist, make_wheel
-from matrix_bisect.envs.cache import use_environment
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.resolver import Resolver
+from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Indexes, Packages
 
 

@@ -2,8 +2,8 @@
 
 import textwrap
 
-from matrix_bisect.envs.carrying import has_test, support_paths
-from matrix_bisect.envs.slicing import keep_tests, without_news
+from matrix_bisect.envs.checkouts.carrying import has_test, support_paths
+from matrix_bisect.envs.checkouts.slicing import keep_tests, without_news
 from matrix_bisect.model.project import NamedTest
 
 SOURCE = textwrap.dedent("""\

@@ -2,8 +2,8 @@
 
 import pytest
 
-from matrix_bisect.envs.git import Repository
-from matrix_bisect.spaces.sources import commit_of, source_in_metadata
+from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.spaces.commits.tags import commit_of, source_in_metadata
 
 
 @pytest.mark.parametrize("spelling", ["1.2", "v1.2.0", "lib-1.2", "lib/v1.2", "release-1.2", "REL_1_2", "lib@1.2"])

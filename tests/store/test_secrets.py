@@ -10,7 +10,7 @@ import pytest
 from kit import wait_for, write
 from matrix_bisect.support import secrets
 from matrix_bisect.support.sensitivity import Sensitivity, judge
-from matrix_bisect.support.warden import Log
+from matrix_bisect.support.supervisor import Log
 
 TOKEN = "q8Zr2mK7vXw41pLd"
 

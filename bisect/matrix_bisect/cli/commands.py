@@ -17,12 +17,12 @@ from matrix_bisect.report.document import Bullets, Paragraph
 from matrix_bisect.report.live import Progress
 from matrix_bisect.report.terminal import make_console, show
 from matrix_bisect.report.triage import gaps
+from matrix_bisect.runtime.session import new_id
 from matrix_bisect.store.history import History, StoredRun
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.streams import write_or_drop
 from matrix_bisect.support.text import printable
 from matrix_bisect.support.units import count, now, parse_size
-from matrix_bisect.workflows.session import new_id
 
 from .parser import Parsed
 
@@ -84,7 +84,7 @@ def _answer(result: Result, options: Options) -> int:
 
 
 def _show(request: Request) -> int:
-    from matrix_bisect.workflows.recall import stored_result
+    from matrix_bisect.commands.maintenance.recall import stored_result
 
     if request.options.cell or request.options.test:
         return _history(request)
@@ -94,14 +94,14 @@ def _show(request: Request) -> int:
 
 
 def _history(request: Request) -> int:
-    from matrix_bisect.workflows.recall import history_of
+    from matrix_bisect.commands.maintenance.recall import history_of
 
     with History() as history:
         return _answer(history_of(request, history), request.options)
 
 
 def _resume(request: Request) -> int:
-    from matrix_bisect.workflows.recall import request_of, stored_result, to_resume
+    from matrix_bisect.commands.maintenance.recall import request_of, stored_result, to_resume
 
     with History() as history:
         run = to_resume(history, next(iter(request.inputs), None), request.cwd)
@@ -118,14 +118,14 @@ def _resume(request: Request) -> int:
 
 
 def _shell(request: Request) -> int:
-    from matrix_bisect.workflows.shell import shell
+    from matrix_bisect.commands.maintenance.shell import shell
 
     with History() as history:
         return shell(request, history, Progress())
 
 
 def _report(request: Request) -> int:
-    from matrix_bisect.workflows.recall import stored_result
+    from matrix_bisect.commands.maintenance.recall import stored_result
 
     out = Path(request.options.out or "bisect-report").absolute()
     with History() as history:
@@ -137,8 +137,8 @@ def _report(request: Request) -> int:
 
 
 def _export(request: Request) -> int:
+    from matrix_bisect.commands.ci.export import export
     from matrix_bisect.report.jobs import FORMATS
-    from matrix_bisect.workflows.export import export
 
     with History() as history:
         jobs, left_out = export(request, history)
@@ -149,7 +149,7 @@ def _export(request: Request) -> int:
 
 
 def _merge(request: Request) -> int:
-    from matrix_bisect.workflows.bundles import merge
+    from matrix_bisect.commands.matrix.bundles import merge
 
     with History() as history:
         result = merge(history, [request.cwd / name for name in request.inputs])
@@ -159,19 +159,19 @@ def _merge(request: Request) -> int:
 
 
 def _init(request: Request) -> int:
-    from matrix_bisect.workflows.init import init
+    from matrix_bisect.commands.ci.init import init
 
     return _answer(init(request.cwd, request.options.ci), request.options)
 
 
 def _doctor(request: Request) -> int:
-    from matrix_bisect.workflows.doctor import doctor
+    from matrix_bisect.commands.maintenance.doctor import doctor
 
     return _answer(doctor(request), request.options)
 
 
 def _gc(request: Request) -> int:
-    from matrix_bisect.workflows.gc import gc
+    from matrix_bisect.commands.maintenance.gc import gc
 
     return _answer(gc(parse_size(request.options.max_size)), request.options)
 

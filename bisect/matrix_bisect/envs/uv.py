@@ -22,10 +22,10 @@ from matrix_bisect.support.serial import digest
 
 from . import uv_errors
 from .errors import SetupFailed
-from .health import check_after_failure
-from .network import fetch, place_of
-from .settings import UV_INDEX_VARIABLES, Location, Settings, credential_prefix
-from .trust import trusted_bundle
+from .indexes.health import check_after_failure
+from .indexes.network import fetch, place_of
+from .indexes.settings import UV_INDEX_VARIABLES, Location, Settings, credential_prefix
+from .indexes.trust import trusted_bundle
 from .uv_errors import missing_package
 
 __all__ = ["BuildTools", "Job", "Uv", "missing_package", "scratch"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from matrix_bisect.commands.ci.export import CiJob
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.serial import to_data
-from matrix_bisect.workflows.export import CiJob
 
 _GITHUB_LIMIT = 256
 

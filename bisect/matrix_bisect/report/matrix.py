@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from matrix_bisect.failures.messages import mask
 from matrix_bisect.model.results import CellResult, MatrixResult, Rule
-from matrix_bisect.results.messages import mask
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 

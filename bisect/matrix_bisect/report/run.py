@@ -6,8 +6,8 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
+from matrix_bisect.failures.messages import contains
 from matrix_bisect.model.results import Culprit, Level, RunResult, Transition
-from matrix_bisect.results.messages import contains
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 

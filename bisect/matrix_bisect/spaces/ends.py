@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.config.project import Request, default_matrix
-from matrix_bisect.envs.checkouts import project_folder
-from matrix_bisect.envs.git import Repository
+from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import parse_moment
 

@@ -59,7 +59,7 @@ class Ended:
 
 class _Warden:
     def __init__(self) -> None:
-        script = str(Path(__file__).with_name("warden.py"))
+        script = str(Path(__file__).with_name("supervisor.py"))
         self.process = subprocess.Popen(
             [sys.executable, "-I", "-S", script],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,

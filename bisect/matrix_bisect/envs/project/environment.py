@@ -10,13 +10,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from matrix_bisect.config.requirements import applies
+from matrix_bisect.envs.indexes.settings import Location, load_settings
+from matrix_bisect.envs.venv.pythons import Python
+from matrix_bisect.inputs.packages.requirements import applies
 from matrix_bisect.model.project import Declared
 from matrix_bisect.model.recipe import Command, Indexes, NamedIndex, Packages
 from matrix_bisect.support.secrets import without_credentials
 
-from ..pythons import Python
-from ..settings import Location, load_settings
 from .files import Project
 from .groups import own_dependencies
 from .implied import providers, pytest_plugins

@@ -9,11 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from matrix_bisect.envs.checkouts.slots import is_installable
+from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text, read_toml
-
-from ..checkouts import is_installable
-from ..errors import SetupFailed
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from matrix_bisect.config.table import path_words
+from matrix_bisect.envs.checkouts.slicing import parse
 from matrix_bisect.model.recipe import Command
 
-from ..slicing import parse
 from .files import Project
 
 _PLUGINS = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.config.requirements import locate_requirement, read_requirements
+from matrix_bisect.inputs.packages.requirements import locate_requirement, read_requirements
 from matrix_bisect.model.recipe import Indexes
 from matrix_bisect.support.errors import UsageError
 

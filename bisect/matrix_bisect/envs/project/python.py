@@ -8,11 +8,11 @@ from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.venv.pythons import Python, find_python, installed_pythons
 from matrix_bisect.model.project import Declared
 from matrix_bisect.support.text import read_text
 
-from ..errors import SetupFailed
-from ..pythons import Python, find_python, installed_pythons
 from .files import Project
 
 _OLDEST_MINOR = 8  # uv and our hooks need 3.8

@@ -11,8 +11,8 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.config.requirements import project_name
 from matrix_bisect.config.table import locate
+from matrix_bisect.inputs.packages.requirements import project_name
 from matrix_bisect.model.recipe import NamedIndex
 
 from .files import Project

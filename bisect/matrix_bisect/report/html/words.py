@@ -6,9 +6,8 @@ import re
 from typing import NamedTuple
 
 from matrix_bisect.model.results import ALARMS, CELL_FAILURES, Level, RunResult, SweepResult
+from matrix_bisect.report.headline import headline as found_headline
 from matrix_bisect.support.units import count
-
-from ..headline import headline as found_headline
 
 
 class Look(NamedTuple):

@@ -1,0 +1,1 @@
+"""`bisect init` and `bisect export`: files for a CI system."""

@@ -1,0 +1,1 @@
+"""`bisect matrix` and `bisect lock`: the cells of a matrix."""

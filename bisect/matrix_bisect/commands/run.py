@@ -1,0 +1,242 @@
+"""`bisect run`: two ends in, the culprit out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from matrix_bisect.config.matrix import Cell, Matrix
+from matrix_bisect.config.project import default_matrix, seconds
+from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
+from matrix_bisect.envs.checkouts.named_tests import names_tests
+from matrix_bisect.hunt.judges.failure import Judge
+from matrix_bisect.hunt.judges.number import Gauge
+from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.settings import Quarry
+from matrix_bisect.model.probe import BUILD_SHORTCUTS, Probe
+from matrix_bisect.model.recipe import Command, Recipe
+from matrix_bisect.model.results import RunResult
+from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, open_matrix, with_options, with_pytest
+from matrix_bisect.runtime.reuse import scripts_digest
+from matrix_bisect.runtime.session import Session
+from matrix_bisect.spaces.axes import search_cells, search_sides
+from matrix_bisect.spaces.commits.declared import prepare_commits, with_project
+from matrix_bisect.spaces.commits.project import project_commits, repository_of, working_tree_notes
+from matrix_bisect.spaces.commits.tags import parse_sources
+from matrix_bisect.spaces.context import Setting
+from matrix_bisect.spaces.descent import Descent
+from matrix_bisect.spaces.ends import End, read_ends
+from matrix_bisect.spaces.environments.space import read_locks, search_dates, search_locks
+from matrix_bisect.spaces.releases.advice import advise
+from matrix_bisect.spaces.releases.listing import asking_for, release_space
+from matrix_bisect.support.errors import InfraError, UsageError
+
+from .maintenance.shell import shell_command
+from .matrix.cells import matrix_name, nearest_passing
+
+_Search = Callable[[Setting, End | None, End], None]
+
+
+def run(session: Session) -> RunResult:
+    kind, good, bad = read_ends(session.request)
+    trail = Trail(session, make_quarry(session, _judge(session)), _store)
+    session.so_far = lambda: result_of(trail)
+    setting = _setting(session, trail, kind, bad)
+    trail.quarry.is_users_command = True
+    trail.quarry.names_tests = names_tests(setting.template.commands)
+    _SEARCHES[kind](setting, good, bad)
+    reasons = [trial.outcome.reason for hunt in trail.hunts for trial in hunt.evidence.trials]
+    if reasons and all(reason.startswith("the command could not be started") for reason in reasons):
+        raise UsageError(reasons[0])
+    advise(setting.descent)
+    return result_of(trail)
+
+
+def make_quarry(session: Session, judge: Judge) -> Quarry:
+    options = session.options
+    measured = options.slower_than or options.metric
+    gauge = Gauge(options.slower_than, parse_pattern(options.metric) if options.metric else None) if measured else None
+    limit = options.max_probes or (math.inf if options.scan else 500)
+    quarry = Quarry(judge, gauge, options.deterministic, options.confidence, limit)
+    if options.fresh:
+        quarry.avoided.add("stored-wheel")
+    if options.trust_build:
+        quarry.trusted = frozenset(BUILD_SHORTCUTS)
+    return quarry
+
+
+def _judge(session: Session) -> Judge:
+    options = session.options
+    return Judge(parse_pattern(options.match) if options.match else None, options.any_failure, options.test)
+
+
+def _store(trail: Trail) -> None:
+    session = trail.session
+    result = session.stamp(result_of(trail))
+    session.history.save_result(session.id, result, result.summary, finished=False)
+
+
+def result_of(trail: Trail) -> RunResult:
+    """The reproducer runs the command again in the very environment and checkout that failed."""
+    result, session = trail.result(), trail.session
+    if trail.reproducer is None:
+        return result
+    return replace(result, reproduce=shell_command(session.id, trail.reproducer, "--rerun"))
+
+
+def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
+    request, options = session.request, session.options
+    in_cell = options.cell or kind == "cell"
+    has_matrix = options.matrix or (not request.command and default_matrix(request.cwd))
+    matrix = open_matrix(request) if in_cell or has_matrix else None
+    cell = matrix.cell(bad.text if kind == "cell" else options.cell or "") if matrix and in_cell else None
+    if matrix and not cell and len(cells := matrix.cells()) == 1:
+        cell = cells[0]
+    if matrix and cell:
+        template = _in_cell(session, matrix, cell, own_commits=kind == "commit")
+    else:
+        commands = _commands(session, matrix) or (matrix.commands if matrix else (("pytest",),))
+        recipe = with_pytest(with_options(matrix.base if matrix else Recipe(), session), commands)
+        folder = matrix.root if matrix and not request.command else request.folder
+        cap, test_cap = (matrix.timeout, matrix.test_timeout) if matrix else (DEFAULT_CAP, None)
+        template = Probe(
+            recipe, commands, folder, seconds(options.timeout) or cap, seconds(options.test_timeout) or test_cap
+        )
+    if not matrix and kind in ("commit", "lock", "date"):
+        template = with_project(session, template, has_own_pins=kind != "commit")
+    if lack := session.executor.lack(template.recipe):
+        raise InfraError(f"this cannot run here: {lack}")
+    scripts = scripts_digest(template, request.cwd)  # the command may come from the matrix, and not the request
+    if session.memo("scripts", str, lambda: scripts) != scripts:
+        raise UsageError("a script that the command names has changed since this run began; start a new run")
+    sources = {**(matrix.sources if matrix else {}), **parse_sources(options.source, request.cwd)}
+    return Setting(Descent(trail, sources), template, matrix, cell)
+
+
+def _commands(session: Session, matrix: Matrix | None) -> tuple[Command, ...]:
+    command, test = session.request.command, session.options.test
+    if test and not command:
+        command = fill_command((matrix and matrix.test_command) or ("pytest", "{test}"), {"test": test})
+    return (command,) if command else ()
+
+
+def _in_cell(session: Session, matrix: Matrix, cell: Cell, *, own_commits: bool = False) -> Probe:
+    probe, note = cell_probe(session, matrix, cell, _commands(session, matrix))
+    if note:
+        session.note(note)
+    return replace(probe, folder=session.request.folder) if own_commits and session.request.command else probe
+
+
+def _commits(setting: Setting, good: End | None, bad: End) -> None:
+    session, descent, options = setting.session, setting.descent, setting.session.options
+    repository = repository_of(session.request.cwd)
+    commits = project_commits(session, repository, setting.template, setting.matrix.install if setting.matrix else None)
+
+    def commit(end: End, tip: str = "HEAD") -> str:
+        if end.kind == "date":
+            return commits.at_date(end.text, tip)
+        return repository.commit("HEAD" if end.text == "latest" and not repository.find("latest") else end.text)
+
+    new = session.memo("bad", str, lambda: commit(bad))
+    if good:
+        old: str | None = session.memo("good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD"))
+    else:
+        line = commits.earlier(new)
+        near = prepare_commits(descent.trail, commits, line[-1], new, is_survey=True)
+        back = descent.first_good(len(line) - 1, lambda back: near.pair(line[back], new, fix=False), "commit")
+        old = line[back] if back else None
+    if old is None:
+        return
+    if options.good_lock and options.bad_lock:
+        template, before, after = read_locks(setting, options.good_lock, options.bad_lock)
+        search_sides(descent, commits, old, new, before, after, template)
+        return
+    commits = prepare_commits(descent.trail, commits, old, new)
+    for note in working_tree_notes(session, commits, (old, new)):
+        session.note(note)
+    descent.commits(commits, old, new)
+    descent.trail.describe_environment(t.outcome for hunt in descent.trail.hunts for t in hunt.evidence.trials)
+    are_dates = good and good.kind == bad.kind == "date" and descent.trail.environment
+    if are_dates and descent.trail.status in ("not-reproduced", "good-end-fails", "cannot-run"):
+        session.note("the commits alone explain nothing, so each date was also given its dependencies and build tools")
+        descent.trail.start_over()
+        search_dates(setting, good, bad)
+    if descent.trail.status == "good-end-fails" and setting.matrix and setting.cell:
+        name = matrix_name(setting.matrix)
+        if hint := nearest_passing(session.history, name, setting.matrix, setting.cell):
+            descent.trail.reasons.append(hint)
+
+
+def _versions(setting: Setting, good: End | None, bad: End) -> None:
+    descent, asked = setting.descent, parse_requirement(setting.session.options.package or "")
+    if asked.specifier or asked.url:
+        raise UsageError(f"--package takes the name alone ({asked.name}); the versions go in --good and --bad")
+    package, recipe = canonicalize_name(asked.name), setting.template.recipe
+    recipe = recipe.with_packages(requirements=(*recipe.wanted.requirements, str(asked)))
+    releases = descent.listing(package, asking_for(replace(setting.template, recipe=recipe), package, ""))
+    new = releases.find(bad)
+    if good:
+        old = releases.find(good)
+    else:
+        line = [(releases, release) for release in releases.earlier(new)]
+        back = descent.first_good(
+            len(line) - 1, lambda at: release_space([line[at], line[0]], {}, fix=False), "release"
+        )
+        if not back:
+            return
+        old = line[back][1]
+    if old == new and good and good.text in ("latest", "nightly"):
+        descent.trail.status, descent.trail.fix = "good-end-fails", True
+        descent.trail.reasons.append(f"{package} {new.version} is the newest release, so there is no fix yet.")
+        return
+    descent.versions(releases, old, new)
+
+
+def _with_or_without_project(search: _Search) -> _Search:
+    """Make a search between environments go on without the project, if that builds in neither."""
+
+    def tolerant(setting: Setting, good: End | None, bad: End) -> None:
+        trail, template = setting.descent.trail, setting.template
+        try:
+            search(setting, good, bad)
+            if trail.status != "cannot-run" or not _project_is_in_the_way(setting):
+                return
+        except UsageError:
+            if not _project_is_in_the_way(setting):
+                raise
+        trail.start_over()
+        search(replace(setting, template=replace(template, recipe=replace(template.recipe, project=None))), good, bad)
+
+    return tolerant
+
+
+def _project_is_in_the_way(setting: Setting) -> bool:
+    """Return whether the project, which the user did not ask for, cannot be installed even by itself."""
+    session, template = setting.session, setting.template
+    if not template.recipe.project or setting.matrix or session.options.install or session.options.build:
+        return False
+    alone = replace(template, recipe=template.recipe.with_packages(requirements=()))
+    (outcome,) = session.prepare([("the project", alone)])
+    if outcome.kind != "pass":
+        session.note(f"the project cannot be installed, so the search went on without it: {outcome.reason}")
+    return outcome.kind != "pass"
+
+
+def _cells(setting: Setting, good: End | None, bad: End) -> None:
+    matrix, session = setting.matrix, setting.session
+    assert good and matrix and setting.cell
+    search_cells(
+        setting.descent, matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell)
+    )
+
+
+_SEARCHES: dict[str, _Search] = {
+    "commit": _commits,
+    "version": _versions,
+    "lock": _with_or_without_project(search_locks),
+    "date": _with_or_without_project(search_dates),
+    "cell": _cells,
+}

@@ -1,0 +1,1 @@
+"""`bisect sweep`: a night's matrix, held against history."""

@@ -1,0 +1,1 @@
+"""`bisect triage`: a verdict for each failed test."""

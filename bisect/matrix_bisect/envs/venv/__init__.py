@@ -1,0 +1,1 @@
+"""Virtual environments: how they are made, kept and entered."""

@@ -1,0 +1,1 @@
+"""The one path from a probe to its outcome, on the machine that runs it."""

@@ -1,0 +1,1 @@
+"""What every executor needs that runs probes on another machine."""

@@ -1,0 +1,1 @@
+"""Signatures of failures: how they are made, and when two are the same."""

@@ -1,0 +1,1 @@
+"""Judges say whether an outcome is good or bad."""

@@ -1,0 +1,1 @@
+"""pytest, through a plugin of our own."""

@@ -1,0 +1,1 @@
+"""Ends that are whole environments: locks, pastes, CI logs or dates."""

@@ -1,0 +1,39 @@
+"""What differs between two ends and could not be tested. It is named if the rest explains nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from matrix_bisect.hunt.progress import Trail
+
+_MOST_NAMED = 12
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Join names for a sentence, and count those beyond the first dozen."""
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def describe_move(name: str, before: str | None, after: str | None) -> str:
+    """Say how something differs between the ends."""
+    if before == after:
+        return f"{name} {before}"
+    return f"{name} {before or 'absent'} -> {after or 'absent'}"
+
+
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Describe each entry that differs."""
+    names = [name for name in sorted({*before, *after}) if before.get(name) != after.get(name)]
+    return [describe_move(name, before.get(name), after.get(name)) for name in names]
+
+
+def name_suspects(trail: Trail, suspects: Sequence[str]) -> None:
+    """Add the suspects to an answer that has no culprit."""
+    if trail.culprits or not suspects:
+        return
+    if not trail.levels:
+        trail.reasons.append("Nothing that can be set up here differs between the ends.")
+    trail.reasons.append(f"These could not be tested as the ends had them, and are suspects: {some_of(suspects)}.")
+    if not trail.levels or trail.status == "not-reproduced":
+        trail.candidates = list(suspects)

@@ -1,0 +1,1 @@
+"""The pins that differ between two environments."""

@@ -1,0 +1,1 @@
+"""The releases of one package."""
