@@ -10,7 +10,7 @@ from kit import Bisect, write
 from matrix_bisect.model.probe import Outcome, Point, Probe, Signature, TestResult
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.model.results import CellResult, SweepResult
-from matrix_bisect.store.history import History, Record
+from matrix_bisect.store.history import History, StoredProbe
 
 NIGHTS, CELLS, TESTS = int(sys.argv[1]) if sys.argv[1:] else 365, 24, 5000
 IDS = [f"tests/test_{n // 100}.py::TestOps::test_op_{n}[float32-{n % 7}]" for n in range(TESTS)]
@@ -47,7 +47,7 @@ with workplace() as folder:
             history.start_run(run, "sweep", time, {})
             for one in cells:
                 outcome = Outcome(one.status, point=one.point, tests=one.tests)
-                history.add_probe(run, Record("1:cells", one.id, Probe(Recipe(), (), "/", 1), outcome), None)
+                history.add_probe(run, StoredProbe("1:cells", one.id, Probe(Recipe(), (), "/", 1), outcome), None)
                 history.add_cell("m", run, time, one)
             history.save_result(run, SweepResult(cells=cells), "", finished=True)
     size = sum(map(os.path.getsize, bisect.home.glob("history.*")))

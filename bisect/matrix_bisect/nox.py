@@ -24,7 +24,7 @@ from .commands.matrix.command import MatrixRun, select_cells
 from .config.matrix import Cell
 from .config.project import Request
 from .model.results import CELL_FAILURES
-from .report.live import Progress
+from .report.live import LiveDisplay
 from .report.outputs import check_outputs
 from .runtime.probes import open_matrix
 from .runtime.session import Session
@@ -39,7 +39,7 @@ class _Sessions:
 
     def __init__(self, file: str | None, arguments: Sequence[str]) -> None:
         self.file, self.arguments = file, arguments
-        self.progress = Progress()
+        self.progress = LiveDisplay()
 
     @cached_property
     def request(self) -> Request:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matrix_bisect.envs.indexes.releases import list_releases, parse_page
-from matrix_bisect.envs.indexes.settings import Location, Settings
+from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
 from matrix_bisect.envs.venv.pythons import find_python
 
 
@@ -26,5 +26,5 @@ def test_releases_are_in_version_order_and_know_whether_they_fit(tmp_path):
     links |= {"lib_extra-1.5-py3-none-any.whl": "", "lib-latest.whl": ""}
     page = "".join(f'<a href="{name}" data-requires-python="{python}">x</a>' for name, python in links.items())
     (tmp_path / "lib/index.html").write_text(page)
-    releases = list_releases("lib", [Location(tmp_path.as_uri())], Settings(), find_python(None))
+    releases = list_releases("lib", [Location(tmp_path.as_uri())], InstallerSettings(), find_python(None))
     assert [(release.version, release.fits) for release in releases] == [("1.2", True), ("1.9", False), ("1.10", True)]

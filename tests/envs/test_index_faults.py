@@ -6,7 +6,7 @@ from kit import Reply, make_sdist
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.network import fetch
 from matrix_bisect.envs.indexes.pages import parse_page
-from matrix_bisect.envs.indexes.settings import Location, Settings
+from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
 from matrix_bisect.envs.resolving.resolver import Resolver
 from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Indexes, Packages
@@ -112,13 +112,13 @@ def test_retry_after_is_honoured_within_a_bound(index):
     url, waits = f"{index.url}/lib/", []
     replies = iter([Reply(429, retry_after="7"), Reply(503, retry_after="Thu, 01 Jan 2015 00:00:00 GMT")])
     index.fault = lambda path: next(replies, None)
-    assert fetch(url, Location(index.url), Settings(retries=0), pause=waits.append).ok
+    assert fetch(url, Location(index.url), InstallerSettings(retries=0), pause=waits.append).ok
     assert waits == [7, 1]
     for asked, expected in (("25", [25, 25]), ("86400", [])):
         waits.clear()
         index.fault = lambda path, asked=asked: Reply(429, retry_after=asked)
         with pytest.raises(SetupFailed, match=f"Retry-After: {asked}"):
-            fetch(url, Location(index.url), Settings(), pause=waits.append)
+            fetch(url, Location(index.url), InstallerSettings(), pause=waits.append)
         assert waits == expected
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from matrix_bisect.failures.signature import of_output
-from matrix_bisect.hunt.judges.failure import Judge
-from matrix_bisect.hunt.judges.number import Gauge
+from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.judges.number import MetricJudge
 from matrix_bisect.model.probe import Outcome
 
 
@@ -16,7 +16,7 @@ def failed(message):
 
 
 def judgements(at_bad_end, elsewhere, judge=None):
-    judge = judge or Judge()
+    judge = judge or FailureJudge()
     judge.learn([Outcome("pass", ran=True)], [failed(message) for message in at_bad_end])
     return [judge.judge(failed(message))[0] for message in elsewhere]
 
@@ -53,7 +53,7 @@ def test_one_glitch_at_the_bad_end_is_neither_hunted_nor_taken_for_variation(rea
 
 def test_a_failure_that_was_chosen_earlier_is_known_again_by_what_varies():
     chosen, *now = (f"error: worker {name} lost" for name in ("a1x", "b2y", "c3z", "d4w"))
-    judge = Judge(targets=[failed(chosen).signature], settled=True)
+    judge = FailureJudge(targets=[failed(chosen).signature], settled=True)
     assert judgements(now[:2], now[2:], judge) == ["bad"]
     assert judge.targets[0].text == chosen
 
@@ -62,5 +62,8 @@ def test_match_and_metric_do_not_read_what_the_build_printed(tmp_path):
     build, log = "warning: -Wstringop-overflow\ntook 90 ms\n", tmp_path / "log"
     log.write_text(build + "error: config missing\nran 4 steps\n")
     outcome = Outcome("fail", ran=True, log=str(log), output_start=len(build), signature=failed("error").signature)
-    assert [Judge(match=re.compile(word)).judge(outcome)[0] for word in ("overflow", "config")] == ["untestable", "bad"]
-    assert [Gauge(None, re.compile(rf"(\d+) {unit}")).value(outcome) for unit in ("ms", "steps")] == [None, 4]
+    assert [FailureJudge(match=re.compile(word)).judge(outcome)[0] for word in ("overflow", "config")] == [
+        "untestable",
+        "bad",
+    ]
+    assert [MetricJudge(None, re.compile(rf"(\d+) {unit}")).value(outcome) for unit in ("ms", "steps")] == [None, 4]

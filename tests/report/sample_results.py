@@ -23,12 +23,12 @@ from matrix_bisect.model.results import (
     ProbeCount,
     Rule,
     RunResult,
-    Sample,
     Sighting,
     SweepResult,
     TableResult,
     TrackerMatch,
     TriageResult,
+    TrialSummary,
 )
 from matrix_bisect.store.history import Night
 
@@ -70,7 +70,7 @@ def level(
         outcome = {"good": "pass", "bad": "fail", "untestable": "unbuildable"}[judgement]
         path = log(folder, f"{kind} {names[at]}")
         samples.append(
-            Sample(
+            TrialSummary(
                 candidate=names[at], position=at, judgement=judgement, outcome=outcome, seconds=41.0,
                 log=path, left=(low, high),
             )

@@ -13,10 +13,10 @@ from matrix_bisect.model.results import (
     Level,
     MatrixResult,
     RunResult,
-    Sample,
     SweepResult,
     TableResult,
     TriageResult,
+    TrialSummary,
 )
 from matrix_bisect.report.html import chart, grid, logs, page, strip, words, write_site
 from report import sample_results as samples
@@ -212,7 +212,8 @@ def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
 def test_each_round_of_a_pin_search_has_its_own_scale():
     probes = [("all", 4, (1, 4)), ("none", 0, (1, 4)), ("a-c", 3, (4, 4)), ("d", 0, (1, 3)), ("a,d", 1, (1, 1))]
     found = tuple(
-        Sample(candidate=name, position=at, judgement="good", outcome="pass", left=left) for name, at, left in probes
+        TrialSummary(candidate=name, position=at, judgement="good", outcome="pass", left=left)
+        for name, at, left in probes
     )
     rows = chart.rows(Level(kind="pin", name="", status="found", size=5, samples=found))
     assert [row.heading for row in rows] == ["round 1", "", "", "round 2", ""]
@@ -220,7 +221,7 @@ def test_each_round_of_a_pin_search_has_its_own_scale():
 
 
 def test_a_level_without_probes_or_a_range_draws_no_band():
-    sample = Sample(candidate="a", position=0, judgement="bad", outcome="fail")
+    sample = TrialSummary(candidate="a", position=0, judgement="bad", outcome="fail")
     level = Level(kind="side", name="", status="good-end-fails")
     assert chart.rows(level) == []
     assert [row.band for row in chart.rows(replace(level, samples=(sample,)))] == [None]

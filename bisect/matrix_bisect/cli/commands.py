@@ -14,7 +14,7 @@ from matrix_bisect.config.project import Request, make_request
 from matrix_bisect.model.results import MatrixResult, Result, TriageResult
 from matrix_bisect.report import outputs
 from matrix_bisect.report.document import Bullets, Paragraph
-from matrix_bisect.report.live import Progress
+from matrix_bisect.report.live import LiveDisplay
 from matrix_bisect.report.terminal import make_console, show
 from matrix_bisect.report.triage import gaps
 from matrix_bisect.runtime.session import new_id
@@ -68,7 +68,7 @@ def _load_numpy() -> None:
 def _workflow(request: Request, resumed: StoredRun | None = None) -> int:
     if request.kind in ("run", "triage", "sweep"):
         _load_numpy()
-    with Progress() as progress:
+    with LiveDisplay() as progress:
         result = api.perform(request, progress, resumed)
     status = present(result, request.options)
     if (result.interrupted or result.error) and request.kind != "lock":
@@ -121,7 +121,7 @@ def _shell(request: Request) -> int:
     from matrix_bisect.commands.maintenance.shell import shell
 
     with History() as history:
-        return shell(request, history, Progress())
+        return shell(request, history, LiveDisplay())
 
 
 def _report(request: Request) -> int:

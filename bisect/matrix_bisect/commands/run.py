@@ -12,10 +12,10 @@ from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.project import default_matrix, seconds
 from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
 from matrix_bisect.envs.checkouts.named_tests import names_tests
-from matrix_bisect.hunt.judges.failure import Judge
-from matrix_bisect.hunt.judges.number import Gauge
-from matrix_bisect.hunt.progress import Trail
-from matrix_bisect.hunt.settings import Quarry
+from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.judges.number import MetricJudge
+from matrix_bisect.hunt.progress import Progress
+from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.probe import BUILD_SHORTCUTS, Probe
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.model.results import RunResult
@@ -26,7 +26,7 @@ from matrix_bisect.spaces.axes import search_cells, search_sides
 from matrix_bisect.spaces.commits.declared import prepare_commits, with_project
 from matrix_bisect.spaces.commits.project import project_commits, repository_of, working_tree_notes
 from matrix_bisect.spaces.commits.tags import parse_sources
-from matrix_bisect.spaces.context import Setting
+from matrix_bisect.spaces.context import SearchContext
 from matrix_bisect.spaces.descent import Descent
 from matrix_bisect.spaces.ends import End, read_ends
 from matrix_bisect.spaces.environments.space import read_locks, search_dates, search_locks
@@ -37,57 +37,61 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
 
-_Search = Callable[[Setting, End | None, End], None]
+_Search = Callable[[SearchContext, End | None, End], None]
 
 
 def run(session: Session) -> RunResult:
     kind, good, bad = read_ends(session.request)
-    trail = Trail(session, make_quarry(session, _judge(session)), _store)
-    session.so_far = lambda: result_of(trail)
-    setting = _setting(session, trail, kind, bad)
-    trail.quarry.is_users_command = True
-    trail.quarry.names_tests = names_tests(setting.template.commands)
-    _SEARCHES[kind](setting, good, bad)
-    reasons = [trial.outcome.reason for hunt in trail.hunts for trial in hunt.evidence.trials]
+    progress = Progress(session, make_settings(session, _judge(session)), _store)
+    session.so_far = lambda: result_of(progress)
+    context = _setting(session, progress, kind, bad)
+    progress.settings.is_users_command = True
+    progress.settings.names_tests = names_tests(context.template.commands)
+    _SEARCHES[kind](context, good, bad)
+    reasons = [trial.outcome.reason for hunt in progress.hunts for trial in hunt.evidence.trials]
     if reasons and all(reason.startswith("the command could not be started") for reason in reasons):
         raise UsageError(reasons[0])
-    advise(setting.descent)
-    return result_of(trail)
+    advise(context.descent)
+    return result_of(progress)
 
 
-def make_quarry(session: Session, judge: Judge) -> Quarry:
+def make_settings(session: Session, judge: FailureJudge) -> SearchSettings:
     options = session.options
     measured = options.slower_than or options.metric
-    gauge = Gauge(options.slower_than, parse_pattern(options.metric) if options.metric else None) if measured else None
+    metric = (
+        MetricJudge(options.slower_than, parse_pattern(options.metric) if options.metric else None)
+        if measured
+        else None
+    )
     limit = options.max_probes or (math.inf if options.scan else 500)
-    quarry = Quarry(judge, gauge, options.deterministic, options.confidence, limit)
+    settings = SearchSettings(judge, metric, options.deterministic, options.confidence, limit)
     if options.fresh:
-        quarry.avoided.add("stored-wheel")
+        settings.avoided.add("stored-wheel")
     if options.trust_build:
-        quarry.trusted = frozenset(BUILD_SHORTCUTS)
-    return quarry
+        settings.trusted = frozenset(BUILD_SHORTCUTS)
+    return settings
 
 
-def _judge(session: Session) -> Judge:
+def _judge(session: Session) -> FailureJudge:
     options = session.options
-    return Judge(parse_pattern(options.match) if options.match else None, options.any_failure, options.test)
+    return FailureJudge(parse_pattern(options.match) if options.match else None, options.any_failure, options.test)
 
 
-def _store(trail: Trail) -> None:
-    session = trail.session
-    result = session.stamp(result_of(trail))
+def _store(progress: Progress) -> None:
+    session = progress.session
+    result = session.stamp(result_of(progress))
     session.history.save_result(session.id, result, result.summary, finished=False)
 
 
-def result_of(trail: Trail) -> RunResult:
+def result_of(progress: Progress) -> RunResult:
     """The reproducer runs the command again in the very environment and checkout that failed."""
-    result, session = trail.result(), trail.session
-    if trail.reproducer is None:
+    result, session = progress.result(), progress.session
+    if progress.reproducer is None:
         return result
-    return replace(result, reproduce=shell_command(session.id, trail.reproducer, "--rerun"))
+    return replace(result, reproduce=shell_command(session.id, progress.reproducer, "--rerun"))
 
 
-def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
+def _setting(session: Session, progress: Progress, kind: str, bad: End) -> SearchContext:
     request, options = session.request, session.options
     in_cell = options.cell or kind == "cell"
     has_matrix = options.matrix or (not request.command and default_matrix(request.cwd))
@@ -113,7 +117,7 @@ def _setting(session: Session, trail: Trail, kind: str, bad: End) -> Setting:
     if session.memo("scripts", str, lambda: scripts) != scripts:
         raise UsageError("a script that the command names has changed since this run began; start a new run")
     sources = {**(matrix.sources if matrix else {}), **parse_sources(options.source, request.cwd)}
-    return Setting(Descent(trail, sources), template, matrix, cell)
+    return SearchContext(Descent(progress, sources), template, matrix, cell)
 
 
 def _commands(session: Session, matrix: Matrix | None) -> tuple[Command, ...]:
@@ -130,10 +134,10 @@ def _in_cell(session: Session, matrix: Matrix, cell: Cell, *, own_commits: bool 
     return replace(probe, folder=session.request.folder) if own_commits and session.request.command else probe
 
 
-def _commits(setting: Setting, good: End | None, bad: End) -> None:
-    session, descent, options = setting.session, setting.descent, setting.session.options
+def _commits(context: SearchContext, good: End | None, bad: End) -> None:
+    session, descent, options = context.session, context.descent, context.session.options
     repository = repository_of(session.request.cwd)
-    commits = project_commits(session, repository, setting.template, setting.matrix.install if setting.matrix else None)
+    commits = project_commits(session, repository, context.template, context.matrix.install if context.matrix else None)
 
     def commit(end: End, tip: str = "HEAD") -> str:
         if end.kind == "date":
@@ -145,38 +149,38 @@ def _commits(setting: Setting, good: End | None, bad: End) -> None:
         old: str | None = session.memo("good", str, lambda: commit(good, new if bad.kind != "date" else "HEAD"))
     else:
         line = commits.earlier(new)
-        near = prepare_commits(descent.trail, commits, line[-1], new, is_survey=True)
+        near = prepare_commits(descent.progress, commits, line[-1], new, is_survey=True)
         back = descent.first_good(len(line) - 1, lambda back: near.pair(line[back], new, fix=False), "commit")
         old = line[back] if back else None
     if old is None:
         return
     if options.good_lock and options.bad_lock:
-        template, before, after = read_locks(setting, options.good_lock, options.bad_lock)
+        template, before, after = read_locks(context, options.good_lock, options.bad_lock)
         search_sides(descent, commits, old, new, before, after, template)
         return
-    commits = prepare_commits(descent.trail, commits, old, new)
+    commits = prepare_commits(descent.progress, commits, old, new)
     for note in working_tree_notes(session, commits, (old, new)):
         session.note(note)
     descent.commits(commits, old, new)
-    descent.trail.describe_environment(t.outcome for hunt in descent.trail.hunts for t in hunt.evidence.trials)
-    are_dates = good and good.kind == bad.kind == "date" and descent.trail.environment
-    if are_dates and descent.trail.status in ("not-reproduced", "good-end-fails", "cannot-run"):
+    descent.progress.describe_environment(t.outcome for hunt in descent.progress.hunts for t in hunt.evidence.trials)
+    are_dates = good and good.kind == bad.kind == "date" and descent.progress.environment
+    if are_dates and descent.progress.status in ("not-reproduced", "good-end-fails", "cannot-run"):
         session.note("the commits alone explain nothing, so each date was also given its dependencies and build tools")
-        descent.trail.start_over()
-        search_dates(setting, good, bad)
-    if descent.trail.status == "good-end-fails" and setting.matrix and setting.cell:
-        name = matrix_name(setting.matrix)
-        if hint := nearest_passing(session.history, name, setting.matrix, setting.cell):
-            descent.trail.reasons.append(hint)
+        descent.progress.start_over()
+        search_dates(context, good, bad)
+    if descent.progress.status == "good-end-fails" and context.matrix and context.cell:
+        name = matrix_name(context.matrix)
+        if hint := nearest_passing(session.history, name, context.matrix, context.cell):
+            descent.progress.reasons.append(hint)
 
 
-def _versions(setting: Setting, good: End | None, bad: End) -> None:
-    descent, asked = setting.descent, parse_requirement(setting.session.options.package or "")
+def _versions(context: SearchContext, good: End | None, bad: End) -> None:
+    descent, asked = context.descent, parse_requirement(context.session.options.package or "")
     if asked.specifier or asked.url:
         raise UsageError(f"--package takes the name alone ({asked.name}); the versions go in --good and --bad")
-    package, recipe = canonicalize_name(asked.name), setting.template.recipe
+    package, recipe = canonicalize_name(asked.name), context.template.recipe
     recipe = recipe.with_packages(requirements=(*recipe.wanted.requirements, str(asked)))
-    releases = descent.listing(package, asking_for(replace(setting.template, recipe=recipe), package, ""))
+    releases = descent.listing(package, asking_for(replace(context.template, recipe=recipe), package, ""))
     new = releases.find(bad)
     if good:
         old = releases.find(good)
@@ -189,8 +193,8 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
             return
         old = line[back][1]
     if old == new and good and good.text in ("latest", "nightly"):
-        descent.trail.status, descent.trail.fix = "good-end-fails", True
-        descent.trail.reasons.append(f"{package} {new.version} is the newest release, so there is no fix yet.")
+        descent.progress.status, descent.progress.fix = "good-end-fails", True
+        descent.progress.reasons.append(f"{package} {new.version} is the newest release, so there is no fix yet.")
         return
     descent.versions(releases, old, new)
 
@@ -198,25 +202,25 @@ def _versions(setting: Setting, good: End | None, bad: End) -> None:
 def _with_or_without_project(search: _Search) -> _Search:
     """Make a search between environments go on without the project, if that builds in neither."""
 
-    def tolerant(setting: Setting, good: End | None, bad: End) -> None:
-        trail, template = setting.descent.trail, setting.template
+    def tolerant(context: SearchContext, good: End | None, bad: End) -> None:
+        progress, template = context.descent.progress, context.template
         try:
-            search(setting, good, bad)
-            if trail.status != "cannot-run" or not _project_is_in_the_way(setting):
+            search(context, good, bad)
+            if progress.status != "cannot-run" or not _project_is_in_the_way(context):
                 return
         except UsageError:
-            if not _project_is_in_the_way(setting):
+            if not _project_is_in_the_way(context):
                 raise
-        trail.start_over()
-        search(replace(setting, template=replace(template, recipe=replace(template.recipe, project=None))), good, bad)
+        progress.start_over()
+        search(replace(context, template=replace(template, recipe=replace(template.recipe, project=None))), good, bad)
 
     return tolerant
 
 
-def _project_is_in_the_way(setting: Setting) -> bool:
+def _project_is_in_the_way(context: SearchContext) -> bool:
     """Return whether the project, which the user did not ask for, cannot be installed even by itself."""
-    session, template = setting.session, setting.template
-    if not template.recipe.project or setting.matrix or session.options.install or session.options.build:
+    session, template = context.session, context.template
+    if not template.recipe.project or context.matrix or session.options.install or session.options.build:
         return False
     alone = replace(template, recipe=template.recipe.with_packages(requirements=()))
     (outcome,) = session.prepare([("the project", alone)])
@@ -225,11 +229,11 @@ def _project_is_in_the_way(setting: Setting) -> bool:
     return outcome.kind != "pass"
 
 
-def _cells(setting: Setting, good: End | None, bad: End) -> None:
-    matrix, session = setting.matrix, setting.session
-    assert good and matrix and setting.cell
+def _cells(context: SearchContext, good: End | None, bad: End) -> None:
+    matrix, session = context.matrix, context.session
+    assert good and matrix and context.cell
     search_cells(
-        setting.descent, matrix, matrix.cell(good.text), setting.cell, lambda cell: _in_cell(session, matrix, cell)
+        context.descent, matrix, matrix.cell(good.text), context.cell, lambda cell: _in_cell(session, matrix, cell)
     )
 
 

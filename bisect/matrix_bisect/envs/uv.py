@@ -24,7 +24,7 @@ from . import uv_errors
 from .errors import SetupFailed
 from .indexes.health import check_after_failure
 from .indexes.network import fetch, place_of
-from .indexes.settings import UV_INDEX_VARIABLES, Location, Settings, credential_prefix
+from .indexes.settings import UV_INDEX_VARIABLES, InstallerSettings, Location, credential_prefix
 from .indexes.trust import trusted_bundle
 from .uv_errors import missing_package
 
@@ -83,7 +83,7 @@ def scratch() -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Uv:
-    settings: Settings
+    settings: InstallerSettings
     job: Job
     first: Sequence[Location] = ()  # named indexes, searched before all others
     local: Sequence[Location] = ()  # our own folders of wheels

@@ -68,7 +68,7 @@ class LocalExecutor:
         return "; ".join(filter(None, [self.pool.lack(recipe), *missing_software(recipe)])) or None
 
     def releases(self, package: str, recipe: Recipe) -> list[Release]:
-        return self.runner.stagehand.resolver.releases(package, recipe.wanted)
+        return self.runner.preparer.resolver.releases(package, recipe.wanted)
 
     def close(self) -> None:
         self._ahead.close()

@@ -10,7 +10,7 @@ from matrix_bisect.search.graph import Graph
 
 
 @dataclass(frozen=True)
-class Space:
+class Candidates:
     """Candidates in order. The last is the newer end, and `old` the older."""
 
     kind: str

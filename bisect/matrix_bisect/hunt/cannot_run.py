@@ -10,20 +10,20 @@ from matrix_bisect.runners.obstacles import Obstacle, Stage, find_obstacle, reme
 from matrix_bisect.support.errors import did_you_mean
 
 from .evidence import Evidence
-from .judges.failure import Judge
+from .judges.failure import FailureJudge
 
 
 def obstacle_at(evidence: Evidence, node: int) -> Obstacle | None:
     """Return what stopped every run of a candidate, with today's dependencies or those of its day."""
     outcomes = [trial.outcome for trial in evidence.trials if trial.node == node and not trial.skipped]
-    gauge = evidence.gauge
-    if not outcomes or (gauge and any(gauge.value(outcome) is not None for outcome in outcomes)):
+    metric = evidence.metric
+    if not outcomes or (metric and any(metric.value(outcome) is not None for outcome in outcomes)):
         return None
     obstacles = [find_obstacle(outcome) or _test_did_not_run(evidence.judge, outcome) for outcome in outcomes]
     return obstacles[0] if all(obstacles) else None
 
 
-def _test_did_not_run(judge: Judge, outcome: Outcome) -> Obstacle | None:
+def _test_did_not_run(judge: FailureJudge, outcome: Outcome) -> Obstacle | None:
     """Return an obstacle where other tests ran, but not the one that --test names."""
     judgement, reason = judge.judge(outcome)
     if judge.test and outcome.tests and judgement == "untestable" and not judge.failures(outcome):
@@ -43,7 +43,7 @@ def blocked_end(evidence: Evidence, *, is_final: bool) -> int | None:
     if judge.broken or not {good, bad} <= tried:
         return None
     at_good, at_bad = obstacle_at(evidence, good), obstacle_at(evidence, bad)
-    awaited = {chore.node for chore in evidence.chores if chore.dated}
+    awaited = {request.node for request in evidence.requests if request.dated}
     if at_good and good in awaited:
         return None
     if at_good and at_bad:
@@ -57,7 +57,7 @@ def blocked_end(evidence: Evidence, *, is_final: bool) -> int | None:
     # A candidate in between may pass, and then the good end is not needed. One try shows whether any can run.
     inner = tried - {good, bad}
     is_hopeless = bool(inner) and all(obstacle_at(evidence, node) for node in inner)
-    return good if is_final or is_hopeless or evidence.gauge else None
+    return good if is_final or is_hopeless or evidence.metric else None
 
 
 def _is_the_failure(evidence: Evidence, obstacle: Obstacle) -> bool:

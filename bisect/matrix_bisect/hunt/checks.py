@@ -11,7 +11,7 @@ from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Signature
 from matrix_bisect.search.graph import Graph
 
-from .candidates import Space
+from .candidates import Candidates
 from .driver import Hunt
 
 _HIGHEST_RATE = 0.95  # so that no single run settles it
@@ -26,12 +26,14 @@ class Seen:
 
 def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
     """Judge a probe as a finished search would. It is good once a failure at the rate seen would have shown."""
-    single = Hunt(hunt.session, hunt.quarry, Space("check", "", [label], lambda _: probe, Graph.line(1)), proves=False)
+    single = Hunt(
+        hunt.session, hunt.settings, Candidates("check", "", [label], lambda _: probe, Graph.line(1)), proves=False
+    )
     rate, noise = hunt.answer.failure_rate or 1.0, _rate_on_the_good_side(hunt)
     if 0 < noise < rate:
         judgement = _weigh_runs(single, min(rate, _HIGHEST_RATE), min(noise, _HIGHEST_RATE / 2))
     else:
-        times = 1 if rate == 1 else math.ceil(math.log(1 - hunt.quarry.confidence) / math.log(1 - rate))
+        times = 1 if rate == 1 else math.ceil(math.log(1 - hunt.settings.confidence) / math.log(1 - rate))
         is_good = single.passes(times)
         is_bad = single.evidence.observations[-1:] == [(0, "bad")]
         judgement = "good" if is_good else "bad" if is_bad else "untestable"
@@ -57,7 +59,7 @@ def _rate_on_the_good_side(hunt: Hunt) -> float:
 
 def _weigh_runs(single: Hunt, bad_rate: float, good_rate: float) -> Judgement:
     """Where both sides fail at times, run until one of the two rates is far likelier than the other."""
-    odds, enough = 1.0, 1 / (1 - single.quarry.confidence)
+    odds, enough = 1.0, 1 / (1 - single.settings.confidence)
     for _ in range(_MOST_RUNS):
         seen = single.sample()
         if seen not in ("good", "bad"):

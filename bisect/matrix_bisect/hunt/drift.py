@@ -9,7 +9,7 @@ from matrix_bisect.model.probe import FAILURES, Judgement
 from matrix_bisect.search.boundary import retries_at_bad_end
 from matrix_bisect.support.units import count
 
-from .evidence import Chore, Evidence, Trial
+from .evidence import Evidence, ProbeRequest, Trial
 
 _SUSPICIOUS = 6  # equal results in a row, one of them at a candidate that gave another result before
 _SUSPICIOUS_WHEN_FLAKY = 40
@@ -24,14 +24,14 @@ class Drift:
     trials: list[Trial]  # those that may have been made after the change
 
 
-def look_for_drift(evidence: Evidence, *, is_stuck: bool = False) -> Drift | Chore | None:
+def look_for_drift(evidence: Evidence, *, is_stuck: bool = False) -> Drift | ProbeRequest | None:
     """
     Return the change if it is certain, a run of an end if there may be one, or else None.
     `is_stuck` says that untestable candidates are about to end the search.
     """
     problem = evidence.problem
     runs = [trial for trial in evidence.trials if trial in evidence.counted and trial.origin == "run"]
-    if not runs or evidence.gauge or problem.graph.size < 2:
+    if not runs or evidence.metric or problem.graph.size < 2:
         return None
 
     def judgement(trial: Trial) -> Judgement:
@@ -61,7 +61,7 @@ def look_for_drift(evidence: Evidence, *, is_stuck: bool = False) -> Drift | Cho
     if at_the_end < needed:
         # A stale build looks just the same, so a clean run comes first.
         is_unproven = all(trial.shortcuts for trial in streak if trial.node == end)
-        return Chore(end, evidence.uses_dated(end), full_cap=True, clean=is_unproven and at_the_end < 3)
+        return ProbeRequest(end, evidence.uses_dated(end), full_cap=True, clean=is_unproven and at_the_end < 3)
     if now == "good":
         seen = f"The bad end failed at first, and then passed {count(at_the_end, 'run')} in a row"
     else:

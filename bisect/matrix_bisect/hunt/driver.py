@@ -11,21 +11,21 @@ from dataclasses import replace
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Shortcut
-from matrix_bisect.model.results import Level, Sample
+from matrix_bisect.model.results import Level, TrialSummary
 from matrix_bisect.runtime.session import Pending, Session
 from matrix_bisect.search.boundary import Answer, Problem, Search
 from matrix_bisect.search.choice import Costs
 from matrix_bisect.search.scan import scan_next
-from matrix_bisect.store.history import Record
+from matrix_bisect.store.history import StoredProbe
 from matrix_bisect.support.errors import InfraError
 from matrix_bisect.support.units import count
 
-from .candidates import Space
+from .candidates import Candidates
 from .cannot_run import blocked_end, explain
 from .drift import Drift, look_for_drift
-from .evidence import Chore, Evidence, Trial
+from .evidence import Evidence, ProbeRequest, Trial
 from .proof import Misled, Prover
-from .settings import Quarry
+from .settings import SearchSettings
 
 _INFRA_IN_A_ROW = 3
 _NEAR_THE_BOUNDARY = 3  # candidates, with the last good one
@@ -41,29 +41,31 @@ class Hunt:
     def __init__(
         self,
         session: Session,
-        quarry: Quarry,
-        space: Space,
+        settings: SearchSettings,
+        space: Candidates,
         *,
         title: str = "",
         scan: bool = False,
         checks_ends: bool = False,
         proves: bool = True,
     ) -> None:
-        self.session, self.quarry, self.space, self.scan = session, quarry, space, scan
+        self.session, self.settings, self.space, self.scan = session, settings, space, scan
         self.checks_ends, self.proves = checks_ends, proves
-        self.problem = Problem(space.graph, space.old, space.before, space.fix, quarry.deterministic, quarry.confidence)
+        self.problem = Problem(
+            space.graph, space.old, space.before, space.fix, settings.deterministic, settings.confidence
+        )
         cap = space.probe(self.problem.bad).timeout
-        self.evidence = Evidence(space, self.problem, quarry, cap)
+        self.evidence = Evidence(space, self.problem, settings, cap)
         self.prover = Prover(self.evidence)
         self.has_drifted = False
         self.reason = ""  # why it has no answer, where the status alone does not say
         self.step = session.step(space.kind, title)
         self.search = Search(self.problem, [])
         self.answer = self.search.best_so_far()
-        self.running: dict[Pending, Chore] = {}
+        self.running: dict[Pending, ProbeRequest] = {}
         self._left: dict[Trial, tuple[int, int]] = {}
         # Timed runs must have the machine to themselves, unless each has a device of its own.
-        self.slots = 1 if quarry.gauge and not session.options.devices else session.executor.slots
+        self.slots = 1 if settings.metric and not session.options.devices else session.executor.slots
 
     def run(self, stop: Callable[[Hunt], Answer | None] | None = None) -> Answer:
         """`stop` may end it early with an answer of its own."""
@@ -75,16 +77,16 @@ class Hunt:
         for record in earlier:
             name, dated, _ = record.label.partition(" (as of ")
             if name in nodes:
-                self._add(Chore(nodes[name], bool(dated)), record)
+                self._add(ProbeRequest(nodes[name], bool(dated)), record)
         try:
             while True:
                 self._think()
-                answer, chores = self._next(stop)
-                if answer and not chores:
+                answer, requests = self._next(stop)
+                if answer and not requests:
                     self.answer = answer
                     self._settle()
                     return answer
-                if self.session.out_of_time or not (self._launch(chores) or self.running):
+                if self.session.out_of_time or not (self._launch(requests) or self.running):
                     self.answer = self.search.give_up()
                     return self.answer
                 self._collect()
@@ -92,7 +94,7 @@ class Hunt:
             self.session.cancel(self.running)
             self.running.clear()
 
-    def _next(self, stop: Callable[[Hunt], Answer | None] | None) -> tuple[Answer | None, list[Chore]]:
+    def _next(self, stop: Callable[[Hunt], Answer | None] | None) -> tuple[Answer | None, list[ProbeRequest]]:
         """Return the answer if there is one, and the runs that must come before it or before any other."""
         evidence = self.evidence
         while isinstance(doubts := self.prover.review(), Misled):
@@ -104,8 +106,8 @@ class Hunt:
         if isinstance(drift, Drift):
             return self._give_up(drift), []
         answer = self._cannot_run(is_final=False)
-        if not answer and (evidence.chores or drift):
-            return None, [drift] if drift else evidence.chores
+        if not answer and (evidence.requests or drift):
+            return None, [drift] if drift else evidence.requests
         answer = answer or (stop and stop(self)) or self._conclusion()
         if answer is None:
             return None, []
@@ -119,7 +121,7 @@ class Hunt:
     def _drop(self, shortcuts: Collection[Shortcut], why: str) -> None:
         """Forget what some shortcuts showed, and take them no more."""
         self.session.note(f"{why}, so the search went on without that shortcut")
-        self.quarry.avoided.update(shortcuts)
+        self.settings.avoided.update(shortcuts)
         self.evidence.trials[:] = [trial for trial in self.evidence.trials if trial.shortcuts.isdisjoint(shortcuts)]
         self._think()
 
@@ -137,7 +139,7 @@ class Hunt:
 
     def find_obstacle(self) -> None:
         """Change the answer to `cannot-run` if an end did not get going."""
-        self.checks_ends = self.quarry.is_users_command
+        self.checks_ends = self.settings.is_users_command
         self.answer = self._cannot_run(is_final=True) or self.answer
 
     def passes(self, times: int) -> bool:
@@ -147,7 +149,7 @@ class Hunt:
             seen = [judgement for _, judgement in self.evidence.observations]
             if set(seen) - {"good"} or len(seen) >= times:
                 return set(seen) == {"good"}
-            if self.session.out_of_time or not (self.running or self._launch([Chore(0, full_cap=True)])):
+            if self.session.out_of_time or not (self.running or self._launch([ProbeRequest(0, full_cap=True)])):
                 self.session.cancel(self.running)
                 return False
             self._collect()
@@ -156,7 +158,7 @@ class Hunt:
         """For a space of one candidate: run it once more, and return its judgement. None if the budget is spent."""
         known = len(self.evidence.trials)
         while len(self.evidence.trials) == known:
-            if self.session.out_of_time or not (self.running or self._launch([Chore(0, full_cap=True)])):
+            if self.session.out_of_time or not (self.running or self._launch([ProbeRequest(0, full_cap=True)])):
                 self.session.cancel(self.running)
                 return None
             self._collect()
@@ -191,9 +193,9 @@ class Hunt:
 
     def _settle(self) -> None:
         if self.answer.status in ("found", "range") and (outcome := self.outcome_at(self.failing_node())):
-            self.quarry.judge.settle(outcome)
-            if self.quarry.gauge:
-                self.quarry.gauge.settled = True
+            self.settings.judge.settle(outcome)
+            if self.settings.metric:
+                self.settings.metric.settled = True
 
     def _think(self) -> None:
         self.evidence.weigh()
@@ -218,18 +220,18 @@ class Hunt:
         return {self.problem.good, self.problem.bad} <= self.search.tested | self.search.untestable
 
     def _to_scan(self) -> list[int]:
-        return scan_next(self.search, repeats=not self.quarry.deterministic)
+        return scan_next(self.search, repeats=not self.settings.deterministic)
 
-    def _checks(self, answer: Answer) -> list[Chore]:
+    def _checks(self, answer: Answer) -> list[ProbeRequest]:
         """What must still be seen before this answer is given."""
         evidence, search = self.evidence, self.search
-        if answer.status not in ("found", "range") or self.quarry.gauge:
+        if answer.status not in ("found", "range") or self.settings.metric:
             return []
         failing = self.failing_node(answer)
         assert failing is not None
         seen = [t for t, (judgement, _) in evidence.counted.items() if t.node == failing and judgement == "bad"]
         if all(map(evidence.is_cut_short, seen)):
-            return [Chore(failing, evidence.uses_dated(failing), full_cap=True)]
+            return [ProbeRequest(failing, evidence.uses_dated(failing), full_cap=True)]
         # Another failure that hides the boundary may itself have been a fluke.
         tried = Counter(trial.node for trial in evidence.trials)
         flukes = [
@@ -237,8 +239,8 @@ class Hunt:
             for t in evidence.counted
             if t.node in answer.nodes and t.node in search.untestable and t.outcome.kind in FAILURES
         ]
-        again = [] if self.quarry.deterministic or len(flukes) > 3 else [node for node in flukes if tried[node] == 1]
-        return [Chore(node) for node in again]
+        again = [] if self.settings.deterministic or len(flukes) > 3 else [node for node in flukes if tried[node] == 1]
+        return [ProbeRequest(node) for node in again]
 
     def _costs(self) -> Costs:
         def typical(values: list[float], otherwise: float) -> float:
@@ -252,20 +254,20 @@ class Hunt:
         firsts = {trial.node: trial.outcome.build_seconds for trial in reversed(counted)}
         return Costs(good, bad, typical(list(firsts.values()), 0.0))
 
-    def _launch(self, chores: list[Chore]) -> bool:
+    def _launch(self, requests: list[ProbeRequest]) -> bool:
         evidence, waiting = self.evidence, not self._ends_known
-        for pending, chore in self.running.items():
-            if not chore.full_cap and chore.node != self.problem.good:
+        for pending, request in self.running.items():
+            if not request.full_cap and request.node != self.problem.good:
                 pending.control.cap = evidence.short_cap
-            if not (chores or waiting or self.scan or self.search.still_matters(chore.node)):
+            if not (requests or waiting or self.scan or self.search.still_matters(request.node)):
                 pending.cancel()
-        busy = [chore for pending, chore in self.running.items() if not pending.control.cancelled.is_set()]
-        free = int(min(self.slots - len(busy), self.quarry.probes_left - len(busy)))
+        busy = [request for pending, request in self.running.items() if not pending.control.cancelled.is_set()]
+        free = int(min(self.slots - len(busy), self.settings.probes_left - len(busy)))
         if free <= 0:
             return False
-        nodes = [chore.node for chore in busy]
-        if chores:
-            wanted = [chore for chore in dict.fromkeys(chores) if chore.node not in nodes]
+        nodes = [request.node for request in busy]
+        if requests:
+            wanted = [request for request in dict.fromkeys(requests) if request.node not in nodes]
         else:
             if self.scan and not waiting and (todo := self._to_scan()):
                 chosen = [node for node in todo if node not in nodes]
@@ -275,9 +277,9 @@ class Hunt:
                 chosen = [node for node in chosen if node in (self.problem.good, self.problem.bad)]
                 chosen = [self.problem.bad] if chosen and self._good_end_waits(nodes) else chosen
                 chosen = [node for node in chosen if node not in nodes]
-            wanted = [Chore(node, evidence.uses_dated(node), clean=self._confirms(node)) for node in chosen]
-        for chore in wanted[:free]:
-            self.running[self._submit(chore)] = chore
+            wanted = [ProbeRequest(node, evidence.uses_dated(node), clean=self._confirms(node)) for node in chosen]
+        for request in wanted[:free]:
+            self.running[self._submit(request)] = request
         return bool(wanted)
 
     def _confirms(self, node: int) -> bool:
@@ -286,42 +288,46 @@ class Hunt:
         if not self.proves or node not in search.tested or self.prover.clean_at(node):
             return False
         trials = self.prover.trials_at(node)
-        if len(trials) == 1 and "copied-sources" in trials[0].shortcuts and not self.quarry.deterministic:
+        if len(trials) == 1 and "copied-sources" in trials[0].shortcuts and not self.settings.deterministic:
             return False  # it will be repeated again, and meanwhile its wheel is built in the background
         others = search.passes if search.fails[node] else search.fails
         return any(other in parents[node] or node in parents[other] for other in others if others[other])
 
-    def _shortcuts_to_avoid(self, chore: Chore) -> tuple[Shortcut, ...]:
-        avoided = self.quarry.avoided | (self.prover.forbidden if chore.clean else set())
+    def _shortcuts_to_avoid(self, request: ProbeRequest) -> tuple[Shortcut, ...]:
+        avoided = self.settings.avoided | (self.prover.forbidden if request.clean else set())
         # An end that cannot run is reported at once, a scan proves no transition, and timing must be like for like.
-        if self.scan or self.quarry.gauge or chore.node in (self.problem.good, self.problem.bad):
+        if self.scan or self.settings.metric or request.node in (self.problem.good, self.problem.bad):
             avoided.add("copied-sources")
         return tuple(sorted(avoided))
 
     def _good_end_waits(self, running: list[int]) -> bool:
         """It has failed, and that cannot be judged until the bad end has shown what is hunted."""
-        return not self.quarry.judge.ready and bool(self.evidence.outcomes(self.problem.good)) and not running
+        return not self.settings.judge.ready and bool(self.evidence.outcomes(self.problem.good)) and not running
 
     def _probe(self, node: int, dated: bool) -> Probe:
         return (dated and self.space.dated(node)) or self.space.probe(node)
 
-    def _submit(self, chore: Chore) -> Pending:
-        evidence, label, probe = (self.evidence, self.space.names[chore.node], self._probe(chore.node, chore.dated))
-        earlier = [trial for trial in evidence.trials if trial.node == chore.node]
-        if chore.dated:
+    def _submit(self, request: ProbeRequest) -> Pending:
+        evidence, label, probe = (
+            self.evidence,
+            self.space.names[request.node],
+            self._probe(request.node, request.dated),
+        )
+        earlier = [trial for trial in evidence.trials if trial.node == request.node]
+        if request.dated:
             label += f" (as of {(probe.recipe.wanted.as_of or '')[:10]})"
             if not any(trial.dated for trial in earlier):
                 probe = replace(probe, known_points=tuple({trial.outcome.point.key for trial in earlier}))
-        timed, avoid = self.quarry.gauge is not None, self._shortcuts_to_avoid(chore)
-        is_recheck = chore.full_cap and bool(earlier)
+        timed, avoid = self.settings.metric is not None, self._shortcuts_to_avoid(request)
+        is_recheck = request.full_cap and bool(earlier)
         must_run = timed or is_recheck or "stored-outcome" in avoid
         return self.session.submit(
             replace(probe, avoid=avoid),
             label,
             self.step,
-            reuse="never" if must_run else "freely" if self.quarry.deterministic and not earlier else "once",
-            cap=None if chore.full_cap or chore.node == self.problem.good else evidence.short_cap,
-            ahead=self._likely_next(chore.node) if self.slots == 1 and not timed else (),
+            reuse="never" if must_run else "freely" if self.settings.deterministic and not earlier else "once",
+            cap=None if request.full_cap or request.node == self.problem.good else evidence.short_cap,
+            ahead=self._likely_next(request.node) if self.slots == 1 and not timed else (),
         )
 
     def _likely_next(self, node: int) -> list[Probe]:
@@ -330,10 +336,10 @@ class Hunt:
             return []
         # Copying takes less than preparing two guesses would. The real wheels of the proof are worth it.
         is_copying = any("copied-sources" in trial.shortcuts for trial in self.evidence.trials)
-        chores = self._coming_proof() if is_copying else self._guesses_after(node)
-        return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in chores]
+        requests = self._coming_proof() if is_copying else self._guesses_after(node)
+        return [replace(self._probe(c.node, c.dated), avoid=self._shortcuts_to_avoid(c)) for c in requests]
 
-    def _guesses_after(self, node: int) -> list[Chore]:
+    def _guesses_after(self, node: int) -> list[ProbeRequest]:
         """Return the new candidates that the search would try next, for each result that `node` may give."""
         problem, seen = self.problem, self.evidence.observations
         guesses: list[list[tuple[int, Judgement]]] = [[(node, "good")], [(node, "bad")]]
@@ -341,9 +347,9 @@ class Hunt:
             guesses = [[(problem.good, "good"), *([] if node == problem.good else guesses[1])]]
         nodes = [n for guess in guesses for n in Search(problem, [*seen, *guess]).propose(1, (), self._costs())]
         visited = {node, *(trial.node for trial in self.evidence.trials)}
-        return [Chore(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
+        return [ProbeRequest(n, self.evidence.all_dated) for n in dict.fromkeys(nodes) if n not in visited]
 
-    def _coming_proof(self) -> list[Chore]:
+    def _coming_proof(self) -> list[ProbeRequest]:
         """Return the clean runs that the proof will need, once few enough candidates are left to tell."""
         left = self.answer.nodes
         if not left or not self.proves:
@@ -353,7 +359,7 @@ class Hunt:
             return []
         if len(near) == _NEAR_THE_BOUNDARY:
             near = near[1:2]  # the middle one is on either boundary
-        return [Chore(n, self.evidence.uses_dated(n), clean=True) for n in near if not self.prover.clean_at(n)]
+        return [ProbeRequest(n, self.evidence.uses_dated(n), clean=True) for n in near if not self.prover.clean_at(n)]
 
     def _collect(self) -> None:
         began = time.monotonic()
@@ -365,7 +371,7 @@ class Hunt:
         for pending in done:
             self._add(self.running.pop(pending), pending.future.result())
 
-    def _add(self, chore: Chore, record: Record) -> None:
+    def _add(self, request: ProbeRequest, record: StoredProbe) -> None:
         outcome, trials = record.outcome, self.evidence.trials
         if outcome.kind == "cancelled":
             return
@@ -373,30 +379,32 @@ class Hunt:
             # One damaged file makes one candidate untestable. Anything more is the machine's fault.
             recent = [trial.outcome.kind for trial in trials[1 - _INFRA_IN_A_ROW :]]
             only_this = (
-                "damaged" in outcome.reason or "404" in outcome.reason or (chore.dated and not self.evidence.all_dated)
+                "damaged" in outcome.reason
+                or "404" in outcome.reason
+                or (request.dated and not self.evidence.all_dated)
             )
             if (
                 not only_this
                 or set(recent) == {"infra"}
-                or (chore.node in (self.problem.good, self.problem.bad) and not chore.dated)
+                or (request.node in (self.problem.good, self.problem.bad) and not request.dated)
             ):
                 raise InfraError(f"{record.label}: {outcome.reason}")
-        trials.append(Trial(chore.node, outcome, chore.dated, record.origin))
-        self.quarry.spent[record.origin] += not trials[-1].skipped
+        trials.append(Trial(request.node, outcome, request.dated, record.origin))
+        self.settings.spent[record.origin] += not trials[-1].skipped
         for note in outcome.notes:
             self.session.note(note)
 
-    def samples(self) -> tuple[Sample, ...]:
-        gauge = self.quarry.gauge
+    def samples(self) -> tuple[TrialSummary, ...]:
+        metric = self.settings.metric
         return tuple(
-            Sample(
+            TrialSummary(
                 candidate=self.space.names[trial.node],
                 position=trial.node,
                 judgement=judged[0],
                 outcome=trial.outcome.kind,
                 reason=judged[1] + (" (with the dependencies of its day)" if trial.dated else ""),
                 seconds=trial.outcome.seconds,
-                measure=gauge.value(trial.outcome) if gauge else None,
+                measure=metric.value(trial.outcome) if metric else None,
                 reused=trial.origin != "run",
                 log=trial.outcome.log,
                 left=self._left.get(trial, (0, 0)),

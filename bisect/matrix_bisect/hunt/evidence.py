@@ -15,10 +15,10 @@ from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Shortcut
 from matrix_bisect.runners.obstacles import Obstacle, Stage, find_obstacle
 from matrix_bisect.search.boundary import Problem
 
-from .candidates import Space
-from .judges.failure import Judge, Judged
-from .judges.number import Gauge
-from .settings import Quarry
+from .candidates import Candidates
+from .judges.failure import FailureJudge, Judged
+from .judges.number import MetricJudge
+from .settings import SearchSettings
 
 _PASSES_BEFORE_RESCUE = 3
 _RUNS_TO_LEARN = 3
@@ -44,7 +44,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Chore:
+class ProbeRequest:
     node: int
     dated: bool = False
     full_cap: bool = False
@@ -53,9 +53,9 @@ class Chore:
 
 @dataclass
 class Evidence:
-    space: Space
+    space: Candidates
     problem: Problem
-    quarry: Quarry
+    settings: SearchSettings
     cap: float
     trials: list[Trial] = field(default_factory=list)
     rescues: bool = True  # whether an untestable candidate is tried with the dependencies of its day
@@ -63,7 +63,7 @@ class Evidence:
     # What `weigh` derives:
     counted: dict[Trial, Judged] = field(default_factory=dict)
     observations: list[tuple[int, Judgement]] = field(default_factory=list)
-    chores: list[Chore] = field(default_factory=list)
+    requests: list[ProbeRequest] = field(default_factory=list)
     short_cap: float | None = None
     all_dated: bool = False
     dependencies_at_fault: bool = False
@@ -71,8 +71,8 @@ class Evidence:
     _state: object = None
 
     def __post_init__(self) -> None:
-        self.judge: Judge = self.quarry.judge
-        self.gauge = self.quarry.gauge
+        self.judge: FailureJudge = self.settings.judge
+        self.metric = self.settings.metric
         self.until_all_pass = False  # a search for a fix in which any failure is bad
 
     def weigh(self) -> None:
@@ -82,11 +82,11 @@ class Evidence:
         for trial in self.trials:
             if not self.is_cut_short(trial) or self._hang_stands(trial):
                 self._by_node[trial.node, trial.dated].append(trial)
-        self.chores, self.counted = [], {}
+        self.requests, self.counted = [], {}
         self._settle_ends()
         good, bad = (self.outcomes(end) for end in (self.problem.good, self.problem.bad))
-        if self.gauge:
-            self._measure(self.gauge, good, bad)
+        if self.metric:
+            self._measure(self.metric, good, bad)
             return
         self.judge.learn(good, bad)
         self.until_all_pass = self._asks_for_a_pass(good, bad)
@@ -104,11 +104,11 @@ class Evidence:
         Return whether the question is where the command starts to pass, whatever stopped it before. It is so where
         the user named tests, or where the older end does not even get as far as its own failure.
         """
-        if not (self.space.fix and self.quarry.is_users_command) or self.judge.match or self.judge.broken:
+        if not (self.space.fix and self.settings.is_users_command) or self.judge.match or self.judge.broken:
             return False
         if not any(outcome.kind == "pass" for outcome in good):
             return False
-        return self.quarry.names_tests or bool(bad and self.space.kind == "commit" and find_obstacle(bad[0]))
+        return self.settings.names_tests or bool(bad and self.space.kind == "commit" and find_obstacle(bad[0]))
 
     def _lone_stall(self) -> Trial | None:
         """Return the only run that hit a short cap at a candidate which passes. The machine was busy then."""
@@ -118,8 +118,8 @@ class Evidence:
 
     def judgements(self, trials: Sequence[Trial]) -> list[Judgement]:
         """Judge some trials by themselves. Measurements may take several runs for one judgement."""
-        if self.gauge:
-            return [seen for seen, _ in self.gauge.observations([trial.outcome for trial in trials])[0]]
+        if self.metric:
+            return [seen for seen, _ in self.metric.observations([trial.outcome for trial in trials])[0]]
         return [self.counted[trial][0] for trial in trials]
 
     def _repeat_bad_end(self) -> None:
@@ -138,7 +138,7 @@ class Evidence:
         # The bad end has failed in two ways, and the other candidates keep showing the one that was set aside.
         is_contested = any(trial.node == bad for trial in others) and len(others) > len(agreeing) + runs - 2
         if is_unknown or (is_contested and runs < _MOST_RUNS_TO_LEARN):
-            self.chores.append(Chore(bad, self.uses_dated(bad)))
+            self.requests.append(ProbeRequest(bad, self.uses_dated(bad)))
 
     def _repeat_single_hangs(self) -> None:
         """Run a candidate again that hit a short cap once, before many cheap runs of its neighbour are spent on it."""
@@ -148,14 +148,14 @@ class Evidence:
         runs = Counter(trial.node for trial in self.trials)
         for trial in filter(self.is_cut_short, self.counted):
             if runs[trial.node] == 1 and any(n in parents[trial.node] or trial.node in parents[n] for n in steady):
-                self.chores.append(Chore(trial.node, trial.dated))
+                self.requests.append(ProbeRequest(trial.node, trial.dated))
 
     def _set_short_cap(self) -> None:
         """Room for four times the slowest run that ended by itself."""
         ended = [t for t in self.trials if t.outcome.ran and t.outcome.returncode is not None]
         self._room = 4 * max((trial.outcome.seconds for trial in ended), default=0.0) + 1.0
         passed = any(trial.node == self.problem.good and trial.outcome.kind == "pass" for trial in ended)
-        self.short_cap = self._room if passed and self._room < self.cap / 1.5 and not self.gauge else None
+        self.short_cap = self._room if passed and self._room < self.cap / 1.5 and not self.metric else None
 
     def is_cut_short(self, trial: Trial) -> bool:
         return trial.outcome.ran and trial.outcome.returncode is None and trial.outcome.cap < self.cap
@@ -216,7 +216,7 @@ class Evidence:
         today, then = kinds(good, False), kinds(good, True)
         if today and "pass" not in today and not self._good_enough(good):
             if self._can_rescue(good):
-                self.chores.append(Chore(good, dated=True))
+                self.requests.append(ProbeRequest(good, dated=True))
             elif "pass" in then:
                 passes_then = set(kinds(bad, True)) == {"pass"} and len(kinds(bad, True)) >= self._patience
                 self.dependencies_at_fault = passes_then and bool(set(kinds(bad, False)) & set(FAILURES))
@@ -225,16 +225,16 @@ class Evidence:
                     self.dependencies_at_fault = False  # an old pytest on a new Python is not the user's failure
                 self.all_dated = not self.dependencies_at_fault
                 if passes_then and not any(trial.node == bad and not trial.dated for trial in self.trials):
-                    self.chores.append(Chore(bad, full_cap=True))
+                    self.requests.append(ProbeRequest(bad, full_cap=True))
         elif (
             self.space.fix
             and (stopped := [self._outside_obstacle(t.outcome) for t in self._trials(bad, False)])
             and all(stopped)
         ):
             self._rescue_old_end(is_runner_crash=any(obstacle and obstacle.is_runner_crash for obstacle in stopped))
-        elif not self.gauge and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
+        elif not self.metric and set(kinds(bad, False)) == {"pass"} and len(kinds(bad, False)) >= self._patience:
             if self._can_rescue(bad):
-                self.chores.append(Chore(bad, dated=True))
+                self.requests.append(ProbeRequest(bad, dated=True))
             failures = [trial.outcome for trial in self._trials(bad, True) if trial.outcome.kind in FAILURES]
             if self.space.kind == "commit":  # older tools that do not run here say nothing about the failure
                 failures = [outcome for outcome in failures if not find_obstacle(outcome)]
@@ -256,7 +256,7 @@ class Evidence:
         if self.space.kind != "commit" or self.judge.match:
             return
         if self._can_rescue(bad):
-            self.chores.append(Chore(bad, dated=True))
+            self.requests.append(ProbeRequest(bad, dated=True))
         rescued = [trial.outcome for trial in self._trials(bad, True) if not find_obstacle(trial.outcome)]
         self.all_dated = any(is_runner_crash or outcome.kind in FAILURES for outcome in rescued)
 
@@ -267,8 +267,8 @@ class Evidence:
     def _good_enough(self, node: int) -> bool:
         """The command failed at the good end, but not in the way that matters."""
         outcomes = [trial.outcome for trial in self._trials(node, False)]
-        if self.gauge:
-            return any(self.gauge.value(outcome) is not None for outcome in outcomes)
+        if self.metric:
+            return any(self.metric.value(outcome) is not None for outcome in outcomes)
         if not self.judge.settled:
             self.judge.learn(outcomes, [trial.outcome for trial in self._trials(self.problem.bad, False)])
         return any(self.judge.judge(outcome)[0] == "good" for outcome in outcomes)
@@ -282,7 +282,7 @@ class Evidence:
 
     def judge_outcome(self, outcome: Outcome) -> Judged:
         """Judge any outcome as this search would."""
-        is_open = outcome.kind == "fail" and self.quarry.is_users_command and not self.judge.match
+        is_open = outcome.kind == "fail" and self.settings.is_users_command and not self.judge.match
         obstacle = find_obstacle(outcome) if is_open else None
         if obstacle and obstacle.stage is Stage.FIND_TEST:
             return "untestable", obstacle.text
@@ -298,7 +298,7 @@ class Evidence:
         """Also for a trial that a rescue has replaced, which the report still lists."""
         if trial in self.counted:
             return self.counted[trial]
-        replaced = not (self.gauge or trial.skipped or self.is_cut_short(trial)) and self.judge.ready
+        replaced = not (self.metric or trial.skipped or self.is_cut_short(trial)) and self.judge.ready
         return self._judgement(trial) if replaced else ("untestable", "")
 
     def _count(self, node: int) -> None:
@@ -311,32 +311,32 @@ class Evidence:
         doubtful = [t for t in trials if self.is_cut_short(t) and (judged[t][0] != "bad" or not self._hunting_a_hang())]
         judged = {trial: verdict for trial, verdict in judged.items() if trial not in doubtful}
         if doubtful and not judged:
-            self.chores.append(Chore(node, dated, full_cap=True))
+            self.requests.append(ProbeRequest(node, dated, full_cap=True))
         elif (
             judged and not dated and all(seen == "untestable" for seen, _ in judged.values()) and self._can_rescue(node)
         ):
-            self.chores.append(Chore(node, dated=True))
+            self.requests.append(ProbeRequest(node, dated=True))
         else:
             self.counted.update(judged)
 
-    def _measure(self, gauge: Gauge, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+    def _measure(self, metric: MetricJudge, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
         ends = {self.problem.good: good, self.problem.bad: bad}
-        wanting = [end for end, outcomes in ends.items() if gauge.needs_more(outcomes)]
+        wanting = [end for end, outcomes in ends.items() if metric.needs_more(outcomes)]
         self.observations = [(node, "untestable") for node in self.space.unusable]
-        if wanting or self.chores:  # in turns, so that a drift in the machine's speed hits both
-            self.chores += [
-                Chore(end, self.uses_dated(end)) for end in sorted(wanting, key=lambda end: len(ends[end]))[:1]
+        if wanting or self.requests:  # in turns, so that a drift in the machine's speed hits both
+            self.requests += [
+                ProbeRequest(end, self.uses_dated(end)) for end in sorted(wanting, key=lambda end: len(ends[end]))[:1]
             ]
             return
-        gauge.calibrate(good, bad)
+        metric.calibrate(good, bad)
         for node in dict.fromkeys(trial.node for trial in self.trials):
             dated = self.uses_dated(node)
             trials = self._trials(node, dated)
-            judged, unsure = gauge.observations([trial.outcome for trial in trials])
+            judged, unsure = metric.observations([trial.outcome for trial in trials])
             if judged and not dated and all(seen == "untestable" for seen, _ in judged) and self._can_rescue(node):
-                self.chores.append(Chore(node, dated=True))
+                self.requests.append(ProbeRequest(node, dated=True))
                 continue
-            self.chores += [Chore(node, dated)] if unsure else []
+            self.requests += [ProbeRequest(node, dated)] if unsure else []
             # At an end, all the runs that set the threshold are one observation where one is proof.
             judged = judged[-1:] if self.problem.deterministic else judged
             self.observations += [(node, seen) for seen, _ in judged]

@@ -18,10 +18,10 @@ from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.scan import transitions
 from matrix_bisect.support.units import count
 
-from .candidates import Space
+from .candidates import Candidates
 from .driver import Hunt
-from .judges.failure import Judge
-from .settings import Quarry
+from .judges.failure import FailureJudge
+from .settings import SearchSettings
 from .subsets import MixSearch
 
 MOST_CAUSES = 5
@@ -29,10 +29,10 @@ _PLURALS = {"axis": "axes", "version": "releases"}
 
 
 @dataclass
-class Trail:
+class Progress:
     session: Session
-    quarry: Quarry
-    on_level: Callable[[Trail], None] = lambda trail: None
+    settings: SearchSettings
+    on_level: Callable[[Progress], None] = lambda progress: None
     culprits: list[Culprit] = field(default_factory=list)
     levels: list[Level] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
@@ -55,12 +55,12 @@ class Trail:
     _last_fix: bool = False  # the direction of the level that was closed last
     cause: int = 1  # the number of the cause that is being followed
     environment: str = ""
-    first_judge: Judge | None = None  # kept while another failure is hunted
+    first_judge: FailureJudge | None = None  # kept while another failure is hunted
 
-    def start(self, space: Space, title: str = "", *, scan: bool = False) -> Hunt:
+    def start(self, space: Candidates, title: str = "", *, scan: bool = False) -> Hunt:
         self.candidates = None
-        checks_ends = self.quarry.is_users_command and not self.levels and not self.culprits
-        self.hunts.append(Hunt(self.session, self.quarry, space, title=title, scan=scan, checks_ends=checks_ends))
+        checks_ends = self.settings.is_users_command and not self.levels and not self.culprits
+        self.hunts.append(Hunt(self.session, self.settings, space, title=title, scan=scan, checks_ends=checks_ends))
         return self.hunts[-1]
 
     def describe_environment(self, outcomes: Iterable[Outcome]) -> None:
@@ -72,7 +72,7 @@ class Trail:
     def start_over(self) -> None:
         """Forget a search that found nothing, so that another can take its place."""
         self.levels, self.reasons, self.hunts, self.reproducer, self.confidence = [], [], [], None, 1.0
-        self.quarry.judge = replace(self.quarry.judge, targets=[], settled=False)
+        self.settings.judge = replace(self.settings.judge, targets=[], settled=False)
 
     def close(
         self,
@@ -99,7 +99,7 @@ class Trail:
             self.status, self.fix = level.status, hunt.space.fix or (self.fix and bool(self.culprits))
             self.confidence *= answer.confidence if confidence is None else confidence
             self._last_fix = hunt.space.fix
-            if not self.quarry.deterministic and self.failure_rate is None:
+            if not self.settings.deterministic and self.failure_rate is None:
                 self.failure_rate = answer.failure_rate
         if (found or not self.reproducer) and (node := hunt.failing_node()) is not None:
             self.reproducer = hunt.space.names[node]
@@ -134,8 +134,8 @@ class Trail:
     def follows_other_failures(self) -> bool:
         """Return whether a second failure is part of the question. It is not where the user has said which matters."""
         options = self.session.options
-        is_narrowed = options.match or options.test or self.quarry.gauge
-        return self.quarry.is_users_command and not is_narrowed and self.cause < MOST_CAUSES
+        is_narrowed = options.match or options.test or self.settings.metric
+        return self.settings.is_users_command and not is_narrowed and self.cause < MOST_CAUSES
 
     @property
     def hunted_tests(self) -> set[str | None]:
@@ -146,22 +146,22 @@ class Trail:
         return tests
 
     @contextlib.contextmanager
-    def another_cause(self, judge: Judge) -> Iterator[None]:
+    def another_cause(self, judge: FailureJudge) -> Iterator[None]:
         """Follow one more cause, with a judge of its own. What is found meanwhile does not replace the first."""
-        first, reproducer, boundary = self.quarry.judge, self.reproducer, self.boundary
+        first, reproducer, boundary = self.settings.judge, self.reproducer, self.boundary
         self.first_judge = self.first_judge or first
-        self.quarry.judge, self.cause = judge, self.cause + 1
+        self.settings.judge, self.cause = judge, self.cause + 1
         try:
             yield
         finally:
-            self.quarry.judge, self.reproducer, self.boundary = first, reproducer, boundary
+            self.settings.judge, self.reproducer, self.boundary = first, reproducer, boundary
 
     def _record_proof(self, hunt: Hunt) -> None:
         """Note what the two sides of a boundary showed, and say if that rests on a shortcut or is not all."""
         claims = hunt.prover.witnesses(hunt.answer, hunt.search)
         for kind, (node, claim) in zip(("before", "after"), claims.items(), strict=False):
             trials, name = hunt.prover.trials_at(node), hunt.space.names[node]
-            clean = [trial for trial in trials if not trial.shortcuts & hunt.quarry.trusted]
+            clean = [trial for trial in trials if not trial.shortcuts & hunt.settings.trusted]
             manner = "from a clean checkout and build" if clean else "on a build that was taken on trust"
             text = f"{name} was {claim} {manner}"
             self.checks.append(Check(kind=cast(Any, kind), candidate=name, judgement=claim, text=text))
@@ -169,11 +169,11 @@ class Trail:
                 self.proven = False
                 self.reasons.append("The answer is unproven: --trust-build skipped the clean build.")
             failing = [trial.outcome for trial in trials if trial.outcome.kind in FAILURES]
-            if claim == "good" and hunt.space.fix and len(failing) == len(trials) and not hunt.quarry.gauge:
+            if claim == "good" and hunt.space.fix and len(failing) == len(trials) and not hunt.settings.metric:
                 self.reasons.append(f"The command still fails at {name}, in another way: {failing[0].reason}.")
 
     def blame(self, *culprits: Culprit) -> None:
-        hunted = self.quarry.judge.targets[:1]
+        hunted = self.settings.judge.targets[:1]
         failure = "".join(found.test or found.text for found in hunted)
         direction: Literal["introduced", "fixed"] = "fixed" if self._last_fix else "introduced"
         self.culprits += [
@@ -184,9 +184,9 @@ class Trail:
         self.on_level(self)
 
     def _signature(self) -> Signature | None:
-        judge, gauge = self.first_judge or self.quarry.judge, self.quarry.gauge
-        if gauge:
-            return gauge.signature() if gauge.threshold is not None else None
+        judge, metric = self.first_judge or self.settings.judge, self.settings.metric
+        if metric:
+            return metric.signature() if metric.threshold is not None else None
         seen = [
             found
             for hunt in self.hunts
@@ -220,7 +220,7 @@ class Trail:
             confidence=round(self.confidence, 6) if self.levels else 0.0,
             failure_rate=self.failure_rate and round(self.failure_rate, 2),
             signature=self._signature(),
-            probes=ProbeCount(run=self.quarry.spent["run"], reused=self.quarry.spent["reused"]),
+            probes=ProbeCount(run=self.settings.spent["run"], reused=self.settings.spent["reused"]),
             constraint=self.constraint,
             latest=self.latest,
             transitions=self.transitions,
@@ -252,9 +252,9 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
             return f"{lead}The bad end{bad} could not be tested: {reasons.get(problem.bad, '')}."
         swapped = any(outcome.kind != "pass" and outcome.ran for outcome in hunt.evidence.outcomes(problem.good))
         hint = " The good end failed: are the two swapped?" if swapped else ""
-        gauge = hunt.quarry.gauge
-        if gauge and gauge.threshold is not None:
-            return f"{lead}The bad end{bad} is not worse by enough: {gauge.signature().text}."
+        metric = hunt.settings.metric
+        if metric and metric.threshold is not None:
+            return f"{lead}The bad end{bad} is not worse by enough: {metric.signature().text}."
         return f"{lead}The bad end{bad} did not show the failure in {count(search.passes[problem.bad], 'run')}.{hint}"
     if level.status == "good-end-fails":
         return f"{lead}The good end{good} shows the same failure{': it is not fixed yet' if problem.fix else ''}."
@@ -272,6 +272,6 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
             end = " They fail in another way: if that counts too, --any-failure finds the first of them."
         return f"{lead}Untestable candidates hide the boundary; {len(level.candidates)} could be the culprit.{end}"
     spent = "The time budget ran out" if hunt.session.out_of_time else "--max-probes was reached"
-    if not hunt.session.out_of_time and hunt.quarry.probes_left > 0:
+    if not hunt.session.out_of_time and hunt.settings.probes_left > 0:
         spent = "No further probe could tell more"
     return f"{lead}{spent}, with {count(len(level.candidates), 'candidate')} left."

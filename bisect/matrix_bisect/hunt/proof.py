@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from matrix_bisect.model.probe import SHORTCUTS, Judgement, Shortcut
 from matrix_bisect.search.boundary import Answer, Search
 
-from .evidence import Chore, Evidence, Trial
+from .evidence import Evidence, ProbeRequest, Trial
 
 _WORDS: dict[Shortcut, str] = {
     "stored-outcome": "outcomes stored by an earlier run",
@@ -47,8 +47,8 @@ class Prover:
     @property
     def forbidden(self) -> set[Shortcut]:
         """Return the shortcuts that a clean run must not take. A measurement needs warm caches."""
-        quarry = self.evidence.quarry
-        return set(SHORTCUTS) - quarry.trusted - ({"warm-cache"} if quarry.gauge else set())
+        settings = self.evidence.settings
+        return set(SHORTCUTS) - settings.trusted - ({"warm-cache"} if settings.metric else set())
 
     def is_clean(self, trial: Trial) -> bool:
         return not trial.shortcuts & self.forbidden
@@ -60,9 +60,9 @@ class Prover:
     def clean_at(self, node: int) -> list[Judgement]:
         return self.evidence.judgements(list(filter(self.is_clean, self.trials_at(node))))
 
-    def review(self) -> Misled | list[Chore]:
+    def review(self) -> Misled | list[ProbeRequest]:
         """Return the shortcuts that have misled, or else the runs that would show whether they have."""
-        chores = []
+        requests = []
         for node in dict.fromkeys(trial.node for trial in self.evidence.counted if not self.is_clean(trial)):
             trials = self.trials_at(node)
             hasty = [trial for trial in trials if not self.is_clean(trial)]
@@ -75,16 +75,16 @@ class Prover:
             if claim in seen or not seen:
                 continue
             if len(seen) < self._runs_to_disagree(claim):
-                chores.append(self.clean_run(node))
+                requests.append(self.clean_run(node))
                 continue
             taken = set().union(*(trial.shortcuts for trial in hasty)) & self.forbidden
             return Misled(node, frozenset({"stored-outcome"} if "stored-outcome" in taken else taken))
-        return chores
+        return requests
 
     def _runs_to_disagree(self, claim: Judgement) -> int:
         """Return how many clean runs outweigh a claim. A rare failure needs many."""
-        quarry = self.evidence.quarry
-        if quarry.deterministic or quarry.gauge:
+        settings = self.evidence.settings
+        if settings.deterministic or settings.metric:
             return 1
         alike: dict[object, list[Judgement]] = defaultdict(list)
         for trial, (judgement, _) in self.evidence.counted.items():
@@ -93,11 +93,11 @@ class Prover:
         rate = sum(seen.count("bad") for seen in failing) / max(1, sum(map(len, failing)))
         if claim != "bad" or rate in (0, 1):
             return _RUNS_TO_DISAGREE
-        needed = math.ceil(math.log(1 - quarry.confidence) / math.log(1 - rate))
+        needed = math.ceil(math.log(1 - settings.confidence) / math.log(1 - rate))
         return min(max(needed, _RUNS_TO_DISAGREE), _MOST_RUNS_TO_DISAGREE)
 
-    def clean_run(self, node: int) -> Chore:
-        return Chore(node, self.evidence.uses_dated(node), full_cap=True, clean=True)
+    def clean_run(self, node: int) -> ProbeRequest:
+        return ProbeRequest(node, self.evidence.uses_dated(node), full_cap=True, clean=True)
 
     def witnesses(self, answer: Answer, search: Search) -> dict[int, Judgement]:
         """Return the nodes that an answer rests on, with what each must show."""
@@ -120,14 +120,14 @@ class Prover:
             claims[answer.nodes[0] if problem.fix else answer.previous] = "good"
         return claims
 
-    def missing(self, answer: Answer, search: Search) -> list[Chore]:
+    def missing(self, answer: Answer, search: Search) -> list[ProbeRequest]:
         """Return the runs that must still be made before this answer is given."""
         claims = self.witnesses(answer, search)
         if unproven := [node for node, claim in claims.items() if claim not in self.clean_at(node)]:
             return [self.clean_run(node) for node in unproven]
-        return self._interleaved(claims) if answer.status == "found" and not self.evidence.gauge else []
+        return self._interleaved(claims) if answer.status == "found" and not self.evidence.metric else []
 
-    def _interleaved(self, claims: dict[int, Judgement]) -> list[Chore]:
+    def _interleaved(self, claims: dict[int, Judgement]) -> list[ProbeRequest]:
         """
         Rule out that the boundary lies in time and not in the code. Had the machine broken, no run would pass after
         the failure there. Had a service been mended, none would fail after the pass.
@@ -146,5 +146,5 @@ class Prover:
             is_claimed_by_the_user = node in (problem.good, problem.bad)
             later = [judgement for _, judgement in runs[times[node][0] :]]
             if claims[opposite] not in later and not is_claimed_by_the_user:
-                return [Chore(opposite, evidence.uses_dated(opposite))]
+                return [ProbeRequest(opposite, evidence.uses_dated(opposite))]
         return []

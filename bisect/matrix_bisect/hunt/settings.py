@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 from matrix_bisect.model.probe import Shortcut
 
-from .judges.failure import Judge
-from .judges.number import Gauge
+from .judges.failure import FailureJudge
+from .judges.number import MetricJudge
 
 
 @dataclass
-class Quarry:
+class SearchSettings:
     """The searches of one descent share it."""
 
-    judge: Judge
-    gauge: Gauge | None = None
+    judge: FailureJudge
+    metric: MetricJudge | None = None
     deterministic: bool = False
     confidence: float = 0.99
     max_probes: float = 500

@@ -11,7 +11,7 @@ from matrix_bisect.search.subsets import Lockstep
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
-from .candidates import Changes, Space
+from .candidates import Candidates, Changes
 from .driver import Hunt
 
 Group = frozenset[str]
@@ -31,7 +31,7 @@ class MixSearch:
     """
 
     changes: Changes
-    start: Callable[[Space], Hunt]
+    start: Callable[[Candidates], Hunt]
     kept: list[Group] = field(default_factory=list)
     hunts: list[Hunt] = field(default_factory=list)
     confidence: float = 1.0
@@ -87,7 +87,7 @@ class MixSearch:
         line = self.lockstep.prefixes(self.kept, suspects)
         names = [self._name(mix) for mix in line]
         unusable = {node: why for node, mix in enumerate(line) if (why := self.changes.unusable(mix))}
-        space = Space(
+        space = Candidates(
             self.changes.kind,
             "",
             names,

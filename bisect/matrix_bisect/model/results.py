@@ -73,7 +73,7 @@ class Culprit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class TrialSummary:
     """One outcome, as evidence in a search."""
 
     candidate: str
@@ -106,7 +106,7 @@ class Level:
     size: int = 0
     reason: str = ""
     candidates: tuple[str, ...] = ()
-    samples: tuple[Sample, ...] = ()
+    samples: tuple[TrialSummary, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,7 @@ def short_name(name: str) -> str:
     return re.sub(r"\b([0-9a-f]{10})[0-9a-f]{30}(?:[0-9a-f]{24})?\b", r"\1", name)
 
 
-class Progress:
+class LiveDisplay:
     """A listener for workflows. It may be called from any thread."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Progress:
         self._spinner = Spinner("dots" if self.console.encoding.startswith("utf") else "line")
         self._live: Live | None = None
 
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> LiveDisplay:
         if self.console.is_terminal and not self.console.is_dumb_terminal:
             self._live = Live(console=self.console, get_renderable=self._render, transient=True, refresh_per_second=8)
             self._live.start()

@@ -42,7 +42,7 @@ def _code_beside(script: Path) -> str | None:
     return digest([(path.name, tree_digest(path, limit=_MOST_FILES)) for path in sorted(nearby)])
 
 
-class Samples:
+class StoredOutcomes:
     """The outcomes of this run and of earlier ones, each of which serves a search once at most."""
 
     def __init__(self, history: History, run: str, outputs: Collection[Path], *, fresh: bool) -> None:

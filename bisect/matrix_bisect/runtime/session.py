@@ -22,7 +22,7 @@ from matrix_bisect.executors.protocol import Executor, make_executor
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe
 from matrix_bisect.model.results import Result
-from matrix_bisect.store.history import History, Record, StoredRun
+from matrix_bisect.store.history import History, StoredProbe, StoredRun
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.files import cache_folder, claim_if_empty, make_own_folder, try_lock
 from matrix_bisect.support.process import Control, kill_marked
@@ -31,7 +31,7 @@ from matrix_bisect.support.serial import from_data, to_data
 from matrix_bisect.support.units import now
 
 from .input_files import check_unchanged, input_digests
-from .reuse import Samples
+from .reuse import StoredOutcomes
 
 R = TypeVar("R", bound=Result)
 T = TypeVar("T")
@@ -42,7 +42,7 @@ _TRANSIENT_TRIES = 2
 @dataclass(eq=False)
 class Pending:
     control: Control
-    future: futures.Future[Record]
+    future: futures.Future[StoredProbe]
 
     def cancel(self) -> None:
         self.control.cancelled.set()
@@ -68,8 +68,8 @@ class Session:
         self._listener, self.clock = listener, time.monotonic()
         self._steps, self._jobs = itertools.count(1), itertools.count(1)
         self._pending: set[Pending] = set()
-        self._replay: dict[str, dict[str, deque[Record]]] = defaultdict(lambda: defaultdict(deque))
-        self._replay_order: dict[str, list[Record]] = defaultdict(list)
+        self._replay: dict[str, dict[str, deque[StoredProbe]]] = defaultdict(lambda: defaultdict(deque))
+        self._replay_order: dict[str, list[StoredProbe]] = defaultdict(list)
         self._stack = contextlib.ExitStack()
         with contextlib.ExitStack() as stack:
             self.history = stack.enter_context(History())
@@ -81,7 +81,7 @@ class Session:
             if not stack.enter_context(try_lock(run_lock(self.history, self.id))):
                 raise UsageError(f"the run {self.id} is still going")
             self.history.start_run(self.id, request.kind, self.started, request)
-            self.samples = Samples(self.history, self.id, self._outputs(), fresh=self.options.fresh)
+            self.samples = StoredOutcomes(self.history, self.id, self._outputs(), fresh=self.options.fresh)
             if resumed:
                 self._pick_up()
             self._stack = stack.pop_all()
@@ -155,7 +155,7 @@ class Session:
         """For work that is no probe."""
         return Job(self.logs / f"{next(self._jobs):04}.log", Control(self.id))
 
-    def replayed(self, step: str) -> list[Record]:
+    def replayed(self, step: str) -> list[StoredProbe]:
         """All that an interrupted run had learnt in this step."""
         self._replay.pop(step, None)
         return self._replay_order.pop(step, [])
@@ -184,7 +184,7 @@ class Session:
                 self.executor.prepare(ahead)
 
         control.report = report
-        record = Record(step, label, probe, Outcome("cancelled"))
+        record = StoredProbe(step, label, probe, Outcome("cancelled"))
         fingerprint = self.samples.fingerprint(probe) if probe.stage == "run" and probe.recipe.packages else None
         job = Job(self.logs / f"{number:04}.log", control)
         pending = Pending(control, self._pool.submit(self._work, record, job, number, fingerprint, reuse))
@@ -192,7 +192,7 @@ class Session:
         pending.future.add_done_callback(lambda _: self._pending.discard(pending))
         return pending
 
-    def _work(self, record: Record, job: Job, number: int, fingerprint: str | None, reuse: str) -> Record:
+    def _work(self, record: StoredProbe, job: Job, number: int, fingerprint: str | None, reuse: str) -> StoredProbe:
         if job.control.cancelled.is_set():
             return record
         probe, step, again = record.probe, record.step, reuse == "freely"

@@ -10,7 +10,7 @@ from packaging.version import Version
 from matrix_bisect.config.matrix import Cell, Matrix, Value
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.hunt.candidates import Changes
-from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.pins import moves, pins_at, same_pin
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
@@ -44,30 +44,30 @@ def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe:
     if not (search := descent.search_mixes(changes, f"Searching the axes that differ: {', '.join(axes)}")):
         return
     guilty = [axis for axis in axes if axis in search.failing]
-    descent.trail.blame(*(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty))
+    descent.progress.blame(*(Culprit(kind="axis", name=a, value=bad.names[a], previous=good.names[a]) for a in guilty))
     seen = {}
     for axis in guilty:
         if good.values[axis].packages or bad.values[axis].packages:
-            levels = len(descent.trail.levels)
+            levels = len(descent.progress.levels)
             with descent.deeper(f"the packages of {axis}"):
                 passing = probe(mixed(other for other in guilty if other != axis))
                 _axis(descent, good.values[axis], bad.values[axis], passing, probe(mixed(guilty)))
-            seen[axis] = [level.status for level in descent.trail.levels[levels:]]
+            seen[axis] = [level.status for level in descent.progress.levels[levels:]]
     for group in search.kept:
         if len(group) > 1:
-            _tell_apart(descent.trail, [axis for axis in axes if axis in group], seen)
+            _tell_apart(descent.progress, [axis for axis in axes if axis in group], seen)
 
 
-def _tell_apart(trail: Trail, tied: list[str], seen: Mapping[str, Sequence[str]]) -> None:
+def _tell_apart(progress: Progress, tied: list[str], seen: Mapping[str, Sequence[str]]) -> None:
     """No cell with only some of these changes could be tested, so only the deeper searches can say which matters."""
     confirmed = [axis for axis in tied if "found" in seen.get(axis, ())]
     left = confirmed or [axis for axis in tied if "good-end-fails" not in seen.get(axis, ())] or tied
     sure = left if confirmed or len(left) == 1 else []
-    trail.culprits = [c for c in trail.culprits if c.kind != "axis" or c.name in sure or c.name not in tied]
-    trail.reasons.insert(0, f"No cell that changes just one of {' and '.join(tied)} could be tested.")
+    progress.culprits = [c for c in progress.culprits if c.kind != "axis" or c.name in sure or c.name not in tied]
+    progress.reasons.insert(0, f"No cell that changes just one of {' and '.join(tied)} could be tested.")
     if not sure:
-        trail.candidates = left
-        trail.status = "found" if trail.culprits else "range"
+        progress.candidates = left
+        progress.status = "found" if progress.culprits else "range"
 
 
 def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Probe) -> None:
@@ -88,13 +88,13 @@ def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Pr
         for name, probe in ((old[0], passing), (new[0], failing))
     ]
     low, high = (lanes[0].find(End("version", before[old[0]])), lanes[1].find(End("version", after[new[0]])))
-    levels = len(descent.trail.levels)
+    levels = len(descent.progress.levels)
     if old == new and passing.recipe.wanted.ties.get(old[0]) == failing.recipe.wanted.ties.get(old[0]):
         descent.versions(lanes[1], low, high)
     else:
         descent.along(*_across(lanes, low, high), None, check_moved=True)
-    if descent.trail.levels[levels].status == "good-end-fails" and old == new:  # so something else in the lock moved
-        descent.trail.reasons.pop()
+    if descent.progress.levels[levels].status == "good-end-fails" and old == new:  # so something else in the lock moved
+        descent.progress.reasons.pop()
         descent.pins(failing, before, after)
 
 

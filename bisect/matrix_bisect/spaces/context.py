@@ -12,7 +12,7 @@ from .descent import Descent
 
 
 @dataclass(frozen=True)
-class Setting:
+class SearchContext:
     """What every probe of the search shares."""
 
     descent: Descent

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from matrix_bisect.hunt.checks import look, sides_differ_in_dependencies, with_dependencies_of
 from matrix_bisect.hunt.driver import Hunt
-from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.results import Check
 from matrix_bisect.search.boundary import Answer
 
 
-def settle_dependencies(trail: Trail, hunt: Hunt) -> bool:
+def settle_dependencies(progress: Progress, hunt: Hunt) -> bool:
     """
     Make sure that a finished search's boundary shows with the same dependencies on both sides, and search on if not.
     Return True where the boundary is the dependencies' doing, as the passing side fails with those of the other.
@@ -19,7 +19,7 @@ def settle_dependencies(trail: Trail, hunt: Hunt) -> bool:
     evidence = hunt.evidence
     rescued = any(t.dated and seen == "good" for t, (seen, _) in evidence.counted.items()) and not evidence.all_dated
     if hunt.answer.status == "range" and rescued and evidence.rescues:
-        return _search_without_rescues(trail, hunt)
+        return _search_without_rescues(progress, hunt)
     sides = hunt.boundary()
     if not sides or not sides_differ_in_dependencies(hunt):
         return False
@@ -35,10 +35,10 @@ def settle_dependencies(trail: Trail, hunt: Hunt) -> bool:
         seen = look(hunt, probe, f"{name} with the dependencies of {other}")
         if seen.judgement == expected:
             text = f"{name} was {expected} with the dependencies of {other} too"
-            trail.checks.append(Check(kind="dependencies", candidate=name, judgement=expected, text=text))
+            progress.checks.append(Check(kind="dependencies", candidate=name, judgement=expected, text=text))
             return False
     if not evidence.all_dated and evidence.rescues:
-        return _search_without_rescues(trail, hunt)
+        return _search_without_rescues(progress, hunt)
     if seen.judgement == "bad":
         return True
     hunt.answer = Answer("inconclusive", hunt.answer.nodes)
@@ -49,13 +49,13 @@ def settle_dependencies(trail: Trail, hunt: Hunt) -> bool:
     return False
 
 
-def _search_without_rescues(trail: Trail, hunt: Hunt) -> bool:
-    trail.session.note(
+def _search_without_rescues(progress: Progress, hunt: Hunt) -> bool:
+    progress.session.note(
         "what a candidate did with the dependencies of its day says nothing of today's, and was set aside"
     )
     hunt.evidence.rescues = False
     hunt.run()
-    return settle_dependencies(trail, hunt)
+    return settle_dependencies(progress, hunt)
 
 
 def passes_in_its_day(hunt: Hunt, node: int) -> bool | None:
@@ -64,7 +64,7 @@ def passes_in_its_day(hunt: Hunt, node: int) -> bool | None:
     if probe is None or outcome is None or hunt.evidence.uses_dated(node):
         return None
     label = f"{hunt.space.names[node]} (as of {(probe.recipe.wanted.as_of or '')[:10]})"
-    (resolved,) = hunt.session.prepare([(label, replace(probe, avoid=tuple(sorted(hunt.quarry.avoided))))])
+    (resolved,) = hunt.session.prepare([(label, replace(probe, avoid=tuple(sorted(hunt.settings.avoided))))])
     if resolved.kind != "pass" or resolved.point.key == outcome.point.key:
         return None
     return {"good": True, "bad": False}.get(look(hunt, probe, label).judgement)

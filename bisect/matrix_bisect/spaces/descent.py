@@ -10,11 +10,11 @@ from packaging.version import Version
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.hunt.candidates import Changes, Space
+from matrix_bisect.hunt.candidates import Candidates, Changes
 from matrix_bisect.hunt.checks import look, middle_of_widest_gap, new_failures
 from matrix_bisect.hunt.driver import Hunt
-from matrix_bisect.hunt.judges.failure import Judge
-from matrix_bisect.hunt.progress import MOST_CAUSES, Trail
+from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.progress import MOST_CAUSES, Progress
 from matrix_bisect.hunt.strides import step_back
 from matrix_bisect.hunt.subsets import MixSearch, already_fails
 from matrix_bisect.model.events import Event
@@ -51,12 +51,12 @@ class Blamed:
 
 @dataclass
 class Descent:
-    trail: Trail
+    progress: Progress
     sources: Mapping[str, str]
     blamed: Blamed | None = None
 
     def __post_init__(self) -> None:
-        self.session = self.trail.session
+        self.session = self.progress.session
 
     @contextlib.contextmanager
     def deeper(self, what: str) -> Iterator[None]:
@@ -64,16 +64,18 @@ class Descent:
         try:
             yield
         except (BisectError, SetupFailed) as error:
-            self.trail.candidates, self.trail.mixes = (), None
-            self.trail.reasons.append(f"The search could not go on into {what}: {str(error).rstrip('.')}.")
+            self.progress.candidates, self.progress.mixes = (), None
+            self.progress.reasons.append(f"The search could not go on into {what}: {str(error).rstrip('.')}.")
 
-    def _hunt(self, space: Space, title: str, stop: Callable[[Hunt], Answer | None] | None = None) -> Hunt:
-        hunt = self.trail.start(space, title, scan=self.session.options.scan and not self.trail.culprits and not stop)
+    def _hunt(self, space: Candidates, title: str, stop: Callable[[Hunt], Answer | None] | None = None) -> Hunt:
+        hunt = self.progress.start(
+            space, title, scan=self.session.options.scan and not self.progress.culprits and not stop
+        )
         hunt.checks_ends = hunt.checks_ends and not stop
         hunt.run(stop)
         return hunt
 
-    def first_good(self, furthest: int, space: Callable[[int], Space | Judgement], what: str) -> int | None:
+    def first_good(self, furthest: int, space: Callable[[int], Candidates | Judgement], what: str) -> int | None:
         """
         How far back a candidate passes. None if none does, or if the bad end does not fail. `space` pairs the
         candidate at a distance with the bad end, or judges it without a run.
@@ -86,10 +88,10 @@ class Descent:
             return already_fails(hunt)
 
         def look(back: int) -> Judgement | None:
-            if not isinstance(pair := space(back), Space):
+            if not isinstance(pair := space(back), Candidates):
                 return pair
             hunts.append(self._hunt(pair, "", ends_are_known))
-            if self.trail.quarry.gauge and hunts[-1].answer.status == "not-reproduced":
+            if self.progress.settings.metric and hunts[-1].answer.status == "not-reproduced":
                 return "bad"  # as slow as the bad end
             return _AT_A_STRIDE.get(hunts[-1].answer.status)
 
@@ -101,15 +103,15 @@ class Descent:
             raise UsageError(f"there is no {what} before the bad end; give --good")
         hunts[0].find_obstacle()
         if hunts[0].answer.status == "cannot-run":
-            self.trail.close(hunts[0])
+            self.progress.close(hunts[0])
             return None
-        self.trail.close(next((hunt for hunt in reversed(hunts) if hunt.answer.status != "range"), hunts[-1]))
-        self.trail.reasons.append(f"No good {what} was found by stepping back.")
+        self.progress.close(next((hunt for hunt in reversed(hunts) if hunt.answer.status != "range"), hunts[-1]))
+        self.progress.reasons.append(f"No good {what} was found by stepping back.")
         return None
 
     def commits(self, space: Commits, good: str, bad: str, *, fix: bool | None = None) -> None:
         """`fix` says which end is the older, where the history cannot."""
-        CommitSearch(self.trail, space, self.pins).run(good, bad, fix)
+        CommitSearch(self.progress, space, self.pins).run(good, bad, fix)
 
     # Releases
 
@@ -160,11 +162,11 @@ class Descent:
         if hunt.evidence.dependencies_at_fault:
             self._dependencies_of(hunt, space.probe(hunt.problem.bad))
             return
-        settle_dependencies(self.trail, hunt)
+        settle_dependencies(self.progress, hunt)
         if (later := self._later_pass(hunt)) is not None:
             self.along(line[later:], fix, at_bad_end, check_moved=check_moved)
             return
-        if not self.trail.close(hunt):
+        if not self.progress.close(hunt):
             return
         node, previous = hunt.answer.nodes[0], hunt.answer.previous
         assert previous is not None
@@ -179,7 +181,7 @@ class Descent:
             detail=f"released {release.uploaded[:10]}" if release.uploaded else "",
             moves=moved,
         )
-        self.trail.blame(culprit)
+        self.progress.blame(culprit)
         if unfit := releases.unfit_between(before, release):
             self.session.note(
                 f"{releases.package} {', '.join(unfit)} lies in between, but has no file for this Python and platform"
@@ -202,8 +204,8 @@ class Descent:
 
     def _later_pass(self, hunt: Hunt) -> int | None:
         """Return a release after the culprit that passes, if one try finds it. A release cannot be undone."""
-        quarry = hunt.quarry
-        if hunt.answer.status != "found" or hunt.space.fix or hunt.scan or quarry.deterministic or quarry.gauge:
+        settings = hunt.settings
+        if hunt.answer.status != "found" or hunt.space.fix or hunt.scan or settings.deterministic or settings.metric:
             return None
         if (node := middle_of_widest_gap(hunt)) is None:
             return None
@@ -229,19 +231,19 @@ class Descent:
         if len(search.lockstep.groups) < 2:
             return False
         self.session.emit(Event("step", f"Testing whether what moved with {package} is the real cause"))
-        self.trail.mixes = search
+        self.progress.mixes = search
         status = search.run()
-        self.trail.candidates, self.trail.mixes = (), None
+        self.progress.candidates, self.progress.mixes = (), None
         if status != "found":
-            self.trail.reasons.append(
+            self.progress.reasons.append(
                 f"Whether {package} or what moved with it is the cause could not be told ({status})."
             )
         elif len(search.kept) == 1 and package in search.kept[0]:
             self.session.note(f"what moved with {package} was tested apart, and is not the cause")
         else:
             names = " and ".join(name for group in search.kept for name in changes.leaders(group))
-            role = "avoids it" if self.trail.fix else "is where that came in"
-            self.trail.reasons.append(f"The real cause is {names}; this release of {package} {role}.")
+            role = "avoids it" if self.progress.fix else "is where that came in"
+            self.progress.reasons.append(f"The real cause is {names}; this release of {package} {role}.")
             self._close_mixes(search, "found")
             self._blame_pins(changes, search, settled=package)
             return True
@@ -250,19 +252,19 @@ class Descent:
     # Pins
 
     def _mixes(self, changes: Changes) -> MixSearch:
-        return MixSearch(changes, self.trail.start)
+        return MixSearch(changes, self.progress.start)
 
     def search_mixes(self, changes: Changes, title: str) -> MixSearch | None:
         self.session.emit(Event("step", title))
-        search = self.trail.mixes = self._mixes(changes)
+        search = self.progress.mixes = self._mixes(changes)
         return search if self._close_mixes(search, search.run()) else None
 
     def _close_mixes(self, search: MixSearch, status: str) -> bool:
         first = search.hunts[0]
         level = replace(first.level(), samples=tuple(s for hunt in search.hunts for s in hunt.samples()))
         if status != "found":
-            return self.trail.close(search.hunts[-1], status, search.left(), level)
-        return self.trail.close(first, status, search.left(), level, search.confidence)
+            return self.progress.close(search.hunts[-1], status, search.left(), level)
+        return self.progress.close(first, status, search.left(), level, search.confidence)
 
     def _pin_changes(self, template: Probe, good: Pins, bad: Pins) -> PinChanges:
         probes = [(f"the {end} end", pinned(template, pins)) for end, pins in (("good", good), ("bad", bad))]
@@ -279,31 +281,34 @@ class Descent:
 
     def _put_back(self, changes: PinChanges, search: MixSearch) -> None:
         """Run the bad end without the culprit. If it still fails, search what is left."""
-        trail, hunt, lockstep = self.trail, search.hunts[0], search.lockstep
+        progress, hunt, lockstep = self.progress, search.hunts[0], search.lockstep
         culprit = search.kept[0]
         rest = lockstep.mix(group for group in lockstep.groups if lockstep.mix([group]).isdisjoint(culprit))
-        if not rest or hunt.quarry.gauge:
+        if not rest or hunt.settings.metric:
             return
         name = " and ".join(changes.leaders(culprit))
         self.session.emit(Event("step", f"Putting {name} back at the bad end"))
         seen = look(hunt, changes.changes().probe(rest), f"the bad end with {name} put back")
         remaining = new_failures(seen.outcome, hunt.outcome_at(hunt.problem.good))
-        held = ", ".join(dict.fromkeys(c.name for c in trail.culprits if c.kind == "pin"))
+        held = ", ".join(dict.fromkeys(c.name for c in progress.culprits if c.kind == "pin"))
         if seen.judgement == "good" and not remaining:
             text = f"with {held} put back, the bad end was good with the other {count(len(rest), 'change')}"
         elif seen.outcome.ran or seen.judgement == "bad":
             text = f"with {held} put back, the bad end still fails: {seen.outcome.reason}"
         else:
             text = f"with {held} put back, the bad end could not be judged: {seen.outcome.reason}"
-        trail.checks.append(Check(kind="undone", candidate="the bad end", judgement=seen.judgement, text=text))
-        culprits = len(trail.culprits)
-        is_same = seen.judgement == "bad" and trail.cause < MOST_CAUSES
-        if is_same or (remaining and trail.follows_other_failures):
-            with self.deeper("the other cause"), trail.another_cause(hunt.quarry.judge if is_same else Judge()):
+        progress.checks.append(Check(kind="undone", candidate="the bad end", judgement=seen.judgement, text=text))
+        culprits = len(progress.culprits)
+        is_same = seen.judgement == "bad" and progress.cause < MOST_CAUSES
+        if is_same or (remaining and progress.follows_other_failures):
+            with (
+                self.deeper("the other cause"),
+                progress.another_cause(hunt.settings.judge if is_same else FailureJudge()),
+            ):
                 self.pins(changes.template, changes.good, changes.mix(rest))
             self.blamed = None  # a constraint on one package cannot mend it
-        if (seen.judgement == "bad" or remaining) and len(trail.culprits) == culprits:
-            trail.reasons.append(f"{text[0].upper()}{text[1:]}.")
+        if (seen.judgement == "bad" or remaining) and len(progress.culprits) == culprits:
+            progress.reasons.append(f"{text[0].upper()}{text[1:]}.")
 
     def _blame_pins(self, changes: PinChanges, search: MixSearch, settled: str = "") -> None:
         culprits = []
@@ -313,7 +318,7 @@ class Descent:
             for name in leaders:
                 before, after = changes.moved[name]
                 culprits.append(Culprit(kind="pin", name=name, value=after, previous=before, moves=moved))
-        self.trail.blame(*culprits)
+        self.progress.blame(*culprits)
         names = [culprit.name for culprit in culprits]
         for culprit in culprits:
             if culprit.name != settled and all(pin and pin[0] != "@" for pin in (culprit.previous, culprit.value)):

@@ -36,7 +36,7 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredProbe:
     """A probe and its outcome. It was "run", "reused" from another run, or "shared" within this one."""
 
     step: str
@@ -172,18 +172,18 @@ class History:
         rows = self._rows("SELECT result FROM runs WHERE id = ? AND result IS NOT NULL", id)
         return self._unpack(rows[0][0], tests=tests) if rows else None
 
-    def add_probe(self, run: str, record: Record, fingerprint: str | None) -> int:
+    def add_probe(self, run: str, record: StoredProbe, fingerprint: str | None) -> int:
         names = (_storable(record.step), _storable(record.label))
         with self.transaction() as db:
             blobs = (pack(db, record.probe, seal), pack(db, record.outcome))
             values = (run, *names, fingerprint, record.outcome.point.key, record.origin, *blobs)
             return db.execute("INSERT INTO probes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
 
-    def probes(self, run: str) -> dict[int, Record]:
+    def probes(self, run: str) -> dict[int, StoredProbe]:
         """By row, in the order in which they ended."""
         rows = self._rows("SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run)
         return {
-            row: Record(step, label, from_data(unseal(self._unpack(probe)), Probe), self._outcome(outcome), origin)
+            row: StoredProbe(step, label, from_data(unseal(self._unpack(probe)), Probe), self._outcome(outcome), origin)
             for row, step, label, origin, probe, outcome in rows
         }
 

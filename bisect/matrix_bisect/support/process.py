@@ -24,7 +24,7 @@ from . import secrets
 from .errors import InfraError
 from .text import strip_escapes
 
-MARK = "BISECT_MARK"  # inherited by every descendant, for the case that its warden is killed too
+MARK = "BISECT_MARK"  # inherited by every descendant, for the case that its supervisor is killed too
 
 
 class Cancelled(Exception):
@@ -57,7 +57,7 @@ class Ended:
         return self.returncode is None and not self.unstarted
 
 
-class _Warden:
+class _Supervisor:
     def __init__(self) -> None:
         script = str(Path(__file__).with_name("supervisor.py"))
         self.process = subprocess.Popen(
@@ -89,7 +89,7 @@ class _Warden:
             pass
 
 
-_idle: list[_Warden] = []
+_idle: list[_Supervisor] = []
 
 
 @atexit.register
@@ -98,15 +98,15 @@ def _dismiss_idle() -> None:
         _idle.pop().dismiss()
 
 
-def _hire() -> _Warden:
+def _hire() -> _Supervisor:
     while True:
         try:
-            warden = _idle.pop()
+            supervisor = _idle.pop()
         except IndexError:
-            return _Warden()
-        if warden.process.poll() is None:
-            return warden
-        warden.dismiss()
+            return _Supervisor()
+        if supervisor.process.poll() is None:
+            return supervisor
+        supervisor.dismiss()
 
 
 Watcher = Callable[[psutil.Process, bool], None]
@@ -126,19 +126,19 @@ def run(
     control.check()
     mark = f"{control.mark}/{uuid.uuid4().hex}"
     request = {"argv": list(argv), "cwd": str(cwd), "env": {**env, MARK: mark}, "log": str(log)}
-    warden, reusable = _hire(), False
+    supervisor, reusable = _hire(), False
     try:
-        warden.send(json.dumps({**request, **_about_secrets(env)}))
-        reply = warden.receive(None)
+        supervisor.send(json.dumps({**request, **_about_secrets(env)}))
+        reply = supervisor.receive(None)
         if reply and "pid" in reply:
-            reply = _wait(warden, cap if callable(cap) else lambda: cap, control, watch)
+            reply = _wait(supervisor, cap if callable(cap) else lambda: cap, control, watch)
         assert reply is not None
         reusable = reply.get("clean", True)
     except BrokenPipeError:
         kill_marked(mark)
         raise InfraError(f"the process that supervised {argv[0]} was killed") from None
     finally:
-        _idle.append(warden) if reusable else warden.dismiss()
+        _idle.append(supervisor) if reusable else supervisor.dismiss()
     if reply.get("error") or reply.get("errno") in (errno.ENOMEM, errno.EAGAIN, errno.EMFILE):
         raise InfraError(reply.get("error") or f"cannot start {argv[0]}: {reply['unstarted']}")
     if reply.get("code") is None:
@@ -148,7 +148,7 @@ def run(
 
 
 def _about_secrets(env: Mapping[str, str]) -> dict[str, object]:
-    """Return what a warden must mask in the log, and the folder that it must remove if we are killed."""
+    """Return what a supervisor must mask in the log, and the folder that it must remove if we are killed."""
     known = tuple(secrets.known())
     # The pytest plugin writes its events as they are. They are masked only when we read them.
     events = env.get("BISECT_STREAM")
@@ -156,17 +156,17 @@ def _about_secrets(env: Mapping[str, str]) -> dict[str, object]:
     return {"secrets": known, "pattern": secrets.pattern_for(known), "unmasked": events if is_ours else None}
 
 
-def _wait(warden: _Warden, cap: Callable[[], float], control: Control, watch: Watcher | None) -> Any:
-    started, root = time.monotonic(), psutil.Process(warden.process.pid)
+def _wait(supervisor: _Supervisor, cap: Callable[[], float], control: Control, watch: Watcher | None) -> Any:
+    started, root = time.monotonic(), psutil.Process(supervisor.process.pid)
     while not control.cancelled.is_set() and (left := started + cap() - time.monotonic()) > 0:
-        if reply := warden.receive(min(left, 0.05)):
+        if reply := supervisor.receive(min(left, 0.05)):
             return reply
         if watch:
             watch(root, False)
     if watch and not control.cancelled.is_set():
         watch(root, True)
-    warden.send("")
-    return {**(warden.receive(None) or {}), "code": None}
+    supervisor.send("")
+    return {**(supervisor.receive(None) or {}), "code": None}
 
 
 def kill_marked(prefix: str) -> int:

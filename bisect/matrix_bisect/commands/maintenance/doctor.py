@@ -14,7 +14,7 @@ from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import Request, default_matrix
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.listings import MaybeAbsent, files_on
-from matrix_bisect.envs.indexes.settings import Location, Settings, load_settings, locate_index
+from matrix_bisect.envs.indexes.settings import InstallerSettings, Location, load_settings, locate_index
 from matrix_bisect.envs.venv.pythons import installed_pythons
 from matrix_bisect.executors.devices import detect, responds
 from matrix_bisect.executors.local import LocalExecutor
@@ -50,7 +50,7 @@ def _tools() -> Iterator[Check]:
     yield "py-spy", "ok" if spy else "absent", spy or "optional: it adds native frames to the stack of a hang"
 
 
-def _index(place: Location, settings: Settings, package: str) -> Check:
+def _index(place: Location, settings: InstallerSettings, package: str) -> Check:
     if place.local:
         return "index", "ok", place.url
     try:

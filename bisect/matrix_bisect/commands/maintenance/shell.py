@@ -18,14 +18,14 @@ from matrix_bisect.config.project import Request, learn_secrets
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job, scratch
 from matrix_bisect.executors.probe.stacks import kill_tree
-from matrix_bisect.executors.probe.stage import Stage, Stagehand
+from matrix_bisect.executors.probe.stage import EnvironmentPreparer, Stage
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.pins import pins_at
 from matrix_bisect.model.probe import FAILURES, Probe
 from matrix_bisect.model.recipe import Command, Recipe, Source
 from matrix_bisect.runtime.probes import is_pytest
 from matrix_bisect.spaces.pins.changes import pinned
-from matrix_bisect.store.history import History, Record
+from matrix_bisect.store.history import History, StoredProbe
 from matrix_bisect.support.errors import InfraError, UsageError, did_you_mean
 from matrix_bisect.support.secrets import MASK, check_unsealed, current_value
 from matrix_bisect.support.serial import from_data
@@ -44,7 +44,7 @@ def shell_command(run: str, *arguments: str) -> str:
     return " ".join([*moved, shlex.join([*program, "shell", run, *arguments])])
 
 
-def _find(records: Sequence[Record], point: str | None) -> Record:
+def _find(records: Sequence[StoredProbe], point: str | None) -> StoredProbe:
     """By its label or the start of it. Of several probes there, the last one that failed."""
     records = [record for record in records if record.outcome.ran]
     labels = list(dict.fromkeys(record.label.partition(" (as of ")[0] for record in records))
@@ -106,11 +106,11 @@ def shell(request: Request, history: History, listener: Listener) -> int:
     check_unsealed([probe.recipe.setup, probe.commands if request.options.rerun else ()])
     try:
         with contextlib.ExitStack() as stack:
-            stagehand = stack.enter_context(contextlib.closing(Stagehand()))
+            preparer = stack.enter_context(contextlib.closing(EnvironmentPreparer()))
             job = Job(stack.enter_context(scratch()) / "log")
-            plan = stack.enter_context(stagehand.plan(probe, (), job))
+            plan = stack.enter_context(preparer.plan(probe, (), job))
             # A copy of its own, since people install and edit things in a shell.
-            stage = stack.enter_context(stagehand.stage(probe, plan, job, private=not request.options.rerun))
+            stage = stack.enter_context(preparer.stage(probe, plan, job, private=not request.options.rerun))
             if request.options.rerun:
                 statuses = [
                     _run(command, stage, probe.test_timeout if probe.select else probe.timeout)

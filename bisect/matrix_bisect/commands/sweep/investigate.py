@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from matrix_bisect.commands.run import make_quarry
+from matrix_bisect.commands.run import make_settings
 from matrix_bisect.commands.triage.verify import Verifier
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.hunt.judges.failure import Judge
-from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Probe
@@ -86,8 +86,8 @@ class Investigator:
             found = replace(found, verdicts=verdicts, flaky=not real)
             if not real:
                 return found
-            trail = self._search(cell, tests)
-            search, found = trail.result(), replace(found, unexplained=self._unexplained(cell, tests, trail))
+            progress = self._search(cell, tests)
+            search, found = progress.result(), replace(found, unexplained=self._unexplained(cell, tests, progress))
         except (InfraError, SetupFailed) as error:
             return replace(found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",))
         except UsageError as error:
@@ -128,29 +128,31 @@ class Investigator:
         if any(verdict.verdict == "flaky" for verdict in verdicts):
             return verdicts, (), False
         # It passes alone, or is no test's failure. Only the whole command can tell luck from a fault.
-        judge = Judge(targets=[case.signature], settled=True)
+        judge = FailureJudge(targets=[case.signature], settled=True)
         for _ in range(2):
             (outcome,) = session.run_all([(f"{case.cell}, again", tonight)], session.step("again"))
             if judge.judge(usable(outcome))[0] == "good":
                 return verdicts, (), False
         return verdicts, (), True
 
-    def _judge(self, tests: Sequence[str]) -> Judge:
+    def _judge(self, tests: Sequence[str]) -> FailureJudge:
         signature = self.case.signature
         if signature.kind == "lost":
-            return Judge(test=self.case.tests[0], lost=True)
+            return FailureJudge(test=self.case.tests[0], lost=True)
         if signature.kind in ("conflict", "unbuildable"):
-            return Judge(broken=True)
+            return FailureJudge(broken=True)
         if signature.kind not in FAILURES:
             raise UsageError("no test that passed before is missing, so there is nothing to follow")
-        return Judge(test=tests[-1]) if tests else Judge(targets=[signature], settled=True)
+        return FailureJudge(test=tests[-1]) if tests else FailureJudge(targets=[signature], settled=True)
 
-    def _search(self, cell: Cell, tests: Sequence[str]) -> Trail:
+    def _search(self, cell: Cell, tests: Sequence[str]) -> Progress:
         case, session = self.case, self.session
         if case.good is None:
             raise UsageError("the cell has no history, and no other cell passes to compare it with")
-        trail = Trail(session, make_quarry(session, self._judge(tests)))
-        descent = Descent(trail, {**self.matrix.sources, **parse_sources(session.options.source, session.request.cwd)})
+        progress = Progress(session, make_settings(session, self._judge(tests)))
+        descent = Descent(
+            progress, {**self.matrix.sources, **parse_sources(session.options.source, session.request.cwd)}
+        )
         template = self._probe(cell, tests)
         before, after = pins_at(case.good), pins_at(case.bad)
         commits = self._commits(template) if not case.good_cell and case.good_commit != case.bad_commit else None
@@ -169,28 +171,28 @@ class Investigator:
             descent.pins(template, before, after)
         else:
             raise UsageError("the pins and the commit are the same as on the last good night")
-        if trail.status == "good-end-fails" and not case.good_cell:
+        if progress.status == "good-end-fails" and not case.good_cell:
             if case.new_test and commits and tests:
                 return self._who_added(template, tests[-1])
             if changed := moves(case.good.env, case.bad.env):
-                trail.reasons.append(f"The matrix file now sets other variables: {', '.join(changed)}.")
+                progress.reasons.append(f"The matrix file now sets other variables: {', '.join(changed)}.")
         advise(descent)
-        return trail
+        return progress
 
-    def _who_added(self, template: Probe, test: str) -> Trail:
-        trail = Trail(self.session, make_quarry(self.session, Judge(test=test, added=True)))
-        trail.reasons.append("The test is new, and would have failed on the last good night too.")
+    def _who_added(self, template: Probe, test: str) -> Progress:
+        progress = Progress(self.session, make_settings(self.session, FailureJudge(test=test, added=True)))
+        progress.reasons.append("The test is new, and would have failed on the last good night too.")
         commits = self._commits(pinned(template, pins_at(self.case.bad)), carry=False)
         assert commits
-        Descent(trail, {}).commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
-        return trail
+        Descent(progress, {}).commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
+        return progress
 
-    def _unexplained(self, cell: Cell, searched: Sequence[str], trail: Trail) -> tuple[str, ...]:
+    def _unexplained(self, cell: Cell, searched: Sequence[str], progress: Progress) -> tuple[str, ...]:
         """One check can fail for two causes, so the other tests are run once on each side of the culprit."""
         functions = {test.partition("[")[0] for test in searched}
         others = [test for test in self.case.others if test.partition("[")[0] not in functions]
         others = others[: _MOST_HANGS if self.case.signature.kind == "hang" else None]
-        if not (others and searched and trail.boundary) or self.case.signature.kind not in FAILURES:
+        if not (others and searched and progress.boundary) or self.case.signature.kind not in FAILURES:
             return ()
         wanted = self._probe(cell, others)
         probes = [
@@ -198,7 +200,7 @@ class Investigator:
                 f"{count(len(others), 'other test')}, {when}",
                 replace(side, commands=wanted.commands, select=wanted.select, timeout=wanted.timeout),
             )
-            for when, side in zip(("before", "after"), trail.boundary, strict=True)
+            for when, side in zip(("before", "after"), progress.boundary, strict=True)
         ]
         before, after = (
             {t.id: t.outcome for t in o.tests} for o in self.session.run_all(probes, self.session.step("others"))
@@ -212,11 +214,11 @@ class Investigator:
             newest = releases.find(End("version", "nightly" if pre else "latest"))
             if package in before and newest.version != before[package]:
                 descent.versions(releases, releases.find(End("version", before[package])), newest)
-                if descent.trail.culprits:
+                if descent.progress.culprits:
                     return
         if commits:
             descent.commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
-        elif not descent.trail.levels:
+        elif not descent.progress.levels:
             raise UsageError("neither a floating package nor the commit has changed")
 
     def _commits(self, template: Probe, *, carry: bool = True) -> Commits | None:

@@ -9,8 +9,8 @@ from typing import cast
 
 from matrix_bisect.hunt.candidates import Changes
 from matrix_bisect.hunt.driver import Hunt
-from matrix_bisect.hunt.judges.failure import Judge
-from matrix_bisect.hunt.settings import Quarry
+from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.hunt.subsets import MixSearch
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe, TestOutcome, TestResult
@@ -118,9 +118,9 @@ class Verifier:
         """Find what poisons the first of them. Returns those that the same cause does not account for."""
         victim, before = fallen[0], order[: order.index(fallen[0])]
         self.session.emit(Event("step", f"Searching {count(len(before), 'test')} for what poisons {victim}"))
-        quarry = Quarry(Judge(any_failure=True, test=victim), deterministic=True)
+        settings = SearchSettings(FailureJudge(any_failure=True, test=victim), deterministic=True)
         changes = Changes("test", before, lambda mix: self.probe([*(test for test in before if test in mix), victim]))
-        search = MixSearch(changes, lambda space: Hunt(self.session, quarry, space, proves=False))
+        search = MixSearch(changes, lambda space: Hunt(self.session, settings, space, proves=False))
         if search.run() != "found":
             self.causes[victim] = ((), failure)
             return list(fallen[1:])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from matrix_bisect.support.secrets import learn, redact
 
-from .git import Repository, Settings, is_url, mirrored_url
+from .git import InstallerSettings, Repository, is_url, mirrored_url
 
 _TRANSPORT = ("url.", "http.", "credential.", "protocol.", "ssh.", "core.sshcommand", "core.gitproxy", "core.askpass")
 _DOWNLOADS = ("remote.", "lfs.", "filter.lfs.")
@@ -24,12 +24,12 @@ class Lender:
     repository: Repository
 
     @cached_property
-    def config(self) -> Settings:
+    def config(self) -> InstallerSettings:
         """Return all the settings that apply inside the repository."""
         return self.repository.config()
 
     @cached_property
-    def _own_config(self) -> Settings:
+    def _own_config(self) -> InstallerSettings:
         """Return the settings that apply only there: its own, and those of an `includeIf`."""
         everywhere = Counter(Repository(Path("/")).config())
         own = []
@@ -41,7 +41,7 @@ class Lender:
         return tuple(own)
 
     @cached_property
-    def transport(self) -> Settings:
+    def transport(self) -> InstallerSettings:
         """Return the settings with which it reaches servers. They may hold tokens, so they are never written down."""
         settings = tuple((key, value) for key, value in self._own_config if key.startswith(_TRANSPORT))
         learn(repr(settings))

@@ -20,7 +20,7 @@ from matrix_bisect.support.secrets import learn, without_credentials
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.text import shorten
 
-Settings = tuple[tuple[str, str], ...]  # git's configuration, as keys and values in order
+InstallerSettings = tuple[tuple[str, str], ...]  # git's configuration, as keys and values in order
 
 OLDEST_GIT = (2, 33)  # the first whose `rev-list` takes --no-commit-header
 _UNKNOWN_OPTION = 129  # git's exit status
@@ -42,7 +42,7 @@ class GitFailed(InfraError):
         self.said = said
 
 
-def _variables(settings: Settings) -> dict[str, str]:
+def _variables(settings: InstallerSettings) -> dict[str, str]:
     """Return the variables for a call of git. Settings go here, as anyone can read a command line."""
     variables = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
     # Our own repositories get their tags as one packed-refs file, which a reftable repository would ignore.
@@ -58,7 +58,9 @@ def _variables(settings: Settings) -> dict[str, str]:
 @dataclass(frozen=True)
 class Repository:
     path: Path
-    settings: Settings = field(default=(), compare=False, repr=False)  # added to its configuration in every call
+    settings: InstallerSettings = field(
+        default=(), compare=False, repr=False
+    )  # added to its configuration in every call
 
     @classmethod
     def around(cls, folder: Path) -> Repository | None:
@@ -103,7 +105,7 @@ class Repository:
         """Of a command that was given -z."""
         return [entry for entry in self.run(*arguments).split("\0") if entry]
 
-    def config(self, *source: str) -> Settings:
+    def config(self, *source: str) -> InstallerSettings:
         """Return the settings that apply here, or those in a `source` such as `--blob NAME`."""
         settings = []
         for entry in self.listing("config", *source, "--list", "-z"):
@@ -191,7 +193,7 @@ def why_unreadable(folder: Path) -> str | None:
     return None
 
 
-def mirror(url: str, job: Job, settings: Settings = (), *, commit: str | None = None) -> Repository:
+def mirror(url: str, job: Job, settings: InstallerSettings = (), *, commit: str | None = None) -> Repository:
     """Return our own copy of a remote repository, with its branches and tags up to date, or with one `commit`."""
     learn(url)
     url, folder = url.removeprefix("git+"), cache_folder() / "repos" / digest(without_credentials(url))

@@ -32,7 +32,7 @@ from matrix_bisect.support.files import (
 from matrix_bisect.support.serial import digest
 
 from .borrowing import Lender
-from .git import GitFailed, Repository, Settings, is_url, mirror
+from .git import GitFailed, InstallerSettings, Repository, is_url, mirror
 from .leftovers import clear_untracked, remove_or_fail
 from .submodules import Submodule, absolute_url, local_copies, submodules_at
 
@@ -182,7 +182,7 @@ class Checkouts:
         problem = f"the submodule {submodule.path} needs {submodule.commit[:10]}, which {url} does not have"
         raise SetupFailed("unbuildable", f"{problem}; {remedy}")
 
-    def open(self, place: str, job: Job, settings: Settings = ()) -> Repository:
+    def open(self, place: str, job: Job, settings: InstallerSettings = ()) -> Repository:
         """Return the repository at a path, or our mirror of the one at a URL."""
         if not is_url(place):
             return Repository(Path(place))

@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from matrix_bisect.support import secrets
 
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 
 
 def basic(user: str, password: str) -> str:
@@ -19,7 +19,7 @@ def basic(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
-def stored_authorization(place: Location, settings: Settings) -> str | None:
+def stored_authorization(place: Location, settings: InstallerSettings) -> str | None:
     """Return an Authorization header for this index, if one is stored. This starts processes, so it is slow."""
     from requests.utils import get_netrc_auth
 

@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import format_moment, parse_moment
 
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([wdhms])[a-z]*"
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
-def cutoff_for(package: str, place: Location, settings: Settings) -> str | None:
+def cutoff_for(package: str, place: Location, settings: InstallerSettings) -> str | None:
     """Return the cutoff for one package on one index. A package's own wins, then the index's, then the general one."""
     if place.flat:
         return None

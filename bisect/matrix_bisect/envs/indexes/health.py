@@ -12,12 +12,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .listings import MaybeAbsent, files_on, listed_before, remember
 from .network import host_of
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 
 _MOST_QUESTIONS = 3  # to one index, after one resolution
 
 
-def check_after_failure(package: str, places: Sequence[Location], settings: Settings) -> None:
+def check_after_failure(package: str, places: Sequence[Location], settings: InstallerSettings) -> None:
     """Raise SetupFailed if an index is the reason why uv found no fitting release of this package."""
     found, doubt = False, None
     for place in places:
@@ -32,7 +32,7 @@ def check_after_failure(package: str, places: Sequence[Location], settings: Sett
 
 
 def check_after_success(
-    urls: Mapping[str, str], subjects: Collection[str], places: Sequence[Location], settings: Settings
+    urls: Mapping[str, str], subjects: Collection[str], places: Sequence[Location], settings: InstallerSettings
 ) -> None:
     """
     Raise SetupFailed if an index that uv passed over is at fault. `urls` has a file of each resolved package.

@@ -17,7 +17,7 @@ from matrix_bisect.support.serial import digest
 
 from .network import Refused, fetch
 from .pages import File, parse_page
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 
 _PYTORCH_HOST = "download.pytorch.org"  # uv makes the same exception
 _MOST_WITNESSES = 3
@@ -45,7 +45,7 @@ def page_url(place: Location, package: str) -> str:
     return place.url if place.flat else f"{place.url.rstrip('/')}/{package}/"
 
 
-def files_on(place: Location, package: str, settings: Settings) -> list[File]:
+def files_on(place: Location, package: str, settings: InstallerSettings) -> list[File]:
     """Return the files that this index lists for a package. A flat one lists those of other packages too."""
     try:
         if place.local is None:
@@ -59,7 +59,7 @@ def files_on(place: Location, package: str, settings: Settings) -> list[File]:
         raise SetupFailed("infra", f"{url} gave a page for {package} that is no index page: {error}") from None
 
 
-def _remote_files(place: Location, package: str, settings: Settings) -> list[File]:
+def _remote_files(place: Location, package: str, settings: InstallerSettings) -> list[File]:
     try:
         response = fetch(page_url(place, package), place, settings)
     except Refused as refusal:
@@ -76,7 +76,7 @@ def _remote_files(place: Location, package: str, settings: Settings) -> list[Fil
     return files
 
 
-def _means_absent(refusal: Refused, place: Location, package: str, settings: Settings) -> bool:
+def _means_absent(refusal: Refused, place: Location, package: str, settings: InstallerSettings) -> bool:
     """Return whether this 403 only means that the index lacks the package. Raise MaybeAbsent if nothing tells."""
     if urlsplit(place.url).hostname == _PYTORCH_HOST:
         return True
@@ -92,7 +92,7 @@ def _means_absent(refusal: Refused, place: Location, package: str, settings: Set
     raise MaybeAbsent("infra", refusal.reason)
 
 
-def _answers(url: str, place: Location, settings: Settings) -> bool:
+def _answers(url: str, place: Location, settings: InstallerSettings) -> bool:
     try:
         response = fetch(url, place, settings, stream=True)
     except Refused:

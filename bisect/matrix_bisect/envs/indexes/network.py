@@ -19,7 +19,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.support.secrets import without_credentials
 
 from .credentials import basic, stored_authorization
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 from .trust import trusted_bundle
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def place_of(url: str, places: Iterable[Location]) -> Location:
 def fetch(
     url: str,
     place: Location,
-    settings: Settings,
+    settings: InstallerSettings,
     *,
     stream: bool = False,
     pause: Callable[[float], object] = time.sleep,
@@ -108,7 +108,7 @@ def _asked_wait(response: requests.Response) -> float | None:
         return None
 
 
-def _look_for_credentials(url: str, place: Location, settings: Settings, *, again: bool) -> None:
+def _look_for_credentials(url: str, place: Location, settings: InstallerSettings, *, again: bool) -> None:
     """Look for stored credentials, for the following requests to this index."""
     has_password = bool(place.credentials and place.credentials[1])
     if has_password or host_of(url) != host_of(place.url) or place.options.get("authenticate") == "never":
@@ -130,7 +130,7 @@ def _session(retries: int) -> requests.Session:
     return session
 
 
-def _get(url: str, place: Location, settings: Settings, stream: bool) -> requests.Response:
+def _get(url: str, place: Location, settings: InstallerSettings, stream: bool) -> requests.Response:
     parts = urlsplit(url)
     authorization = _authorizations.get(place.url) or (place.credentials and basic(*place.credentials))
 
@@ -156,7 +156,7 @@ def _get(url: str, place: Location, settings: Settings, stream: bool) -> request
         raise SetupFailed("infra", f"cannot reach the index {url}: {found[-1] if found else error}") from None
 
 
-def _proxies(url: str, settings: Settings) -> dict[str, str]:
+def _proxies(url: str, settings: InstallerSettings) -> dict[str, str]:
     """Return the configured proxies as requests takes them. It reads those of the environment by itself."""
     from requests.utils import should_bypass_proxies
 
@@ -168,7 +168,7 @@ def _proxies(url: str, settings: Settings) -> dict[str, str]:
     return {scheme: proxy for scheme, proxy in settings.proxies.items() if scheme != "no"}
 
 
-def download(url: str, place: Location, settings: Settings) -> Iterator[bytes]:
+def download(url: str, place: Location, settings: InstallerSettings) -> Iterator[bytes]:
     """Yield the content of a file. A download that is cut short raises SetupFailed."""
     if url.startswith("file:"):
         with Path(unquote(urlsplit(url).path)).open("rb") as file:

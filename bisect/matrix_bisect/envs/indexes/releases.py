@@ -25,7 +25,7 @@ from matrix_bisect.support.units import parse_moment
 from .cutoffs import cutoff_for
 from .listings import MaybeAbsent, files_on
 from .pages import File, parse_page
-from .settings import Location, Settings
+from .settings import InstallerSettings, Location
 
 __all__ = ["Release", "list_releases", "parse_page"]
 
@@ -55,7 +55,7 @@ class _Offer:
 
 
 def list_releases(
-    package: str, places: Iterable[Location], settings: Settings, python: Python, *, allow_sdist: bool = False
+    package: str, places: Iterable[Location], settings: InstallerSettings, python: Python, *, allow_sdist: bool = False
 ) -> list[Release]:
     """
     Return the releases in PEP 440 order, whatever order the index has.

@@ -63,7 +63,7 @@ def credential_prefix(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Settings:
+class InstallerSettings:
     default: Location | None = None  # None: the installer's own default
     others: tuple[Location, ...] = ()
     no_index: bool = False
@@ -100,7 +100,13 @@ class Settings:
         """Whether pip could choose other releases, or fail to reach them, as it does not know these settings."""
         has_cutoff = "exclude-newer" in self.uv or "exclude-newer-package" in self.uv
         has_options = any(place.options or (place.name and place.credentials) for place in self.locations)
-        return has_cutoff or has_options or self.strategy != Settings.strategy or self.keyring or bool(self.proxies)
+        return (
+            has_cutoff
+            or has_options
+            or self.strategy != InstallerSettings.strategy
+            or self.keyring
+            or bool(self.proxies)
+        )
 
     def allows_prereleases(self, package: str) -> bool:
         """Return whether pip's configuration asks for this package's pre-releases."""
@@ -117,8 +123,8 @@ def _public_index() -> Location:
     return Location(PyPI.simple_url)
 
 
-def _uv_settings() -> Settings:
-    found = Settings()
+def _uv_settings() -> InstallerSettings:
+    found = InstallerSettings()
     for data, folder in uv_tables():
         default, others = data.get("index-url") and Location(locate(data["index-url"], folder)), []
         for index in data.get("index", []):
@@ -133,7 +139,7 @@ def _uv_settings() -> Settings:
         if "exclude-newer-package" in data:
             kept["exclude-newer-package"] = found.uv.get("exclude-newer-package", {}) | data["exclude-newer-package"]
         no_index = data.get("no-index", found.no_index)
-        found = Settings(default or found.default, (*others, *found.others), no_index, uv=kept)
+        found = InstallerSettings(default or found.default, (*others, *found.others), no_index, uv=kept)
 
     def named(text: str) -> Location:
         name, url = parts.groups() if (parts := re.fullmatch(r"([\w.-]+)=(.*)", text)) else ("", text)
@@ -151,7 +157,7 @@ def _flat(places: Iterable[str]) -> list[Location]:
     return [Location(locate(place, Path.cwd()), flat=True) for place in places]
 
 
-def load_settings(indexes: Indexes) -> Settings:
+def load_settings(indexes: Indexes) -> InstallerSettings:
     """Return the settings in force. Where pip's and uv's configuration disagree, uv's wins."""
     pip, uv = pip_options(), _uv_settings()
     configured = [*uv.others, *map(Location, pip.get("extra-index-url", "").split())]
@@ -175,7 +181,7 @@ def load_settings(indexes: Indexes) -> Settings:
     # Those who gave uv its indexes expect its rule. pip takes the best release of all indexes.
     strategy = "first-index" if any(not place.flat for place in uv.others) else "unsafe-best-match"
     config = dict(uv.uv)
-    settings = Settings(
+    settings = InstallerSettings(
         default=default,
         others=tuple(dict.fromkeys(place for place in others if place.flat or not no_index)),
         no_index=no_index,
@@ -185,7 +191,7 @@ def load_settings(indexes: Indexes) -> Settings:
         client_cert=pip.get("client-cert") or os.environ.get("SSL_CLIENT_CERT"),
         insecure_hosts=(*pip.get("trusted-host", "").split(), *uv.uv.get("allow-insecure-host", ())),
         timeout=float(timeout) if re.fullmatch(r"\d+(\.\d*)?", timeout) and float(timeout) >= 1 else 30.0,
-        retries=int(retries) if retries.isdigit() else Settings.retries,
+        retries=int(retries) if retries.isdigit() else InstallerSettings.retries,
         # A proxy's URL may hold a password, so it is kept out of the file that uv gets.
         proxies=_proxies(pip, {kind: config.pop(f"{kind}-proxy", None) for kind in ("http", "https", "no")}),
         build_constraints=(*config.pop("build-constraint-dependencies", ()), *_build_constraints(pip)),
@@ -226,7 +232,7 @@ def _build_constraints(pip: Mapping[str, str]) -> list[str]:
     return lines
 
 
-def _with_pips_keyring(settings: Settings, pip: Mapping[str, str]) -> Settings:
+def _with_pips_keyring(settings: InstallerSettings, pip: Mapping[str, str]) -> InstallerSettings:
     """Unless told otherwise, pip asks the keyring whenever there is one and it may prompt."""
     provider = pip.get("keyring-provider", "auto")
     if provider == "auto":
@@ -237,7 +243,7 @@ def _with_pips_keyring(settings: Settings, pip: Mapping[str, str]) -> Settings:
     return replace(settings, uv={"keyring-provider": "subprocess", **settings.uv}) if is_used else settings
 
 
-def _with_pips_cutoff(settings: Settings, pip: Mapping[str, str]) -> Settings:
+def _with_pips_cutoff(settings: InstallerSettings, pip: Mapping[str, str]) -> InstallerSettings:
     """Turn pip's uploaded-prior-to into uv's exclude-newer."""
     text = pip.get("uploaded-prior-to", "")
     if not text or "exclude-newer" in settings.uv:

@@ -16,7 +16,7 @@ from packaging.version import Version
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.choices import allowed_versions, excluding_later, lowest_release, newest_release
 from matrix_bisect.envs.indexes.releases import Release, list_releases
-from matrix_bisect.envs.indexes.settings import Location, Settings, load_settings, locate_index
+from matrix_bisect.envs.indexes.settings import InstallerSettings, Location, load_settings, locate_index
 from matrix_bisect.envs.uv import BuildTools, Job, Uv
 from matrix_bisect.envs.uv_errors import needs_another_python
 from matrix_bisect.envs.venv.base import Base, read_base
@@ -41,7 +41,7 @@ class Resolution:
     pins: dict[str, Pin]
     base: Base | None
     wanted: Packages
-    settings: Settings
+    settings: InstallerSettings
     first: tuple[Location, ...]
     notes: tuple[str, ...] = ()
 
@@ -59,7 +59,7 @@ class Resolution:
         return dict(sorted({**(self.base.versions if self.base else {}), **own}.items()))
 
 
-def build_tools(wanted: Packages, settings: Settings | None = None) -> BuildTools:
+def build_tools(wanted: Packages, settings: InstallerSettings | None = None) -> BuildTools:
     """Return the tools that `build_pins` and `build_as_of` ask for. A pin wins over the date and the configuration."""
     names = tuple(sorted(wanted.build_pins))
     pins = [f"{name}=={wanted.build_pins[name]}" for name in names]
@@ -91,7 +91,9 @@ class Resolver:
         """A tied package is looked for on its own index alone; any other, wherever the resolver would."""
         return self._list([package], wanted, load_settings(wanted.indexes))[package]
 
-    def _list(self, packages: Collection[str], wanted: Packages, settings: Settings) -> dict[str, list[Release]]:
+    def _list(
+        self, packages: Collection[str], wanted: Packages, settings: InstallerSettings
+    ) -> dict[str, list[Release]]:
         """Return the releases of each package. Those that are not known yet are fetched side by side."""
         python = find_python(wanted.python, wanted.base_env)
         named = [locate_index(index) for index in dict.fromkeys(wanted.ties.values())]
@@ -177,7 +179,7 @@ class Resolver:
         self._check_ties(pins, wanted)
         return replace(empty, pins=pins, notes=self._notes_on_dates(pins, wanted, settings))
 
-    def _dated_build_tools(self, wanted: Packages, settings: Settings, job: Job) -> BuildTools:
+    def _dated_build_tools(self, wanted: Packages, settings: InstallerSettings, job: Job) -> BuildTools:
         """
         Turn `build_as_of` into constraints, for a package whose metadata today's tools cannot build.
         While uv resolves, its own date would limit the packages as well as their build tools.
@@ -304,7 +306,9 @@ class Resolver:
                 return self._ask(replace(question, pre=True))
             raise
 
-    def _notes_on_dates(self, pins: Mapping[str, Pin], wanted: Packages, settings: Settings) -> tuple[str, ...]:
+    def _notes_on_dates(
+        self, pins: Mapping[str, Pin], wanted: Packages, settings: InstallerSettings
+    ) -> tuple[str, ...]:
         if not wanted.as_of:
             return ()
         free = _free_of_dates(wanted)

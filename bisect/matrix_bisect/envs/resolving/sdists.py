@@ -12,7 +12,7 @@ import tomli
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.network import download, place_of
-from matrix_bisect.envs.indexes.settings import Location, Settings
+from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
 from matrix_bisect.envs.uv import Job, scratch
 from matrix_bisect.support import process
 
@@ -21,7 +21,7 @@ DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8.0", "wheel")
 
 
 def read_build_requirements(
-    entry: Mapping[str, Any], places: Sequence[Location], settings: Settings, job: Job
+    entry: Mapping[str, Any], places: Sequence[Location], settings: InstallerSettings, job: Job
 ) -> list[str]:
     """Return `build-system.requires` of the package that this entry of a pylock.toml describes."""
     try:
@@ -32,7 +32,9 @@ def read_build_requirements(
     return list(system.get("requires", DEFAULT_BUILD_REQUIREMENTS))
 
 
-def _read_pyproject(entry: Mapping[str, Any], places: Sequence[Location], settings: Settings, job: Job) -> bytes:
+def _read_pyproject(
+    entry: Mapping[str, Any], places: Sequence[Location], settings: InstallerSettings, job: Job
+) -> bytes:
     """Return the content of the package's pyproject.toml, which is empty if it has none."""
     source = entry.get("sdist") or entry.get("archive") or entry.get("directory") or entry["vcs"]
     inside = PurePosixPath(source.get("subdirectory", ""), "pyproject.toml")

@@ -27,7 +27,7 @@ from matrix_bisect.support.secrets import redact
 
 from .attempts import Attempts
 from .planner import Plan
-from .stage import Stage, Stagehand
+from .stage import EnvironmentPreparer, Stage
 
 _DEVICE_TROUBLE = ("cuda", "xpu", "gpu", "device", "level_zero", "sycl", "cudnn", "nccl")
 
@@ -54,12 +54,12 @@ def missing_software(recipe: Recipe) -> list[str]:
 
 class Runner:
     def __init__(self, health_check: Command = ()) -> None:
-        self.stagehand = Stagehand()
+        self.preparer = EnvironmentPreparer()
         self.health_check = health_check
         self._copy = False  # a test has written through a hard link, so stop sharing files
 
     def close(self) -> None:
-        self.stagehand.close()
+        self.preparer.close()
 
     def run(self, probe: Probe, job: Job, held: Sequence[Device], visible: Sequence[Device]) -> Outcome:
         """It raises only `DeviceDied`: every other trouble is an outcome."""
@@ -69,12 +69,12 @@ class Runner:
             job.log.parent.mkdir(parents=True, exist_ok=True)
             while True:
                 try:
-                    with self.stagehand.plan(probe, hardware, job) as plan:
+                    with self.preparer.plan(probe, hardware, job) as plan:
                         point = plan.point
                         outcome = replace(self._follow(probe, plan, job, held), chosen=plan.chosen)
                     break
                 except SetupFailed as failure:
-                    if not self.stagehand.planner.memory.leave_out(failure):
+                    if not self.preparer.planner.memory.leave_out(failure):
                         raise
         except SetupFailed as failure:
             outcome = Outcome(failure.kind, failure.reason, point, package=failure.package)
@@ -99,7 +99,7 @@ class Runner:
         return self._perform(probe, plan, job, held)
 
     def _perform(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
-        with self.stagehand.stage(probe, plan, job, private=self._copy) as stage:
+        with self.preparer.stage(probe, plan, job, private=self._copy) as stage:
             environment = stage.environment
             if probe.stage == "install":
                 packages = {name: m.package for name, m in environment.members.items()} if environment else {}

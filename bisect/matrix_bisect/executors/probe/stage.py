@@ -53,7 +53,7 @@ class _Prepared:
     users: int = 0
 
 
-class Stagehand:
+class EnvironmentPreparer:
     def __init__(self) -> None:
         self.planner = Planner()
         self.resolver, self.checkouts = self.planner.memory.resolver, self.planner.checkouts

@@ -22,7 +22,7 @@ from matrix_bisect.envs.uv import Job
 from matrix_bisect.executors.devices import parse_devices
 from matrix_bisect.executors.local import retirement
 from matrix_bisect.executors.remote.agent import Agent, Order, Terms
-from matrix_bisect.executors.remote.upload import Cargo, Packer, rewrite, with_configured_constraints
+from matrix_bisect.executors.remote.upload import Packer, Upload, rewrite, with_configured_constraints
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Recipe
@@ -95,12 +95,12 @@ class RayExecutor:
         return self._fleet.lack(recipe, self._demand(recipe))
 
     def releases(self, package: str, recipe: Recipe) -> list[Release]:
-        cargo = self._packer.for_packages(recipe.wanted)
+        upload = self._packer.for_packages(recipe.wanted)
         for _ in range(_MOST_LOSSES):
             node = self._fleet.able(recipe, self._wish(recipe))[0]
             with contextlib.suppress(NodeLost):
-                node.deliver(cargo, self._checkouts, Job(Path(os.devnull)))
-                found = node.call(Agent.releases, package, cargo.packages_for(recipe.wanted, node.about.root))
+                node.deliver(upload, self._checkouts, Job(Path(os.devnull)))
+                found = node.call(Agent.releases, package, upload.packages_for(recipe.wanted, node.about.root))
                 return [rewrite(release, node.driver_paths) for release in found]
         raise SetupFailed("infra", f"{_MOST_LOSSES} nodes were lost while the releases of {package} were listed")
 
@@ -114,12 +114,12 @@ class RayExecutor:
         for probe in probes:
             demand = self._demand(probe.recipe)
             if node in self._fleet.able(probe.recipe, demand):
-                probe, cargo = self._pack(replace(probe, stage="install"))
-                node.deliver(cargo, self._checkouts, Job(Path(os.devnull), self._guesses))
-                moved.append(cargo.probe_for(probe, node.about.root))
+                probe, upload = self._pack(replace(probe, stage="install"))
+                node.deliver(upload, self._checkouts, Job(Path(os.devnull), self._guesses))
+                moved.append(upload.probe_for(probe, node.about.root))
         node.call(Agent.prepare, moved, check=self._guesses.check)
 
-    def _pack(self, probe: Probe) -> tuple[Probe, Cargo]:
+    def _pack(self, probe: Probe) -> tuple[Probe, Upload]:
         if wanted := probe.recipe.packages:
             probe = replace(probe, recipe=replace(probe.recipe, packages=with_configured_constraints(wanted)))
         return probe, self._packer.for_probe(probe)
@@ -143,8 +143,8 @@ class RayExecutor:
         recipe, losses = probe.recipe, 0
         demand = self._demand(recipe) if probe.stage == "run" else self._wish(recipe)
         self._fleet.able(recipe, demand)
-        probe, cargo = self._pack(probe)
-        notes += cargo.notes
+        probe, upload = self._pack(probe)
+        notes += upload.notes
         # Timings can be compared only on one machine, so a timed search does not go where it is warm.
         timed = self._options.slower_than or self._options.metric
         warmth = "" if timed else digest(recipe.packages, recipe.project, recipe.dependency)
@@ -152,8 +152,8 @@ class RayExecutor:
             with self._fleet.seat(recipe, demand, warmth, self._room, job.control.check) as seat:
                 node, logged = seat.node, job.log.stat().st_size if job.log.exists() else 0
                 try:
-                    node.deliver(cargo, self._checkouts, job)
-                    moved = cargo.probe_for(probe, node.about.root)
+                    node.deliver(upload, self._checkouts, job)
+                    moved = upload.probe_for(probe, node.about.root)
                     held = demand if probe.stage == "run" else Demand()
                     result = self._attempt(seat, Order(uuid.uuid4().hex, moved, job.control.cap, warmth, held), job)
                 except NodeLost as lost:

@@ -21,7 +21,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.executors.remote.agent import About, Agent, Terms
 from matrix_bisect.executors.remote.shipping import Delivered, Shipment
-from matrix_bisect.executors.remote.upload import Cargo, on_this_disk, without_secrets
+from matrix_bisect.executors.remote.upload import Upload, on_this_disk, without_secrets
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.recipe import Packages, Recipe
 from matrix_bisect.support.errors import UsageError
@@ -162,19 +162,19 @@ class Node:
             self._lacks[key] = self.call(Agent.lack, Recipe(asked), patience=_TO_START)
         return self._lacks[key]
 
-    def deliver(self, cargo: Cargo, checkouts: Checkouts, job: Job) -> None:
+    def deliver(self, upload: Upload, checkouts: Checkouts, job: Job) -> None:
         def call(*arguments: Any) -> Any:
             job.control.check()
             # Never left half done: the next delivery must not overtake it.
             return self.call(Agent.receive, *arguments, patience=3600)
 
-        if self._delivered.covers(cargo):
+        if self._delivered.covers(upload):
             return
         job.control.report("sending files")
         while not self._sending.acquire(timeout=0.1):
             job.control.check()
         try:
-            Shipment(call, self._delivered, checkouts, job).send(cargo)
+            Shipment(call, self._delivered, checkouts, job).send(upload)
         finally:
             self._sending.release()
 

@@ -2,7 +2,7 @@
 The Ray actor on each node. It starts the agent from the driver's code, and passes messages to and fro.
 
 It is sent by value, so it must import nothing of this package. The agent is a process of its own because a Ray
-worker that goes down kills its children outright: were those the wardens, the tested commands would live on.
+worker that goes down kills its children outright: were those the supervisors, the tested commands would live on.
 """
 
 from __future__ import annotations

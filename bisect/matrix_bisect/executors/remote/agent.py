@@ -71,7 +71,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Update:
     activities: list[str]
     log: bytes
     result: Outcome | list[Device] | None  # at the end: the outcome, or the devices that died
@@ -112,7 +112,7 @@ class Agent:
         return list(map(secrets.redact, missing_software(recipe)))
 
     def releases(self, package: str, wanted: Packages) -> list[Release]:
-        return [rewrite(found, secrets.redact) for found in self._runner.stagehand.resolver.releases(package, wanted)]
+        return [rewrite(found, secrets.redact) for found in self._runner.preparer.resolver.releases(package, wanted)]
 
     def prepare(self, probes: Sequence[Probe]) -> None:
         self._ahead.want(probes)
@@ -156,7 +156,7 @@ class Agent:
         point = replace(outcome.point, key=outcome.point.key and outcome.point.key + suffix)
         return rewrite(replace(outcome, point=point), secrets.redact)
 
-    def follow(self, ticket: str, cap: float | None, cancelled: bool) -> Progress:
+    def follow(self, ticket: str, cap: float | None, cancelled: bool) -> Update:
         """What has happened since the last call. It waits a moment for the end."""
         work = self._work[ticket]
         work.job.control.cap = cap
@@ -174,7 +174,7 @@ class Agent:
         activities = [work.activities.get() for _ in range(work.activities.qsize())]
         if done:
             self._work.pop(ticket).cleanup.close()
-        return Progress(activities, log, work.result.result() if done else None)
+        return Update(activities, log, work.result.result() if done else None)
 
     def close(self) -> None:
         left = [self._work.pop(ticket) for ticket in list(self._work)]

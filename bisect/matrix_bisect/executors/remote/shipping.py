@@ -14,7 +14,7 @@ from matrix_bisect.envs.uv import Job
 
 from .listing import Entry
 from .mirror import Mirror, Piece, Store, feed, lines
-from .upload import Cargo, Parcel, Revision
+from .upload import Parcel, Revision, Upload
 
 _BYTES_AT_ONCE = 8 << 20
 _OBJECTS_AT_ONCE = 5000
@@ -29,8 +29,8 @@ class Delivered:
     commits: dict[Store, set[str]] = field(default_factory=dict)
     objects: dict[Store, set[str]] = field(default_factory=lambda: defaultdict(set))
 
-    def covers(self, cargo: Cargo) -> bool:
-        return self.parcels.issuperset(cargo.parcels) and self.revisions.issuperset(cargo.revisions)
+    def covers(self, upload: Upload) -> bool:
+        return self.parcels.issuperset(upload.parcels) and self.revisions.issuperset(upload.revisions)
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Shipment:
     checkouts: Checkouts
     job: Job
 
-    def send(self, cargo: Cargo) -> None:
-        for parcel in cargo.parcels:
+    def send(self, upload: Upload) -> None:
+        for parcel in upload.parcels:
             if parcel not in self.delivered.parcels:
                 for pieces in _batches(self.call(Mirror.offer, parcel.entries)):
                     self.call(Mirror.write, pieces)
                 self.delivered.parcels.add(parcel)
-        for revision in cargo.revisions:
+        for revision in upload.revisions:
             if revision not in self.delivered.revisions:
                 store = Store(str(revision.repository.path))
                 self._send_commit(store, revision.repository, revision.commit)

@@ -49,7 +49,7 @@ class Revision:
 
 
 @dataclass
-class Cargo:
+class Upload:
     parcels: dict[Parcel, None] = field(default_factory=dict)
     revisions: list[Revision] = field(default_factory=list)
     tops: set[Path] = field(default_factory=set)  # a path under one of these means the node's copy
@@ -139,29 +139,29 @@ class Packer:
             found: T = self._known[kind, key]
             return found
 
-    def for_packages(self, wanted: Packages) -> Cargo:
-        cargo, indexes = Cargo(), wanted.indexes
+    def for_packages(self, wanted: Packages) -> Upload:
+        upload, indexes = Upload(), wanted.indexes
         places = [indexes.index_url, *indexes.extra_index_urls, *indexes.find_links, wanted.kept_wheels]
         places += [index.url or index.find_links for index in wanted.ties.values()]
         for path in filter(None, map(on_this_disk, places)):
-            cargo.add(path, self._whole(path.parent if path.suffix == ".html" else path))
+            upload.add(path, self._whole(path.parent if path.suffix == ".html" else path))
         lines = (*wanted.requirements, *wanted.constraints, *wanted.overrides)
         for path in filter(None, (on_this_disk(Requirement(line).url) for line in lines if "file:" in line)):
-            cargo.add(path, self._needed(path) if path.is_dir() else self._whole(path))
-        return cargo
+            upload.add(path, self._needed(path) if path.is_dir() else self._whole(path))
+        return upload
 
-    def for_probe(self, probe: Probe) -> Cargo:
+    def for_probe(self, probe: Probe) -> Upload:
         recipe = probe.recipe
-        cargo = self.for_packages(recipe.wanted)
+        upload = self.for_packages(recipe.wanted)
         sources = [source for source in (recipe.project, recipe.dependency) if source]
         for source in sources:
-            self._add_source(cargo, source)
+            self._add_source(upload, source)
         builds = [source.build for source in sources if source.build]
         commands = [build.command for build in builds]
         variables = [item for env in (recipe.env, *(build.env for build in builds)) for item in env.items()]
         folder = None
         if probe.stage == "run":
-            folder = self._add_folder(cargo, probe, own_checkout=bool(sources))
+            folder = self._add_folder(upload, probe, own_checkout=bool(sources))
             commands += [*probe.commands, *recipe.setup]
         words = [word for command in commands for word in path_words(command)]
         words += [part for name, value in variables if name == "PYTHONPATH" for part in value.split(os.pathsep)]
@@ -169,20 +169,20 @@ class Packer:
         # Any other variable is the way to name what is on the node, unless it points into the project.
         words += [value for _, value in variables if any(Path(value).is_relative_to(home) for home in homes)]
         for word in dict.fromkeys(words):
-            self._add_named(cargo, word, folder, homes)
-        return cargo
+            self._add_named(upload, word, folder, homes)
+        return upload
 
-    def _add_source(self, cargo: Cargo, source: Source) -> None:
+    def _add_source(self, upload: Upload, source: Source) -> None:
         origin = Path(source.path)
         if source.commit:
             donors = [tests.commit for tests in source.tests if tests.commit]
-            cargo.revisions += [Revision(Repository(origin), commit) for commit in (source.commit, *donors)]
-            cargo.parcels.update({self._whole(origin / path): None for path in source.carry})
-        elif not self._add_working_tree(cargo, origin):
+            upload.revisions += [Revision(Repository(origin), commit) for commit in (source.commit, *donors)]
+            upload.parcels.update({self._whole(origin / path): None for path in source.carry})
+        elif not self._add_working_tree(upload, origin):
             top = project_folder(origin, Path(origin.anchor), levels=2) or origin
-            cargo.add(top, self._needed(top))
+            upload.add(top, self._needed(top))
 
-    def _add_working_tree(self, cargo: Cargo, folder: Path) -> bool:
+    def _add_working_tree(self, upload: Upload, folder: Path) -> bool:
         """False if git does not look after this folder."""
         repository = self._repository(folder)
         head = repository and self._once("head", repository, lambda: repository.find("HEAD"))
@@ -190,11 +190,11 @@ class Packer:
             return False
         top = repository.path
         changed = self._once("changed", top, lambda: tuple(repository.changed_files()))
-        cargo.revisions.append(Revision(repository, head, changed))
-        cargo.add(top, self._once("tree", top, lambda: Parcel(list(unignored(repository, top, submodules=False)))))
+        upload.revisions.append(Revision(repository, head, changed))
+        upload.add(top, self._once("tree", top, lambda: Parcel(list(unignored(repository, top, submodules=False)))))
         return True
 
-    def _add_folder(self, cargo: Cargo, probe: Probe, *, own_checkout: bool) -> Path | None:
+    def _add_folder(self, upload: Upload, probe: Probe, *, own_checkout: bool) -> Path | None:
         """The folder that the command, or else `setup`, runs in. One that is not here is taken to be the node's."""
         recipe, folder = probe.recipe, Path(probe.folder)
         if "{" in probe.folder or (folder.is_absolute() and recipe.setup and not folder.is_dir()):
@@ -204,35 +204,35 @@ class Packer:
         top = folder
         while (top / "__init__.py").exists() and top != top.parent and (top.parent / "__init__.py").exists():
             top = top.parent
-        cargo.add(top, self._needed(top))
-        self._add_configuration(cargo, top)
+        upload.add(top, self._needed(top))
+        self._add_configuration(upload, top)
         if not own_checkout and "{checkout}" in repr((probe.folder, recipe.env, recipe.setup)):
-            self._add_working_tree(cargo, folder)
+            self._add_working_tree(upload, folder)
         return folder
 
-    def _add_configuration(self, cargo: Cargo, folder: Path) -> None:
+    def _add_configuration(self, upload: Upload, folder: Path) -> None:
         """pytest looks upwards for these, and its test ids depend on where it finds them."""
         files = (above / name for above in folders_up(folder) for name in PYTEST_FILES)
         parcel = self._once("above", folder, lambda: Parcel([e for f in files if f.is_file() for e in walk(f, f)]))
-        cargo.parcels[parcel] = None
+        upload.parcels[parcel] = None
 
-    def _add_named(self, cargo: Cargo, word: str, folder: Path | None, homes: Iterable[Path]) -> None:
+    def _add_named(self, upload: Upload, word: str, folder: Path | None, homes: Iterable[Path]) -> None:
         if not (os.path.isabs(word) or (folder and word)) or "\0" in word:
             return
         path = Path(os.path.normpath((folder or Path()) / word))
-        if not os.path.exists(path) or any(map(path.is_relative_to, cargo.tops & {folder})):
+        if not os.path.exists(path) or any(map(path.is_relative_to, upload.tops & {folder})):
             return
         home = next((home for home in homes if path.is_relative_to(home)), None)
         if (not home and _SYSTEM.match(str(path))) or in_generated(path, home or Path("/")):
             return
         if (parcel := self._bounded(path)) is None:
-            cargo.notes.append(f"{path} {_TOO_MUCH}, so it was not sent, and each node used its own")
+            upload.notes.append(f"{path} {_TOO_MUCH}, so it was not sent, and each node used its own")
             return
-        cargo.add(path, parcel)
+        upload.add(path, parcel)
         if path.is_dir() or path.suffix in (".py", ".sh"):
-            self._add_configuration(cargo, path if path.is_dir() else path.parent)
+            self._add_configuration(upload, path if path.is_dir() else path.parent)
         if path.suffix in (".py", ".sh"):
-            cargo.parcels[self._once("beside", path.parent, lambda: _code_in(path.parent))] = None
+            upload.parcels[self._once("beside", path.parent, lambda: _code_in(path.parent))] = None
 
     def _repository(self, folder: Path) -> Repository | None:
         def find() -> Repository | None:

@@ -41,7 +41,7 @@ def _distinct_failures(runs: Sequence[Sequence[Signature]]) -> list[Signature]:
 
 
 @dataclass
-class Judge:
+class FailureJudge:
     """With no other criterion, it learns the failure at the bad end of the first search."""
 
     match: re.Pattern[str] | None = None

@@ -19,7 +19,7 @@ _MOST = 5
 
 
 @dataclass
-class Gauge:
+class MetricJudge:
     factor: float | None
     pattern: re.Pattern[str] | None
     threshold: float | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix_bisect.model.results import Level, Sample
+from matrix_bisect.model.results import Level, TrialSummary
 
 _IN_ROUNDS = ("pin", "axis", "side")  # each round numbers its candidates afresh
 _UNKNOWN = (0, 0)  # position 0 is the good end, which cannot be the culprit
@@ -20,7 +20,7 @@ class Row:
     """Places are percentages of the track's width, so that marks and text keep their size on any screen."""
 
     number: int
-    sample: Sample
+    sample: TrialSummary
     x: float
     band: tuple[float, float] | None  # its start and width
     left: int | None
@@ -64,9 +64,9 @@ def _place(position: float, view: Span) -> float:
     return round(100 * (position - view[0]) / _size(view), 2)
 
 
-def _rounds(samples: Sequence[Sample]) -> list[list[Sample]]:
+def _rounds(samples: Sequence[TrialSummary]) -> list[list[TrialSummary]]:
     """A new round shows itself by renaming a position, or by searching below a settled answer."""
-    rounds: list[list[Sample]] = [[]]
+    rounds: list[list[TrialSummary]] = [[]]
     names: dict[int, str] = {}
     settled = 0
     for sample in samples:
@@ -80,7 +80,7 @@ def _rounds(samples: Sequence[Sample]) -> list[list[Sample]]:
     return rounds
 
 
-def _hulls(samples: Sequence[Sample]) -> list[Span]:
+def _hulls(samples: Sequence[TrialSummary]) -> list[Span]:
     """For each sample, the span that holds it and all that follow."""
     hulls: list[Span] = []
     for sample in reversed(samples):
@@ -90,7 +90,7 @@ def _hulls(samples: Sequence[Sample]) -> list[Span]:
     return hulls[::-1]
 
 
-def _evidence(samples: Sequence[Sample]) -> set[int]:
+def _evidence(samples: Sequence[TrialSummary]) -> set[int]:
     """Of each judgement, the sample nearest to the boundary; among equals, the latest."""
     boundary = (sum(samples[-1].left) - 1) / 2
     nearest_last = sorted(range(len(samples)), key=lambda at: -abs(samples[at].position - boundary))

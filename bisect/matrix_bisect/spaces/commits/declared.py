@@ -18,7 +18,7 @@ from matrix_bisect.envs.project.environment import local_folder
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.project.implied import imported_modules
 from matrix_bisect.envs.project.python import python_of_the_day
-from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.project import CarriedTests, Declared, NamedTest
@@ -88,12 +88,12 @@ def _source(commits: Commits, commit: str) -> Source:
     return source
 
 
-def prepare_commits(trail: Trail, commits: Commits, good: str, bad: str, *, is_survey: bool = False) -> Commits:
+def prepare_commits(progress: Progress, commits: Commits, good: str, bad: str, *, is_survey: bool = False) -> Commits:
     """
     Return the commits as they are searched: with the named tests, and with the dependencies held still.
     In a survey, `good` is only the furthest that a search for a good end may go.
     """
-    session, versions = trail.session, Versions(commits.repository)
+    session, versions = progress.session, Versions(commits.repository)
     is_fix = commits.repository.is_ancestor(bad, good)
     old, new = (bad, good) if is_fix else (good, bad)
     template = commits.probe(new)
@@ -102,9 +102,9 @@ def prepare_commits(trail: Trail, commits: Commits, good: str, bad: str, *, is_s
     commits = _with_needs_of_tests(commits, versions, tests, new)
     if is_survey:
         return commits
-    ends = _resolve_ends(trail, commits, good, bad)
-    commits = _hold_dependencies(trail, commits, ends, new) if ends else commits
-    commits = _with_newer_tests(trail, commits, versions, tests, old, new, is_fix)
+    ends = _resolve_ends(progress, commits, good, bad)
+    commits = _hold_dependencies(progress, commits, ends, new) if ends else commits
+    commits = _with_newer_tests(progress, commits, versions, tests, old, new, is_fix)
     declared = _source(commits, new).declared
     has_nothing_to_date = ends and all(end.kind == "pass" and not end.point.installed for end in ends.values())
     return _with_dates(commits) if declared and declared.tests and not has_nothing_to_date else commits
@@ -172,25 +172,25 @@ def _with_needs_of_tests(commits: Commits, versions: Versions, tests: Sequence[N
     return _changed(commits, declared=declared, folder=folder)
 
 
-def _resolve_ends(trail: Trail, commits: Commits, good: str, bad: str) -> dict[str, Outcome]:
+def _resolve_ends(progress: Progress, commits: Commits, good: str, bad: str) -> dict[str, Outcome]:
     """Resolve the good and the bad end as they declare themselves, unless that takes the user's own build."""
     source = _source(commits, bad)
     if not (source.declared and source.declared.tests) or source.build:
         return {}
-    probes = [(end, _really_built(trail, commits.probe(end))) for end in (good, bad)]
-    return dict(zip((good, bad), trail.session.prepare(probes, ahead=[probes[1][1]]), strict=True))
+    probes = [(end, _really_built(progress, commits.probe(end))) for end in (good, bad)]
+    return dict(zip((good, bad), progress.session.prepare(probes, ahead=[probes[1][1]]), strict=True))
 
 
-def _really_built(trail: Trail, probe: Probe) -> Probe:
-    return replace(probe, avoid=tuple(sorted({*trail.quarry.avoided, "copied-sources"})))
+def _really_built(progress: Progress, probe: Probe) -> Probe:
+    return replace(probe, avoid=tuple(sorted({*progress.settings.avoided, "copied-sources"})))
 
 
-def _hold_dependencies(trail: Trail, commits: Commits, ends: dict[str, Outcome], new: str) -> Commits:
+def _hold_dependencies(progress: Progress, commits: Commits, ends: dict[str, Outcome], new: str) -> Commits:
     """Keep what no lock pins at the versions of the ends, as far as each commit allows. The bad end's win."""
-    session, source = trail.session, _source(commits, new)
+    session, source = progress.session, _source(commits, new)
     assert source.declared
     good, bad = ends
-    trail.describe_environment([ends[new], *ends.values()])
+    progress.describe_environment([ends[new], *ends.values()])
     pythons = {end: ".".join(outcome.point.python.split(".")[:2]) for end, outcome in ends.items()}
     declared = replace(
         source.declared,
@@ -205,15 +205,24 @@ def _hold_dependencies(trail: Trail, commits: Commits, ends: dict[str, Outcome],
         return replace(original, recipe=original.recipe.with_packages(preferred=held))
 
     if not held.items() >= pins_at(ends[good].point).items():
-        (resolved,) = session.prepare([(good, _really_built(trail, probe(good)))])
-        if moves(pins_at(resolved.point), pins_at(ends[good].point)) and _run(trail, probe(good), good).kind != "pass":
+        (resolved,) = session.prepare([(good, _really_built(progress, probe(good)))])
+        if (
+            moves(pins_at(resolved.point), pins_at(ends[good].point))
+            and _run(progress, probe(good), good).kind != "pass"
+        ):
             session.note("the good end fails with the bad end's dependencies, so each commit resolves its own")
             return commits
     return replace(commits, probe=probe)
 
 
 def _with_newer_tests(
-    trail: Trail, commits: Commits, versions: Versions, tests: Sequence[NamedTest], old: str, new: str, is_fix: bool
+    progress: Progress,
+    commits: Commits,
+    versions: Versions,
+    tests: Sequence[NamedTest],
+    old: str,
+    new: str,
+    is_fix: bool,
 ) -> Commits:
     """Run the newer end's tests everywhere, if the older end has them in a form that does not ask the question."""
     source = _source(commits, new)
@@ -227,22 +236,22 @@ def _with_newer_tests(
     picks_by_other_means = any("[" in word or word.startswith("-k") for command in commands for word in command)
     if not changed or not (is_fix or picks_by_other_means) or not names_tests(commands):
         return commits
-    outcome = _run(trail, commits.probe(old), old)
+    outcome = _run(progress, commits.probe(old), old)
     obstacle = find_obstacle(outcome)
     if not (is_fix and outcome.kind == "pass") and not (obstacle and obstacle.stage is Stage.FIND_TEST):
         return commits
-    trail.session.note(
+    progress.session.note(
         f"{changed[0]} has changed since {old[:10]}, so its version at {new[:10]} is run at every commit"
     )
     others = [carried for carried in source.tests if carried.commit != old]
     return _changed(commits, tests=(*others, CarriedTests(tuple(own), new, everywhere=True)))
 
 
-def _run(trail: Trail, probe: Probe, label: str) -> Outcome:
+def _run(progress: Progress, probe: Probe, label: str) -> Outcome:
     """Run a probe before the search, which will count it as one of its own if it can."""
-    session = trail.session
-    (outcome,) = session.run_all([(label, _really_built(trail, probe))], session.step("ends"))
-    trail.quarry.spent["run"] += 1
+    session = progress.session
+    (outcome,) = session.run_all([(label, _really_built(progress, probe))], session.step("ends"))
+    progress.settings.spent["run"] += 1
     return usable(outcome)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
-from matrix_bisect.hunt.candidates import Space
+from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.support.errors import UsageError
@@ -38,7 +38,7 @@ class Commits:
             raise UsageError(f"{good[:10]} and {bad[:10]} have no common ancestor. {remedy}")
         return base
 
-    def space(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Space:
+    def space(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Candidates:
         """`old` is an ancestor of `new`. Nothing in the history of `also_before` is a candidate."""
         parents, trees = self._history(new, [old, *filter(None, [also_before])])
         same = self._equivalents(parents, trees, old, new)
@@ -63,12 +63,12 @@ class Commits:
         before = frozenset(node for node, name in enumerate(names) if name not in kept and name != old)
         return replace(self._over(names, fix), graph=graph, old=names.index(old), before=before)
 
-    def pair(self, old: str, new: str, *, fix: bool) -> Space:
+    def pair(self, old: str, new: str, *, fix: bool) -> Candidates:
         """Just two commits, whatever lies between them."""
         return self._over((old, new), fix)
 
-    def _over(self, names: Sequence[str], fix: bool) -> Space:
-        return Space(
+    def _over(self, names: Sequence[str], fix: bool) -> Candidates:
+        return Candidates(
             "commit", self.name, names, lambda node: self.probe(names[node]), Graph.line(2), fix=fix,
             dated=lambda node: self.dated(names[node]),
         )  # fmt: skip

@@ -8,8 +8,8 @@ from functools import partial
 
 from matrix_bisect.hunt.checks import Seen, look, middle_of_widest_gap, new_failures
 from matrix_bisect.hunt.driver import Hunt
-from matrix_bisect.hunt.judges.failure import Judge, Judged
-from matrix_bisect.hunt.progress import MOST_CAUSES, Trail
+from matrix_bisect.hunt.judges.failure import FailureJudge, Judged
+from matrix_bisect.hunt.progress import MOST_CAUSES, Progress
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import Pins, pins_at
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe
@@ -23,7 +23,7 @@ from .history import Commits
 
 @dataclass
 class CommitSearch:
-    trail: Trail
+    progress: Progress
     commits: Commits
     search_pins: Callable[[Probe, Pins, Pins], None]  # for a failure that turns out to be the dependencies'
     other_causes: tuple[str, ...] = ()  # found before, and undone together with this search's culprit
@@ -32,7 +32,7 @@ class CommitSearch:
         """`fix` says which end is the older, where the history cannot."""
         hunt = self._hunt_between(good, bad, fix)
         if self.commits.paths:
-            self.trail.session.note(
+            self.progress.session.note(
                 f"a commit with no change under {', '.join(self.commits.paths)} was taken to behave like its parent, "
                 "and was not run; a cause elsewhere would be missed or misplaced"
             )
@@ -50,7 +50,7 @@ class CommitSearch:
     # The search itself
 
     def _hunt_between(self, good: str, bad: str, fix: bool | None) -> Hunt:
-        commits, session = self.commits, self.trail.session
+        commits, session = self.commits, self.progress.session
         base = commits.fork(good, bad)
         fix = base == bad or (base != good and bool(fix))
         old, new = (bad, good) if fix else (good, bad)
@@ -76,7 +76,7 @@ class CommitSearch:
         space = commits.space(old, new, fix=fix, also_before=also_before)
         size = count(space.graph.size - len(space.before) - 1, "commit")
         title = f"Searching {size} of {commits.name} for the {'fix' if fix else 'culprit'}"
-        hunt = self.trail.start(space, title, scan=self.trail.session.options.scan and not self.trail.culprits)
+        hunt = self.progress.start(space, title, scan=self.progress.session.options.scan and not self.progress.culprits)
         hunt.evidence.always_dated = dated
         hunt.run()
         return hunt
@@ -86,7 +86,7 @@ class CommitSearch:
             agrees = hunt.search.as_old[0] or 0 in hunt.search.untestable
             return Answer("no-culprit") if agrees else None
 
-        hunt = self.trail.start(self.commits.pair(old, new, fix=fix))
+        hunt = self.progress.start(self.commits.pair(old, new, fix=fix))
         hunt.checks_ends = False
         hunt.run(seen)
         return hunt
@@ -97,7 +97,7 @@ class CommitSearch:
             at_bad_end = {t.dated: t.outcome for t in hunt.evidence.trials if t.node == hunt.problem.bad}
             why = "both ends fail with today's dependencies and pass with those of their own day"
             template, good, bad = hunt.space.probe(hunt.problem.bad), at_bad_end[True], at_bad_end[False]
-        elif settle_dependencies(self.trail, hunt):
+        elif settle_dependencies(self.progress, hunt):
             nodes, sides = [hunt.answer.previous, hunt.answer.nodes[0]], hunt.boundary()
             passing, failing = (hunt.outcome_at(node) for node in (nodes[::-1] if hunt.space.fix else nodes))
             assert sides and passing and failing
@@ -105,17 +105,17 @@ class CommitSearch:
             template, good, bad = sides[0], passing, failing
         else:
             return False
-        self.trail.session.note(f"{why}, so the dependencies were searched")
+        self.progress.session.note(f"{why}, so the dependencies were searched")
         self.search_pins(template, pins_at(good.point), pins_at(bad.point))
         return True
 
     def _blame(self, hunt: Hunt) -> None:
-        if not self.trail.close(hunt):
+        if not self.progress.close(hunt):
             return
         node, previous = hunt.answer.nodes[0], hunt.answer.previous
         assert previous is not None
         commit, commits = hunt.space.names[node], self.commits
-        self.trail.blame(
+        self.progress.blame(
             Culprit(
                 kind="commit",
                 name=commits.name,
@@ -136,14 +136,14 @@ class CommitSearch:
         if source and any(tests.commit == _culprit(hunt) and not tests.everywhere for tests in source.tests):
             self._blame(hunt)  # it added the test, which fails without it
         elif self._only_met_todays_dependencies(hunt):
-            self.trail.session.note(f"{names[hunt.answer.nodes[0]][:10]} only made it run with today's dependencies")
+            self.progress.session.note(f"{names[hunt.answer.nodes[0]][:10]} only made it run with today's dependencies")
             # The failure that today's dependencies caused is not the one to hunt.
-            hunt.quarry.judge = replace(hunt.quarry.judge, targets=[], settled=False)
+            hunt.settings.judge = replace(hunt.settings.judge, targets=[], settled=False)
             again = self._hunt(self.commits, old, names[previous], True, dated=True)
             if not self._blame_dependencies(again):
                 self._blame(again)
         elif earlier := self._earlier_pass(hunt):
-            self.trail.session.note(f"it passes at {earlier[:10]} already, and breaks in another way later")
+            self.progress.session.note(f"it passes at {earlier[:10]} already, and breaks in another way later")
             self.run(earlier, old, True)
         else:
             self._blame(hunt)
@@ -169,13 +169,13 @@ class CommitSearch:
             if added and is_inside and repository.is_ancestor(added, new) and self._passes(hunt, added):
                 return added
         last = hunt.outcome_at(previous)
-        if not hunt.evidence.until_all_pass or not last or hunt.quarry.judge.hunted(last):
+        if not hunt.evidence.until_all_pass or not last or hunt.settings.judge.hunted(last):
             return None
         judge = _BeforeFailure(targets=last.signatures[:1], settled=True)
-        quarry = replace(hunt.quarry, judge=judge, deterministic=True, is_users_command=False)
+        settings = replace(hunt.settings, judge=judge, deterministic=True, is_users_command=False)
         same_manner = replace(self.commits, probe=partial(self._probe, hunt, self.commits), dated=lambda commit: None)
         space = same_manner.space(old, new, fix=True)
-        search = Hunt(hunt.session, quarry, space, title="Looking for an earlier fix", proves=False)
+        search = Hunt(hunt.session, settings, space, title="Looking for an earlier fix", proves=False)
 
         def passing() -> list[str]:
             return [space.names[trial.node] for trial in search.evidence.trials if trial.outcome.kind == "pass"]
@@ -191,7 +191,7 @@ class CommitSearch:
     def _conclude_break(self, hunt: Hunt) -> None:
         """Undo the culprit at the bad end, and go on for as long as the same failure remains."""
         bad = hunt.space.names[hunt.problem.bad]
-        if hunt.quarry.gauge or hunt.quarry.judge.broken:
+        if hunt.settings.metric or hunt.settings.judge.broken:
             self._blame(hunt)
             return
         # A change that was taken back and landed again is undone by reverting either, so this comes first.
@@ -216,7 +216,7 @@ class CommitSearch:
             if (without_it := self._undo(others, bad)).judgement == "good":
                 causes, undone = others, without_it
         for number, cause in enumerate(causes):
-            self.trail.cause += bool(number)
+            self.progress.cause += bool(number)
             self._blame(cause)
         self._report_undo(causes, undone, hunt)
         self._hunt_other_failures(hunt, causes, undone)
@@ -226,7 +226,7 @@ class CommitSearch:
         Where a commit that broke the command in another way hides the boundary, undo that commit and search again.
         Return whether this found the culprit.
         """
-        if hunt.space.fix or hunt.quarry.gauge:
+        if hunt.space.fix or hunt.settings.metric:
             return False
         bad, masks, without = hunt.space.names[hunt.problem.bad], list[Hunt](), self.commits
         latest = hunt
@@ -239,12 +239,12 @@ class CommitSearch:
             latest = self._hunt(without, _culprit(latest), bad, False, dated=hunt.evidence.all_dated)
         if latest.answer.status != "found":
             return False
-        known = len(self.trail.culprits)
+        known = len(self.progress.culprits)
         replace(self, commits=without)._conclude_break(latest)
         undone = _listed(list(map(_culprit, masks)))
-        self.trail.reasons.append(f"Another failure hid it, so {undone} was undone throughout that search.")
-        culprits = [culprit.value or "" for culprit in self.trail.culprits[known:]]
-        if culprits and self.trail.follows_other_failures:
+        self.progress.reasons.append(f"Another failure hid it, so {undone} was undone throughout that search.")
+        culprits = [culprit.value or "" for culprit in self.progress.culprits[known:]]
+        if culprits and self.progress.follows_other_failures:
             self._blame_if_still_there(masks[0], culprits, bad)
         return True
 
@@ -254,7 +254,7 @@ class CommitSearch:
         seen = look(mask, self._probe(mask, without, bad), f"{bad} without {_listed(culprits)}")
         if seen.outcome.kind in FAILURES and not new_failures(seen.outcome, mask.outcome_at(node)):
             parent = next(other for other in mask.space.graph.parents[node] if mask.search.passes[other])
-            with self.trail.another_cause(Judge()):
+            with self.progress.another_cause(FailureJudge()):
                 search = self._hunt(
                     self.commits, mask.space.names[parent], _culprit(mask), False, dated=mask.evidence.all_dated
                 )
@@ -301,7 +301,7 @@ class CommitSearch:
         culprit, repository = _culprit(hunt), self.commits.repository
         for commit in (commit for commit in later if repository.is_ancestor(culprit, commit)):
             if self._passes(hunt, commit):
-                self.trail.session.note(f"{culprit[:10]} broke it in the same way, but {commit[:10]} passes again")
+                self.progress.session.note(f"{culprit[:10]} broke it in the same way, but {commit[:10]} passes again")
                 self.run(commit, hunt.space.names[hunt.problem.bad])
                 return True
         return False
@@ -320,34 +320,34 @@ class CommitSearch:
         else:
             text = f"with {culprits} undone, the bad end could not be judged: {undone.outcome.reason}"
         bad = hunt.space.names[hunt.problem.bad]
-        self.trail.checks.append(Check(kind="undone", candidate=bad, judgement=undone.judgement, text=text))
+        self.progress.checks.append(Check(kind="undone", candidate=bad, judgement=undone.judgement, text=text))
         if undone.judgement != "good" or remaining:
-            self.trail.reasons.append(f"{text[0].upper()}{text[1:]}.")
+            self.progress.reasons.append(f"{text[0].upper()}{text[1:]}.")
 
     def _hunt_other_failures(self, hunt: Hunt, causes: Sequence[Hunt], undone: Seen) -> None:
         """
         Go on to a test that fails at the bad end with or without the culprit. Any other failure may only come of
         undoing a commit that later ones build on, so it is reported and not followed.
         """
-        trail, at_bad_end = self.trail, hunt.outcome_at(hunt.problem.bad)
-        if not trail.follows_other_failures or not at_bad_end or undone.judgement == "bad":
+        progress, at_bad_end = self.progress, hunt.outcome_at(hunt.problem.bad)
+        if not progress.follows_other_failures or not at_bad_end or undone.judgement == "bad":
             return
-        failing = {found.test for found in at_bad_end.signatures} - trail.hunted_tests
+        failing = {found.test for found in at_bad_end.signatures} - progress.hunted_tests
         remaining = new_failures(undone.outcome, hunt.outcome_at(hunt.problem.good))
         at_good_end = hunt.outcome_at(hunt.problem.good)
         passed = {test.id for test in (at_good_end.tests if at_good_end else ()) if test.outcome == "pass"}
         test = next((found.test for found in remaining if found.test in failing & passed), None)
         if not test:
             return
-        known, still_fails = len(trail.culprits), trail.reasons[-1]
-        with trail.another_cause(Judge(test=test)):
+        known, still_fails = len(progress.culprits), progress.reasons[-1]
+        with progress.another_cause(FailureJudge(test=test)):
             search = replace(self, other_causes=tuple(self._with_other_causes(causes)))
             search.run(hunt.space.names[hunt.problem.good], hunt.space.names[hunt.problem.bad])
-        if len(trail.culprits) > known:
-            trail.reasons.remove(still_fails)
+        if len(progress.culprits) > known:
+            progress.reasons.remove(still_fails)
 
 
-class _BeforeFailure(Judge):
+class _BeforeFailure(FailureJudge):
     """Takes its target failure, and a pass, for good. A search with it finds where that failure began."""
 
     def judge(self, outcome: Outcome) -> Judged:

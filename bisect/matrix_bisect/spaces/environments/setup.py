@@ -16,7 +16,7 @@ from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.commits.declared import prepare_commits
 from matrix_bisect.spaces.commits.history import Commits
 from matrix_bisect.spaces.commits.project import project_commits, repository_of
-from matrix_bisect.spaces.context import Setting
+from matrix_bisect.spaces.context import SearchContext
 
 from .files import EndFile, minor_version
 from .indexes import with_indexes
@@ -36,7 +36,7 @@ class Ends:
 
 
 def prepare_ends(
-    setting: Setting,
+    context: SearchContext,
     template: Probe,
     files: tuple[EndFile, EndFile],
     revisions: tuple[str, str] | None,
@@ -46,12 +46,12 @@ def prepare_ends(
     is_project_searched: bool,
 ) -> Ends:
     """Install both ends as nearly as can be done here, and add to `suspects` what differs from the files."""
-    session = setting.session
+    session = context.session
     template = with_indexes(session, template, files, suspects)
     pythons = pythons if pythons[0] else (_projects_python(session, template, files),) * 2
     listed = [_listed_pins(session, template, file, python) for file, python in zip(files, pythons, strict=True)]
     project = _own_name(session, template)
-    if project and not is_project_searched and _are_releases(setting, project, listed, files):
+    if project and not is_project_searched and _are_releases(context, project, listed, files):
         session.note(f"the ends list two releases of {project}, so those are installed and not your files")
         template, project = replace(template, recipe=replace(template.recipe, project=None)), None
     for pins, file in zip(listed, files, strict=True):
@@ -62,9 +62,9 @@ def prepare_ends(
 
     commits = None
     if revisions:
-        install = setting.matrix.install if setting.matrix else None
+        install = context.matrix.install if context.matrix else None
         commits = project_commits(session, repository_of(session.request.cwd), template, install)
-        commits = prepare_commits(setting.descent.trail, commits, *revisions, is_survey=True)
+        commits = prepare_commits(context.descent.progress, commits, *revisions, is_survey=True)
     sides = []
     for at, file in enumerate(files):
         probe = commits.probe(revisions[at]) if commits and revisions else template
@@ -74,7 +74,7 @@ def prepare_ends(
             probe = replace(probe, recipe=probe.recipe.with_packages(build_as_of=moments[0]))
         sides.append(Side(file.name, _filling_gaps(session, probe, file), listed[at]))
     good, bad = sides
-    suspects += make_whole(setting.descent, good, bad)
+    suspects += make_whole(context.descent, good, bad)
     for side, other, file in ((good, bad, files[0]), (bad, good, files[1])):
         if file.run and not (
             file.run.shows_installation or file.is_date
@@ -129,12 +129,14 @@ def _own_name(session: Session, template: Probe) -> str | None:
     return project_name(folder) if folder else None
 
 
-def _are_releases(setting: Setting, project: str, listed: list[dict[str, str]], files: tuple[EndFile, ...]) -> bool:
+def _are_releases(
+    context: SearchContext, project: str, listed: list[dict[str, str]], files: tuple[EndFile, ...]
+) -> bool:
     """Return whether the ends compare two published releases of the very project that we are in."""
     old, new = (pins.get(project) for pins in listed)
     if not (old and new) or same_pin(old, new) or any(file.run for file in files):
         return False
-    published = [release.version for release in setting.descent.listing(project, setting.template).listed]
+    published = [release.version for release in context.descent.listing(project, context.template).listed]
     return all(any(same_pin(pin, version) for version in published) for pin in (old, new))
 
 
@@ -164,10 +166,10 @@ def _report_left_out(session: Session, files: tuple[EndFile, EndFile], suspects:
 
 
 def choose_pythons(
-    setting: Setting, files: tuple[EndFile, EndFile], suspects: list[str]
+    context: SearchContext, files: tuple[EndFile, EndFile], suspects: list[str]
 ) -> tuple[str | None, str | None]:
     """Return the Python for each end: the one it names, as nearly as this machine has it. None is the default."""
-    session, wanted = setting.session, setting.template.recipe.wanted
+    session, wanted = context.session, context.template.recipe.wanted
     old, new = (file.listed.python for file in files)
     old, new = old or new, new or old
     if not (old and new):

@@ -97,7 +97,7 @@ def search_all_sides(descent: Descent, sides: Sides) -> None:
 
 def _report(descent: Descent, sides: Sides, failing: frozenset[str], *, is_python_proved: bool) -> None:
     """Say which sides matter. A Python has nothing inside it to search, so it is a culprit as it stands."""
-    trail = descent.trail
+    progress = descent.progress
     if len(failing) == 1:
         descent.session.note(f"only the change to the {min(failing)} matters")
     elif failing == {"project", "dependencies"}:
@@ -106,8 +106,8 @@ def _report(descent: Descent, sides: Sides, failing: frozenset[str], *, is_pytho
         descent.session.note(f"the changes to the {' and the '.join(sorted(failing))} fail only together")
     old, new = sides.pythons
     if is_python_proved:
-        trail.blame(Culprit(kind="axis", name="python", value=new, previous=old))
+        progress.blame(Culprit(kind="axis", name="python", value=new, previous=old))
         return
-    trail.status = "inconclusive"
+    progress.status = "inconclusive"
     if "Python" in failing:
-        trail.reasons.append(f"The change from Python {old} to {new} could not be tested by itself.")
+        progress.reasons.append(f"The change from Python {old} to {new} could not be tested by itself.")

@@ -10,7 +10,7 @@ from matrix_bisect.inputs.packages.requirements import Requirements
 from matrix_bisect.model.pins import moves
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.runtime.session import Session
-from matrix_bisect.spaces.context import Setting
+from matrix_bisect.spaces.context import SearchContext
 from matrix_bisect.spaces.ends import End, commit_on
 from matrix_bisect.spaces.pins.build_tools import (
     Environment,
@@ -29,36 +29,36 @@ from .sides import Sides, search_all_sides
 from .suspects import name_suspects
 
 
-def read_locks(setting: Setting, good: str, bad: str) -> tuple[Probe, dict[str, str], dict[str, str]]:
+def read_locks(context: SearchContext, good: str, bad: str) -> tuple[Probe, dict[str, str], dict[str, str]]:
     """Return a template with the locks' indexes, and each lock made whole with what it leaves out."""
-    files = read_end_files(setting.session, good, bad)
-    ends = prepare_ends(setting, setting.template, files, None, (None, None), [], is_project_searched=True)
+    files = read_end_files(context.session, good, bad)
+    ends = prepare_ends(context, context.template, files, None, (None, None), [], is_project_searched=True)
     return ends.template, ends.good.pins, ends.bad.pins
 
 
-def search_locks(setting: Setting, good: End | None, bad: End) -> None:
+def search_locks(context: SearchContext, good: End | None, bad: End) -> None:
     """Find what matters of all that differs between two files: the commit, the Python or the pins."""
     assert good
-    session = setting.session
+    session = context.session
     files = read_end_files(session, good.text, bad.text)
     suspects: list[str] = []
     revisions = logged_commits(session, *files, suspects)
-    template = with_failing_tests(session, setting.template, *files, revisions[1] if revisions else None)
-    _search(setting, template, files, revisions, suspects)
-    trail = setting.descent.trail
-    if template is not setting.template and trail.status == "not-reproduced":
-        trail.reasons.append("If the tests need options or other tests to fail, give the job's command after --.")
+    template = with_failing_tests(session, context.template, *files, revisions[1] if revisions else None)
+    _search(context, template, files, revisions, suspects)
+    progress = context.descent.progress
+    if template is not context.template and progress.status == "not-reproduced":
+        progress.reasons.append("If the tests need options or other tests to fail, give the job's command after --.")
 
 
-def search_dates(setting: Setting, good: End | None, bad: End) -> None:
+def search_dates(context: SearchContext, good: End | None, bad: End) -> None:
     """Search what the requirements, or else the project, resolved to on two dates."""
-    if setting.session.options.requirement or not good:
-        search_requirements_by_date(setting, good, bad)
+    if context.session.options.requirement or not good:
+        search_requirements_by_date(context, good, bad)
         return
-    repository = Repository.around(setting.session.request.cwd)
+    repository = Repository.around(context.session.request.cwd)
     old, new = (repository and commit_on(repository, end.text) for end in (good, bad))
     files = (_job_on(good.text), _job_on(bad.text))
-    _search(setting, setting.template, files, (old, new) if old and new else None, [])
+    _search(context, context.template, files, (old, new) if old and new else None, [])
 
 
 def _job_on(moment: str) -> EndFile:
@@ -66,28 +66,28 @@ def _job_on(moment: str) -> EndFile:
 
 
 def _search(
-    setting: Setting,
+    context: SearchContext,
     template: Probe,
     files: tuple[EndFile, EndFile],
     revisions: tuple[str, str] | None,
     suspects: list[str],
 ) -> None:
-    pythons = choose_pythons(setting, files, suspects)
-    ends = prepare_ends(setting, template, files, revisions, pythons, suspects, is_project_searched=bool(revisions))
+    pythons = choose_pythons(context, files, suspects)
+    ends = prepare_ends(context, template, files, revisions, pythons, suspects, is_project_searched=bool(revisions))
 
     has_moved = bool(revisions and revisions[0] != revisions[1])
     if has_moved or pythons[0] != pythons[1]:
-        _search_several_sides(setting, ends, files, pythons)
+        _search_several_sides(context, ends, files, pythons)
     else:
-        _search_only_pins(setting, ends, files, suspects)
-    name_suspects(setting.descent.trail, suspects)
+        _search_only_pins(context, ends, files, suspects)
+    name_suspects(context.descent.progress, suspects)
 
 
 def _search_several_sides(
-    setting: Setting, ends: Ends, files: tuple[EndFile, EndFile], pythons: tuple[str | None, str | None]
+    context: SearchContext, ends: Ends, files: tuple[EndFile, EndFile], pythons: tuple[str | None, str | None]
 ) -> None:
     may_not_build = bool(files[1].run and not files[1].run.failed)
-    old_tools, new_tools = _tools(setting.session, ends, files) if may_not_build else ({}, {})
+    old_tools, new_tools = _tools(context.session, ends, files) if may_not_build else ({}, {})
     good, bad = Environment(ends.good.pins, old_tools), Environment(ends.bad.pins, new_tools)
     sides = Sides(ends.bad.probe, ends.commits, ends.revisions, pythons, (good.all_pins, bad.all_pins))
     if may_not_build:
@@ -95,22 +95,22 @@ def _search_several_sides(
             (ends.good.name, pinned(sides.unpinned(()), good.all_pins)),
             (ends.bad.name, pinned(sides.unpinned(sides.moved), bad.all_pins)),
         ]
-        at_good_end, at_bad_end = setting.session.prepare(probes, "install")
+        at_good_end, at_bad_end = context.session.prepare(probes, "install")
         if at_good_end.kind == "pass" and at_bad_end.kind == "unbuildable":
-            hunt_build_failure(setting.descent, at_bad_end)
-    search_all_sides(setting.descent, sides)
-    point_out_tools(setting.descent, good, bad)
+            hunt_build_failure(context.descent, at_bad_end)
+    search_all_sides(context.descent, sides)
+    point_out_tools(context.descent, good, bad)
 
 
-def _search_only_pins(setting: Setting, ends: Ends, files: tuple[EndFile, EndFile], suspects: list[str]) -> None:
+def _search_only_pins(context: SearchContext, ends: Ends, files: tuple[EndFile, EndFile], suspects: list[str]) -> None:
     good, bad, runnable = ends.good, ends.bad, None
-    old_tools, new_tools = _tools(setting.session, ends, files)
+    old_tools, new_tools = _tools(context.session, ends, files)
     after = bad.pins
     if bad.unbuilt and bad.unbuilt.package in bad.listed:
         runnable, after = bad.pins, {**bad.pins, bad.unbuilt.package: bad.listed[bad.unbuilt.package]}
     before, now = Environment(good.pins, old_tools), Environment(after, new_tools)
     if moves(before.all_pins, now.all_pins) or not suspects:
-        search_pins(setting.descent, bad.probe, before, now, runnable)
+        search_pins(context.descent, bad.probe, before, now, runnable)
 
 
 def _tools(session: Session, ends: Ends, files: tuple[EndFile, EndFile]) -> tuple[dict[str, str], dict[str, str]]:

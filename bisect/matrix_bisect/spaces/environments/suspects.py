@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from matrix_bisect.hunt.progress import Trail
+from matrix_bisect.hunt.progress import Progress
 
 _MOST_NAMED = 12
 
@@ -28,12 +28,12 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[str
     return [describe_move(name, before.get(name), after.get(name)) for name in names]
 
 
-def name_suspects(trail: Trail, suspects: Sequence[str]) -> None:
+def name_suspects(progress: Progress, suspects: Sequence[str]) -> None:
     """Add the suspects to an answer that has no culprit."""
-    if trail.culprits or not suspects:
+    if progress.culprits or not suspects:
         return
-    if not trail.levels:
-        trail.reasons.append("Nothing that can be set up here differs between the ends.")
-    trail.reasons.append(f"These could not be tested as the ends had them, and are suspects: {some_of(suspects)}.")
-    if not trail.levels or trail.status == "not-reproduced":
-        trail.candidates = list(suspects)
+    if not progress.levels:
+        progress.reasons.append("Nothing that can be set up here differs between the ends.")
+    progress.reasons.append(f"These could not be tested as the ends had them, and are suspects: {some_of(suspects)}.")
+    if not progress.levels or progress.status == "not-reproduced":
+        progress.candidates = list(suspects)

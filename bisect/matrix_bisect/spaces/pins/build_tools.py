@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from matrix_bisect.hunt.judges.failure import Judge, Judged
+from matrix_bisect.hunt.judges.failure import FailureJudge, Judged
 from matrix_bisect.model.pins import Pins, moves
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe
 from matrix_bisect.runtime.session import Session, usable
@@ -17,7 +17,7 @@ _REFUSES_ITS_TOOLS = re.compile(r"Failed to resolve requirements from")  # as uv
 
 
 @dataclass
-class BuildJudge(Judge):
+class BuildJudge(FailureJudge):
     """Takes one build failure as bad. Tools that do not fit together fail in another way, which proves nothing."""
 
     failure: Outcome | None = None
@@ -96,10 +96,10 @@ def search_pins(
 
 def hunt_build_failure(descent: Descent, failure: Outcome) -> None:
     """From now on, take a point as bad if it fails to build in this way, and as good if it builds."""
-    trail = descent.trail
-    trail.quarry.judge = BuildJudge(broken=True, failure=failure)
-    trail.quarry.gauge = None
-    trail.reasons.append(f"The failure is that the bad end does not build: {failure.reason}.")
+    progress = descent.progress
+    progress.settings.judge = BuildJudge(broken=True, failure=failure)
+    progress.settings.metric = None
+    progress.reasons.append(f"The failure is that the bad end does not build: {failure.reason}.")
 
 
 def _install(session: Session, template: Probe, end: Environment, label: str) -> Outcome:
@@ -107,21 +107,21 @@ def _install(session: Session, template: Probe, end: Environment, label: str) ->
 
 
 def _command_fails(descent: Descent, template: Probe, end: Environment) -> bool:
-    session, quarry = descent.session, descent.trail.quarry
+    session, settings = descent.session, descent.progress.settings
     probe = pinned(template, end.all_pins)
     (outcome,) = session.run_all([("the bad end, as far as it builds", probe)], session.step("ends"))
-    quarry.spent["run"] += 1
+    settings.spent["run"] += 1
     # One run cannot tell whether a number is worse, so a search for one goes ahead.
-    return usable(outcome).kind in FAILURES or (outcome.ran and quarry.gauge is not None)
+    return usable(outcome).kind in FAILURES or (outcome.ran and settings.metric is not None)
 
 
 def point_out_tools(descent: Descent, good: Environment, bad: Environment) -> None:
     """An ordinary constraint does not reach a build, so say what does."""
     tools, installed = moves(good.tools, bad.tools), moves(good.pins, bad.pins)
-    for culprit in descent.trail.culprits:
+    for culprit in descent.progress.culprits:
         name = package_of(culprit.name)
         if culprit.kind == "pin" and name in tools and culprit.name not in installed:
-            descent.trail.reasons.append(
+            descent.progress.reasons.append(
                 f"{name} is a build tool here: hold it back with --build-constraint in pip or uv."
             )
             if not descent.session.options.check_latest:

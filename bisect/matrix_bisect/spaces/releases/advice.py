@@ -11,7 +11,7 @@ from itertools import takewhile
 from packaging.version import Version
 
 from matrix_bisect.envs.resolving.resolver import newest_release
-from matrix_bisect.hunt.candidates import Space
+from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.subsets import already_fails
 from matrix_bisect.model.events import Event
@@ -27,17 +27,17 @@ _MOST_TESTED = 5  # releases that are run only so that a constraint may admit th
 
 def advise(descent: Descent) -> None:
     """Put on the trail a constraint that avoids the blamed release, and what is known of a fix."""
-    blamed, trail = descent.blamed, descent.trail
-    if blamed is None or trail.quarry.probes_left <= 0 or trail.session.out_of_time:
+    blamed, progress = descent.blamed, descent.progress
+    if blamed is None or progress.settings.probes_left <= 0 or progress.session.out_of_time:
         return
-    candidates = trail.candidates
+    candidates = progress.candidates
     with descent.deeper("a way around it"):
-        fixed_in = _check_latest(descent, blamed) if trail.session.options.check_latest and not blamed.fix else None
+        fixed_in = _check_latest(descent, blamed) if progress.session.options.check_latest and not blamed.fix else None
         for specifier in _specifiers(blamed, fixed_in, _Verdicts(descent, blamed)):
             if _avoids(descent, blamed, specifier):
-                trail.constraint = blamed.releases.package + specifier
+                progress.constraint = blamed.releases.package + specifier
                 break
-    trail.candidates = candidates
+    progress.candidates = candidates
 
 
 class _Verdicts:
@@ -48,7 +48,7 @@ class _Verdicts:
         listed = {release.version for release in blamed.releases.listed}
         samples = [
             sample
-            for hunt in descent.trail.hunts
+            for hunt in descent.progress.hunts
             if (hunt.space.kind, hunt.space.name) == ("version", blamed.releases.package)
             for sample in hunt.samples()
             if sample.candidate in listed
@@ -135,39 +135,39 @@ def _below(version: Version) -> str:
 
 def _passes_needed(descent: Descent) -> int:
     """Return how many passes in a row show that a failure at the rate seen is gone."""
-    rate = descent.trail.failure_rate or 1.0
+    rate = descent.progress.failure_rate or 1.0
     if rate == 1:
         return 1
-    return math.ceil(math.log(1 - descent.trail.quarry.confidence) / math.log(1 - rate))
+    return math.ceil(math.log(1 - descent.progress.settings.confidence) / math.log(1 - rate))
 
 
 def _avoids(descent: Descent, blamed: Blamed, specifier: str) -> bool:
     """Return whether the bad end passes with the release that the specifier leads to."""
-    trail, package = descent.trail, blamed.releases.package
-    trail.session.emit(Event("step", f"Testing {package}{specifier} at the bad end"))
+    progress, package = descent.progress, blamed.releases.package
+    progress.session.emit(Event("step", f"Testing {package}{specifier} at the bad end"))
     probe = asking_for(blamed.at_bad_end, package, specifier)
-    space = Space("check", "", [package + specifier], lambda _: probe, Graph.line(1))
-    return Hunt(trail.session, trail.quarry, space).passes(_passes_needed(descent))
+    space = Candidates("check", "", [package + specifier], lambda _: probe, Graph.line(1))
+    return Hunt(progress.session, progress.settings, space).passes(_passes_needed(descent))
 
 
 def _check_latest(descent: Descent, blamed: Blamed) -> str | None:
     """The first later release that no longer fails."""
-    trail, package = descent.trail, blamed.releases.package
+    progress, package = descent.progress, blamed.releases.package
     releases = replace(blamed.releases, template=blamed.at_bad_end)
     newest = newest_release(
         releases.listed, releases.template.recipe.wanted.pre or Version(blamed.bad.version).is_prerelease
     )
     if newest is None or Version(newest.version) <= Version(blamed.bad.version):
-        trail.latest = f"There is no newer release of {package} than {blamed.bad.version}."
+        progress.latest = f"There is no newer release of {package} than {blamed.bad.version}."
         return None
     line = [(releases, release) for release in releases.between(blamed.bad.version, newest.version)]
 
-    hunt = trail.start(release_space(line, {}, fix=True), f"Checking whether {package} {newest.version} has a fix")
+    hunt = progress.start(release_space(line, {}, fix=True), f"Checking whether {package} {newest.version} has a fix")
     answer = hunt.run(already_fails)
     if answer.status in ("found", "range") and hunt.search.passes[answer.nodes[-1]]:
         fixed_in = line[answer.nodes[-1]][1].version
-        trail.latest = f"It is fixed in {package} {fixed_in}{' or just before' if answer.status == 'range' else ''}."
+        progress.latest = f"It is fixed in {package} {fixed_in}{' or just before' if answer.status == 'range' else ''}."
         return fixed_in
     verdict = "still fails" if answer.status == "good-end-fails" else "could not be judged"
-    trail.latest = f"The newest release, {package} {newest.version}, {verdict}."
+    progress.latest = f"The newest release, {package} {newest.version}, {verdict}."
     return None

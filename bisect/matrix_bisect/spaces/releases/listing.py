@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from matrix_bisect.envs.indexes.choices import lowest_release, newest_release
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.hunt.candidates import Space
+from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.ends import End
@@ -149,7 +149,7 @@ class Releases:
         return replace(probe, recipe=probe.recipe.with_packages(as_of=moment))
 
 
-def release_space(line: Sequence[tuple[Releases, Release]], held: Mapping[str, str], *, fix: bool) -> Space:
+def release_space(line: Sequence[tuple[Releases, Release]], held: Mapping[str, str], *, fix: bool) -> Candidates:
     """`line` may step from one package's name to another's."""
     one_name = len({releases.package for releases, _ in line}) == 1
     unusable = {
@@ -157,7 +157,7 @@ def release_space(line: Sequence[tuple[Releases, Release]], held: Mapping[str, s
         for node, (releases, release) in enumerate(line[:-1])
         if node and not release.wheel and releases.has_wheels and not releases.template.recipe.wanted.allow_sdist
     }
-    return Space(
+    return Candidates(
         kind="version",
         name=line[0 if fix else -1][0].package,
         names=[release.version if one_name else f"{releases.package} {release.version}" for releases, release in line],
