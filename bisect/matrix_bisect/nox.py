@@ -63,7 +63,7 @@ class _Sessions:
         at = [cell.id for cell in run.cells].index(id)
         if id not in run.results and not run.session.options.list:
             # With several slots, the first session runs all the cells, and the others report theirs.
-            together = whole and run.session.executor.slots > 1
+            together = whole and run.session.scheduler.executor.slots > 1
             try:
                 with self.progress:
                     run.run(

@@ -30,6 +30,7 @@ from matrix_bisect.model.results import (
     TriageResult,
     TrialSummary,
 )
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.store.history import Night
 
 MARKUP = "</pre></title></script>\"'><img src=x onerror=window.hit=1><script>window.hit=1</script>"
@@ -133,15 +134,15 @@ def nightly_cells(folder: Path) -> tuple[CellResult, ...]:
         if (cutlass, arch) == ("4.5.0", "sm_120a"):
             return None
         cell = {"status": "pass", "point": POINT, "seconds": 380.0 + int(sha(id)[:2], 16), "log": log(folder, id)}
-        tests = [probe.TestResult(f"test/test_norm.py::test_rms[{number}]", "pass") for number in range(20)]
+        tests = [probe.TestResult(TestId(f"test/test_norm.py::test_rms[{number}]"), "pass") for number in range(20)]
         if cutlass == "latest" and arch != "sm_90a":
-            tests.append(probe.TestResult(TEST, "fail", signature=FAILURE, detail=f"E   {FAILURE.text}"))
+            tests.append(probe.TestResult(TestId(TEST), "fail", signature=FAILURE, detail=f"E   {FAILURE.text}"))
             cell |= {"status": "fail", "reason": "1 test failed", "job_urls": ("https://ci.example/jobs/7",)}
         elif (cutlass, arch) == ("4.5.0", "sm_100a"):
-            tests.append(probe.TestResult("test/test_arch.py::test_family_arch", "crash"))
+            tests.append(probe.TestResult(TestId("test/test_arch.py::test_family_arch"), "crash"))
             cell |= {"status": "known", "known": {tests[-1].id: "Fixed in cutlass-dsl 4.6.0"}}
         elif (cutlass, cudnn, arch) == ("4.6.1", "9.14", "sm_90a"):
-            tests.append(probe.TestResult("test/test_sdpa.py::test_paged[fp8]", "hang"))
+            tests.append(probe.TestResult(TestId("test/test_sdpa.py::test_paged[fp8]"), "hang"))
             cell |= {"status": "hang", "reason": "1 test hung"}
         return cell | {"tests": tuple(tests)}
 
@@ -242,8 +243,8 @@ def matrix_result(folder: Path) -> MatrixResult:
 def large_sweep(folder: Path) -> SweepResult:
     """500 cells of 5,000 tests each, in every status. In a failing cell, every test fails."""
     ids = [f"test/test_ops.py::test_op[{number}]" for number in range(5000)]
-    passed = tuple(probe.TestResult(id, "pass") for id in ids)
-    failed = tuple(probe.TestResult(id, "fail", signature=FAILURE, detail="frame\n" * 900) for id in ids)
+    passed = tuple(probe.TestResult(TestId(id), "pass") for id in ids)
+    failed = tuple(probe.TestResult(TestId(id), "fail", signature=FAILURE, detail="frame\n" * 900) for id in ids)
 
     def make(id: str, cutlass: str, *_: str) -> dict[str, Any]:
         draw = int(sha(id)[:2], 16)

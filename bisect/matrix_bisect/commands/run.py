@@ -17,6 +17,7 @@ from matrix_bisect.hunt.judges.number import MetricJudge
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.probe import BUILD_SHORTCUTS, Probe
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.model.results import RunResult
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, open_matrix, with_options, with_pytest
@@ -48,9 +49,9 @@ def run(session: Session) -> RunResult:
     progress.settings.is_users_command = True
     progress.settings.names_tests = names_tests(context.template.commands)
     _SEARCHES[kind](context, good, bad)
-    reasons = [trial.outcome.reason for hunt in progress.hunts for trial in hunt.evidence.trials]
-    if reasons and all(reason.startswith("the command could not be started") for reason in reasons):
-        raise UsageError(reasons[0])
+    outcomes = [trial.outcome for hunt in progress.hunts for trial in hunt.evidence.trials]
+    if outcomes and all(outcome.code is Reason.NOT_STARTED for outcome in outcomes):
+        raise UsageError(outcomes[0].reason)
     advise(context.descent)
     return result_of(progress)
 
@@ -111,7 +112,7 @@ def _setting(session: Session, progress: Progress, kind: str, bad: End) -> Searc
         )
     if not matrix and kind in ("commit", "lock", "date"):
         template = with_project(session, template, has_own_pins=kind != "commit")
-    if lack := session.executor.lack(template.recipe):
+    if lack := session.scheduler.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
     scripts = scripts_digest(template, request.cwd)  # the command may come from the matrix, and not the request
     if session.memo("scripts", str, lambda: scripts) != scripts:
@@ -223,7 +224,7 @@ def _project_is_in_the_way(context: SearchContext) -> bool:
     if not template.recipe.project or context.matrix or session.options.install or session.options.build:
         return False
     alone = replace(template, recipe=template.recipe.with_packages(requirements=()))
-    (outcome,) = session.prepare([("the project", alone)])
+    (outcome,) = session.scheduler.prepare([("the project", alone)])
     if outcome.kind != "pass":
         session.note(f"the project cannot be installed, so the search went on without it: {outcome.reason}")
     return outcome.kind != "pass"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from matrix_bisect.model.probe import Kind
+from matrix_bisect.model.reason import Reason
 
 
 class SetupFailed(Exception):
@@ -12,6 +13,9 @@ class SetupFailed(Exception):
     `package` is the canonical name of the package that could not be found or built, where one is to blame.
     """
 
-    def __init__(self, kind: Kind, reason: str, package: str | None = None) -> None:
+    def __init__(self, kind: Kind, reason: str, package: str | None = None, code: Reason = Reason.OTHER) -> None:
         super().__init__(reason)
-        self.kind, self.reason, self.package = kind, reason, package
+        self.kind = kind
+        self.reason = reason
+        self.package = package
+        self.code = code

@@ -6,6 +6,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.support.text import shorten
 
 from .errors import SetupFailed
@@ -46,7 +47,11 @@ def damaged_file(stderr: str) -> SetupFailed | None:
     """Return a failure if uv's warnings show that it passed over a release whose file is no wheel at all."""
     warnings = re.findall(r"(?m)\bWARN (.*)", stderr)
     damaged = next(filter(_CORRUPT.search, warnings), None)
-    return SetupFailed("infra", f"a file on the index is damaged: {shorten(damaged, 600)}") if damaged else None
+    return (
+        SetupFailed("infra", f"a file on the index is damaged: {shorten(damaged, 600)}", code=Reason.BAD_FILE)
+        if damaged
+        else None
+    )
 
 
 def needs_another_python(reason: str, package: str, version: str) -> bool:
@@ -100,13 +105,15 @@ def explain(stderr: str) -> SetupFailed:
     if re.search("(?i)no space left", stderr):
         return SetupFailed("infra", f"the disk is full: {shorten(reason, 300)}")
     if _MACHINE.search(own) and not backend:
-        return SetupFailed("infra", shorten(reason, 900))
+        code = Reason.BAD_FILE if "404 Not Found" in own else Reason.OTHER
+        return SetupFailed("infra", shorten(reason, 900), code=code)
     if _CORRUPT.search(own) and not backend:
-        return SetupFailed("infra", f"a file on the index is damaged: {shorten(reason, 600)}")
+        return SetupFailed("infra", f"a file on the index is damaged: {shorten(reason, 600)}", code=Reason.BAD_FILE)
+    code = Reason.TOOLS_REFUSED if "Failed to resolve requirements from" in own else Reason.OTHER
     if "No solution found" in own and not _BUILD_FAILED.search(own):
         conflict = shorten(re.sub(r"No solution found[^\n]*", "", reason), 1200)
-        return SetupFailed("conflict", conflict, unavailable_package(own))
+        return SetupFailed("conflict", conflict, unavailable_package(own), code)
     printed = (backend[-1].partition("hint:")[0] if backend else stderr[: start.start() if start else 0]).splitlines()
     errors = [line for line in printed if re.search(r"(?i)error", line)] or [line for line in printed if line.strip()]
     cause = f": {shorten(errors[-1], 300)}" if errors and re.search("(?i)build", own) else ""
-    return SetupFailed("unbuildable", shorten(reason, 400) + cause, _unbuildable_package(own))
+    return SetupFailed("unbuildable", shorten(reason, 400) + cause, _unbuildable_package(own), code)

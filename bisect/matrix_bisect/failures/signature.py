@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from matrix_bisect.model.signature import Signature
+from matrix_bisect.model.test_id import TestId
 
 from . import messages
 from .checks import steps_to_check
@@ -86,18 +87,22 @@ def _with_lines(signature: Signature, lines: Sequence[str], at: int) -> Signatur
     return replace(signature, text=text, message=message, context=context, codes=codes)
 
 
+def _id(test: str | None) -> TestId | None:
+    return None if test is None else TestId(test)
+
+
 def of_error(error: Error, test: str | None = None) -> Signature:
     first, _, rest = error.message.partition("\n")
     lines = [line for line in [first, *messages.error_lines(rest)] if line.strip()]
     at = 0 if messages.words(messages.core(first)) and not first.endswith(":") else messages.headline(lines)
-    return _located(_with_lines(Signature("fail", "", test, error.exception), lines, at), error.frames)
+    return _located(_with_lines(Signature("fail", "", _id(test), error.exception), lines, at), error.frames)
 
 
 def of_crash(returncode: int | None, output: str, test: str | None = None) -> Signature:
     name, frames = read_dump(output)
     exited = UNKNOWN_EXIT if returncode is None else f"exit status {returncode}"
     cause = _DUMP_NAMES.get(name) or signal_name(returncode) or exited
-    found = _located(Signature("crash", cause, test, cause), frames)
+    found = _located(Signature("crash", cause, _id(test), cause), frames)
     # An abort says why just before it dies: a failed assert, an uncaught C++ exception.
     said = messages.error_lines(output.partition("Fatal Python error: ")[0][-2000:])[-1:]
     message = messages.tidy(said[0]) if cause == "SIGABRT" and messages.looks_like_trouble(said) else ""
@@ -107,7 +112,7 @@ def of_crash(returncode: int | None, output: str, test: str | None = None) -> Si
 
 
 def of_hang(stack: str, test: str | None = None) -> Signature:
-    return _located(Signature("hang", "TIMEOUT: still running at the cap", test), read_dump(stack)[1])
+    return _located(Signature("hang", "TIMEOUT: still running at the cap", _id(test)), read_dump(stack)[1])
 
 
 def of_output(returncode: int, stderr: str, output: str) -> Signature:

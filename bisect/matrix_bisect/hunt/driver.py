@@ -11,8 +11,10 @@ from dataclasses import replace
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Shortcut
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.results import Level, TrialSummary
-from matrix_bisect.runtime.session import Pending, Session
+from matrix_bisect.runtime.scheduler import Pending
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer, Problem, Search
 from matrix_bisect.search.choice import Costs
 from matrix_bisect.search.scan import scan_next
@@ -59,19 +61,19 @@ class Hunt:
         self.prover = Prover(self.evidence)
         self.has_drifted = False
         self.reason = ""  # why it has no answer, where the status alone does not say
-        self.step = session.step(space.kind, title)
+        self.step = session.scheduler.step(space.kind, title)
         self.search = Search(self.problem, [])
         self.answer = self.search.best_so_far()
         self.running: dict[Pending, ProbeRequest] = {}
         self._left: dict[Trial, tuple[int, int]] = {}
         # Timed runs must have the machine to themselves, unless each has a device of its own.
-        self.slots = 1 if settings.metric and not session.options.devices else session.executor.slots
+        self.slots = 1 if settings.metric and not session.options.devices else session.scheduler.executor.slots
 
     def run(self, stop: Callable[[Hunt], Answer | None] | None = None) -> Answer:
         """`stop` may end it early with an answer of its own."""
         nodes = (
             {name: node for node, name in enumerate(self.space.names)}
-            if (earlier := self.session.replayed(self.step))
+            if (earlier := self.session.scheduler.replayed(self.step))
             else {}
         )
         for record in earlier:
@@ -86,12 +88,12 @@ class Hunt:
                     self.answer = answer
                     self._settle()
                     return answer
-                if self.session.out_of_time or not (self._launch(requests) or self.running):
+                if self.session.scheduler.out_of_time or not (self._launch(requests) or self.running):
                     self.answer = self.search.give_up()
                     return self.answer
                 self._collect()
         finally:
-            self.session.cancel(self.running)
+            self.session.scheduler.cancel(self.running)
             self.running.clear()
 
     def _next(self, stop: Callable[[Hunt], Answer | None] | None) -> tuple[Answer | None, list[ProbeRequest]]:
@@ -128,7 +130,7 @@ class Hunt:
     def _give_up(self, drift: Drift) -> Answer:
         """Return what was known before the world changed. No later run may reuse this one's outcomes."""
         self.reason, self.has_drifted = drift.reason, True
-        self.session.samples.withdraw()
+        self.session.scheduler.stored.withdraw()
         earlier = [(t.node, seen) for t, (seen, _) in self.evidence.counted.items() if t not in drift.trials]
         return Search(self.problem, earlier).give_up()
 
@@ -149,8 +151,10 @@ class Hunt:
             seen = [judgement for _, judgement in self.evidence.observations]
             if set(seen) - {"good"} or len(seen) >= times:
                 return set(seen) == {"good"}
-            if self.session.out_of_time or not (self.running or self._launch([ProbeRequest(0, full_cap=True)])):
-                self.session.cancel(self.running)
+            if self.session.scheduler.out_of_time or not (
+                self.running or self._launch([ProbeRequest(0, full_cap=True)])
+            ):
+                self.session.scheduler.cancel(self.running)
                 return False
             self._collect()
 
@@ -158,8 +162,10 @@ class Hunt:
         """For a space of one candidate: run it once more, and return its judgement. None if the budget is spent."""
         known = len(self.evidence.trials)
         while len(self.evidence.trials) == known:
-            if self.session.out_of_time or not (self.running or self._launch([ProbeRequest(0, full_cap=True)])):
-                self.session.cancel(self.running)
+            if self.session.scheduler.out_of_time or not (
+                self.running or self._launch([ProbeRequest(0, full_cap=True)])
+            ):
+                self.session.scheduler.cancel(self.running)
                 return None
             self._collect()
         self.evidence.weigh()
@@ -321,7 +327,7 @@ class Hunt:
         timed, avoid = self.settings.metric is not None, self._shortcuts_to_avoid(request)
         is_recheck = request.full_cap and bool(earlier)
         must_run = timed or is_recheck or "stored-outcome" in avoid
-        return self.session.submit(
+        return self.session.scheduler.submit(
             replace(probe, avoid=avoid),
             label,
             self.step,
@@ -363,11 +369,11 @@ class Hunt:
 
     def _collect(self) -> None:
         began = time.monotonic()
-        done = self.session.wait(self.running)
+        done = self.session.scheduler.wait(self.running)
         # Probes that start together end together, and the next round is best chosen knowing them all.
         patience = time.monotonic() + 0.2 * (time.monotonic() - began)
         while done and (rest := [p for p in self.running if p not in done]) and time.monotonic() < patience:
-            done += self.session.wait(rest, patience - time.monotonic())
+            done += self.session.scheduler.wait(rest, patience - time.monotonic())
         for pending in done:
             self._add(self.running.pop(pending), pending.future.result())
 
@@ -378,11 +384,7 @@ class Hunt:
         if outcome.kind in ("infra", "unavailable"):
             # One damaged file makes one candidate untestable. Anything more is the machine's fault.
             recent = [trial.outcome.kind for trial in trials[1 - _INFRA_IN_A_ROW :]]
-            only_this = (
-                "damaged" in outcome.reason
-                or "404" in outcome.reason
-                or (request.dated and not self.evidence.all_dated)
-            )
+            only_this = outcome.code is Reason.BAD_FILE or (request.dated and not self.evidence.all_dated)
             if (
                 not only_this
                 or set(recent) == {"infra"}

@@ -271,7 +271,7 @@ def _why(hunt: Hunt, level: Level, *, deeper: bool) -> str:
         if hidden and not end and all(outcome and outcome.kind in FAILURES for outcome in hidden):
             end = " They fail in another way: if that counts too, --any-failure finds the first of them."
         return f"{lead}Untestable candidates hide the boundary; {len(level.candidates)} could be the culprit.{end}"
-    spent = "The time budget ran out" if hunt.session.out_of_time else "--max-probes was reached"
-    if not hunt.session.out_of_time and hunt.settings.probes_left > 0:
+    spent = "The time budget ran out" if hunt.session.scheduler.out_of_time else "--max-probes was reached"
+    if not hunt.session.scheduler.out_of_time and hunt.settings.probes_left > 0:
         spent = "No further probe could tell more"
     return f"{lead}{spent}, with {count(len(level.candidates), 'candidate')} left."

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from .project import Chosen
+from .reason import Reason
 from .recipe import Command, Recipe
 from .signature import Signature as Signature
+from .test_id import TestId
 
 Kind = Literal["pass", "fail", "crash", "hang", "empty", "conflict", "unbuildable", "unavailable", "infra", "cancelled"]
 TestOutcome = Literal["pass", "fail", "crash", "hang", "skipped", "unfinished", "not-run"]
 Judgement = Literal["good", "bad", "untestable"]
+# How far a probe goes. At "build-tools", the point lists what its builds need and not what it installs.
+ProbeStage = Literal["build-tools", "resolve", "install", "run"]
 
 # Ways to save time that may steer a search, but never prove its answer.
 Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copied-sources", "warm-cache"]
@@ -24,7 +28,7 @@ SAYS_NOTHING = ("infra", "cancelled", "unavailable")
 
 @dataclass(frozen=True)
 class TestResult:
-    id: str
+    id: TestId
     outcome: TestOutcome
     seconds: float = 0.0
     worker: str = ""  # one name for each process; results are listed in the order in which they ran
@@ -70,8 +74,7 @@ class Probe:
     test_timeout: float | None = None
     select: tuple[str, ...] | None = None  # only these tests, in this order, in one process
     shard: Shard | None = None
-    # How far to go. At "build-tools", the point lists what its builds need and not what it installs.
-    stage: Literal["build-tools", "resolve", "install", "run"] = "run"
+    stage: ProbeStage = "run"
     known_points: tuple[str, ...] = ()  # at these an outcome is stored already, so stop once resolved
     avoid: tuple[Shortcut, ...] = ("copied-sources",)  # only a search, which proves its answer, may copy sources
     undo: tuple[str, ...] = ()  # commits to revert in the dependency's checkout, or else in the project's
@@ -107,6 +110,7 @@ class Outcome:
     package: str | None = None  # the one that could not be found or built
     shortcuts: tuple[Shortcut, ...] = ()  # those that it took
     chosen: Chosen = Chosen()
+    code: Reason = Reason.OTHER  # what `reason` says, for code to act on
 
     @property
     def signatures(self) -> list[Signature]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .test_id import TestId
+
 
 @dataclass(frozen=True)
 class Step:
@@ -27,7 +29,7 @@ class Signature:
 
     kind: str
     text: str
-    test: str | None = None
+    test: TestId | None = None
     cause: str = ""  # the exception, the signal or the exit status
     message: str = ""
     place: str = ""  # `file:function` of the innermost frame outside the standard library

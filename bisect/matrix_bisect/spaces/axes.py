@@ -37,7 +37,7 @@ def search_cells(descent: Descent, matrix: Matrix, good: Cell, bad: Cell, probe:
         return (
             "the matrix excludes this cell"
             if matrix.excluded(cell)
-            else descent.session.executor.lack(probe(cell).recipe)
+            else descent.session.scheduler.executor.lack(probe(cell).recipe)
         )
 
     changes = Changes("axis", axes, lambda changed: probe(mixed(changed)), label=lambda c: mixed(c).id, unusable=lack)
@@ -71,7 +71,7 @@ def _tell_apart(progress: Progress, tied: list[str], seen: Mapping[str, Sequence
 
 
 def _axis(descent: Descent, good: Value, bad: Value, passing: Probe, failing: Probe) -> None:
-    ends = descent.session.prepare([(good.name, passing), (bad.name, failing)])
+    ends = descent.session.scheduler.prepare([(good.name, passing), (bad.name, failing)])
     before, after = (pins_at(outcome.point) for outcome in ends)
     if not moves(before, after):
         return

@@ -64,7 +64,7 @@ def passes_in_its_day(hunt: Hunt, node: int) -> bool | None:
     if probe is None or outcome is None or hunt.evidence.uses_dated(node):
         return None
     label = f"{hunt.space.names[node]} (as of {(probe.recipe.wanted.as_of or '')[:10]})"
-    (resolved,) = hunt.session.prepare([(label, replace(probe, avoid=tuple(sorted(hunt.settings.avoided))))])
+    (resolved,) = hunt.session.scheduler.prepare([(label, replace(probe, avoid=tuple(sorted(hunt.settings.avoided))))])
     if resolved.kind != "pass" or resolved.point.key == outcome.point.key:
         return None
     return {"good": True, "bad": False}.get(look(hunt, probe, label).judgement)

@@ -121,7 +121,7 @@ class Descent:
             listed = self.session.memo(
                 f"releases of {package} {digest(wanted.ties.get(package), wanted.python)}",
                 list[Release],
-                lambda: self.session.executor.releases(package, template.recipe),
+                lambda: self.session.scheduler.executor.releases(package, template.recipe),
             )
         except SetupFailed as failure:
             raise InfraError(failure.reason) from None
@@ -145,7 +145,7 @@ class Descent:
 
     def held_still(self, line: Line) -> dict[str, str]:
         """What the ends resolve to; the newer one wins."""
-        ends = self.session.prepare(
+        ends = self.session.scheduler.prepare(
             [(release.version, releases.probe(release, {})) for releases, release in (line[0], line[-1])]
         )
         return {
@@ -268,7 +268,7 @@ class Descent:
 
     def _pin_changes(self, template: Probe, good: Pins, bad: Pins) -> PinChanges:
         probes = [(f"the {end} end", pinned(template, pins)) for end, pins in (("good", good), ("bad", bad))]
-        installed = self.session.prepare(probes, "install")
+        installed = self.session.scheduler.prepare(probes, "install")
         return PinChanges(template, good, bad, installed[0].packages, installed[1].packages)
 
     def pins(self, template: Probe, good: Pins, bad: Pins) -> None:

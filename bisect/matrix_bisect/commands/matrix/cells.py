@@ -71,7 +71,9 @@ def _suggest_override(result: CellResult, matrix: Matrix, cell: Cell) -> CellRes
 
 def failures_of(cell: CellResult) -> dict[str, Signature]:
     """By test. A failure of the cell as a whole is under ""."""
-    found = {test.id: test.signature for test in cell.tests if test.outcome in FAILURES and test.signature}
+    found: dict[str, Signature] = {
+        test.id: test.signature for test in cell.tests if test.outcome in FAILURES and test.signature
+    }
     if cell.signature and not cell.signature.test:
         found[""] = cell.signature
     elif not found and (cell.status in CELL_FAILURES or "" in cell.known):
@@ -84,7 +86,9 @@ def _known(entries: Sequence[Known], outcome: Outcome) -> dict[str, str]:
         fitting = (k for k in entries if (not k.test or (test and matches_test(k.test, test))))
         return next((k.reason for k in fitting if not k.match or k.match.search(without_echoed_source(text))), None)
 
-    texts = {t.id: f"{t.signature.text}\n{t.detail}" for t in outcome.tests if t.outcome in FAILURES and t.signature}
+    texts: dict[str, str] = {
+        t.id: f"{t.signature.text}\n{t.detail}" for t in outcome.tests if t.outcome in FAILURES and t.signature
+    }
     if outcome.kind in CELL_FAILURES and not (outcome.signature and outcome.signature.test) and entries:
         texts[""] = f"{outcome.reason}\n{read_tail(Path(outcome.log)) if outcome.log else ''}"
     return {test: found for test, text in texts.items() if (found := reason(test, text))}

@@ -17,7 +17,8 @@ from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import Outcome, Probe, Shard
 from matrix_bisect.model.results import CellResult, MatrixResult
 from matrix_bisect.runtime.probes import cell_probe, open_matrix
-from matrix_bisect.runtime.session import Pending, Session
+from matrix_bisect.runtime.scheduler import Pending
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.pairwise import covering
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import UsageError
@@ -66,7 +67,7 @@ class MatrixRun:
         self.cells, self.left_out = select_cells(matrix, session.options)
         self.name = matrix_name(matrix)
         self.results: dict[str, CellResult] = {}
-        self.step = session.step("cells")
+        self.step = session.scheduler.step("cells")
         shard = session.options.shard
         found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", shard or "")
         if shard and not (found and 1 <= int(found[1]) <= int(found[2])):
@@ -100,7 +101,9 @@ class MatrixRun:
         session = self.session
         commit, dirty = self._commit
         planned = [(cell, *self._probe(cell)) for cell in (*cells, *then)]
-        lacking = {cell.id: lack for cell, probe, _ in planned if (lack := session.executor.lack(probe.recipe))}
+        lacking = {
+            cell.id: lack for cell, probe, _ in planned if (lack := session.scheduler.executor.lack(probe.recipe))
+        }
         runnable = [(cell, probe) for cell, probe, _ in planned if cell.id not in lacking]
         notes = {cell.id: (note,) for cell, _, note in planned if note and cell.id not in lacking}
 
@@ -122,13 +125,15 @@ class MatrixRun:
         asked = {cell.id for cell in cells}
         for at, (cell, probe) in enumerate(runnable):
             if cell.id in asked:
-                ahead = [probe for _, probe in runnable[at + 1 : at + 2]] if session.executor.slots == 1 else []
-                pending[session.submit(probe, cell.id, self.step, ahead=ahead)] = cell
+                ahead = (
+                    [probe for _, probe in runnable[at + 1 : at + 2]] if session.scheduler.executor.slots == 1 else []
+                )
+                pending[session.scheduler.submit(probe, cell.id, self.step, ahead=ahead)] = cell
         while pending:
             taken = [result.seconds for result in self.results.values() if result.seconds]
-            left = sum(taken) / len(taken) * len(pending) / session.executor.slots if taken else None
+            left = sum(taken) / len(taken) * len(pending) / session.scheduler.executor.slots if taken else None
             session.emit(Event("progress", f"{count(len(pending), 'cell')} left", seconds=left))
-            for done in session.wait(pending):
+            for done in session.scheduler.wait(pending):
                 record(pending.pop(done), done.future.result().outcome)
 
     def result(self) -> MatrixResult:

@@ -34,7 +34,7 @@ def _check(session: Session, matrix: Matrix, cell: Cell) -> tuple[str, str]:
     path, recipe = matrix.lock_path(cell), matrix.recipe(cell)
     found = read_lock(path, {})
     if found is None:
-        lack = recipe.wanted.ties and session.executor.lack(recipe)
+        lack = recipe.wanted.ties and session.scheduler.executor.lack(recipe)
         return ("unavailable", lack) if lack else ("missing", "run `bisect lock`")
     if found.inputs != lock_inputs(recipe):
         return "stale", "the cell has changed since it was locked; run `bisect lock`"
@@ -48,7 +48,7 @@ def _write(session: Session, matrix: Matrix, cell: Cell, resolver: Resolver) -> 
     earlier = None if session.options.upgrade else read_lock(path, {})
     try:
         recipe, keep = cell_recipe(session, matrix, cell), earlier.pins if earlier else {}
-        made, tool = make_lock(recipe, matrix.recipe(cell), keep, resolver, session.job())
+        made, tool = make_lock(recipe, matrix.recipe(cell), keep, resolver, session.scheduler.job())
     except SetupFailed as failure:
         return failure.kind, failure.reason
     write_atomically(path, made.text(cell.id))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.serial import digest
 
 from .findings import Tracked, title
@@ -32,7 +33,7 @@ def split(tracked: Tracked, unexplained: Collection[str]) -> tuple[Tracked, Trac
 
     rest, tests = part(True), tuple(unexplained)
     fingerprint = "mb-" + digest(case.fingerprint, tests[0].partition("[")[0])[:12]
-    signature = replace(case.signature, test=tests[0])
+    signature = replace(case.signature, test=TestId(tests[0]))
     case = replace(case, fingerprint=fingerprint, signature=signature, tests=tests[:1], others=tests, order=())
     finding = replace(rest.finding, fingerprint=fingerprint, signature=signature, detail="")
     return part(False), replace(rest, case=case, finding=finding)

@@ -89,7 +89,7 @@ def open_findings(history: History, name: str, night: str = "") -> Sequence[Trac
 def _start_the_clock(session: Session) -> None:
     """The matrix always runs to its end, since without it there is nothing to report."""
     if budget := seconds(session.options.budget):
-        session.deadline = session.clock + budget
+        session.scheduler.deadline = session.clock + budget
 
 
 def _run_matrix(state: Sweep) -> None:

@@ -15,6 +15,7 @@ from matrix_bisect.failures.comparison import is_distinctive, masked, same_cause
 from matrix_bisect.failures.messages import is_masked, mask, normalise, words
 from matrix_bisect.model.probe import Point, Signature
 from matrix_bisect.model.results import Finding, Sighting, State, TrackerMatch
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.secrets import redact_data
 from matrix_bisect.support.serial import digest, from_data, to_data
@@ -183,7 +184,7 @@ class Comparison:
 
     def _home(self, signature: Signature, *, adopt: bool) -> int | _Group:
         """An open finding takes in a test that it has not seen only on a failure that is telling."""
-        key = replace(masked(signature), test=signature.test and "?"), adopt
+        key = replace(masked(signature), test=signature.test and TestId("?")), adopt
         if key not in self._homes:
             telling = adopt and signature.kind != "lost" and is_distinctive(signature)
             home: int | _Group | None = next(

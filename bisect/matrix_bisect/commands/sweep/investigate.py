@@ -17,8 +17,10 @@ from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Probe
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.results import Finding, RunResult, TestVerdict
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, single_test_commands
-from matrix_bisect.runtime.session import Session, usable
+from matrix_bisect.runtime.scheduler import usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.axes import search_cells, search_sides
 from matrix_bisect.spaces.commits.history import Commits
 from matrix_bisect.spaces.commits.project import project_commits
@@ -80,7 +82,7 @@ class Investigator:
         case, found = self.case, Investigation(self.case.fingerprint)
         try:
             cell = self.matrix.cell(case.cell)
-            if lack := self.session.executor.lack(self._probe(cell).recipe):
+            if lack := self.session.scheduler.executor.lack(self._probe(cell).recipe):
                 raise InfraError(lack)
             verdicts, tests, real = self._verify(cell)
             found = replace(found, verdicts=verdicts, flaky=not real)
@@ -93,7 +95,7 @@ class Investigator:
         except UsageError as error:
             return replace(found, notes=(f"It was not bisected: {error}.",))
         cut_short = search.levels[-1].status == "inconclusive" if search.levels else True
-        return replace(found, search=search, pending=cut_short and self.session.out_of_time)
+        return replace(found, search=search, pending=cut_short and self.session.scheduler.out_of_time)
 
     def _probe(self, cell: Cell, tests: Sequence[str] = ()) -> Probe:
         probe = cell_probe(self.session, self.matrix, cell)[0]
@@ -113,7 +115,7 @@ class Investigator:
         case, session = self.case, self.session
         if case.signature.kind == "lost":  # what deselects a test is undone when it is run alone
             return (), case.tests[:1] if case.signature.cause == "skipped" else (), True
-        if case.signature.kind not in FAILURES or session.out_of_time:
+        if case.signature.kind not in FAILURES or session.scheduler.out_of_time:
             return (), case.tests[:1], True
         session.emit(Event("step", f"Verifying {case.tests[0] if case.tests else case.cell}"))
         tonight = pinned(self._probe(cell), pins_at(case.bad))
@@ -130,7 +132,7 @@ class Investigator:
         # It passes alone, or is no test's failure. Only the whole command can tell luck from a fault.
         judge = FailureJudge(targets=[case.signature], settled=True)
         for _ in range(2):
-            (outcome,) = session.run_all([(f"{case.cell}, again", tonight)], session.step("again"))
+            (outcome,) = session.scheduler.run_all([(f"{case.cell}, again", tonight)], session.scheduler.step("again"))
             if judge.judge(usable(outcome))[0] == "good":
                 return verdicts, (), False
         return verdicts, (), True
@@ -203,9 +205,10 @@ class Investigator:
             for when, side in zip(("before", "after"), progress.boundary, strict=True)
         ]
         before, after = (
-            {t.id: t.outcome for t in o.tests} for o in self.session.run_all(probes, self.session.step("others"))
+            {t.id: t.outcome for t in o.tests}
+            for o in self.session.scheduler.run_all(probes, self.session.scheduler.step("others"))
         )
-        return tuple(test for test in others if before.get(test) in FAILURES or after.get(test) == "pass")
+        return tuple(test for test in map(TestId, others) if before.get(test) in FAILURES or after.get(test) == "pass")
 
     def _unresolved(self, descent: Descent, template: Probe, commits: Commits | None, before: dict[str, str]) -> None:
         """Tonight has no pins, as it could not be installed. Either a floating package did that, or a commit."""

@@ -15,6 +15,7 @@ from matrix_bisect.failures.messages import tidy
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, SAYS_NOTHING, Point, Signature, TestResult
 from matrix_bisect.model.results import CellResult, Sighting
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.store.history import History, Night
 from matrix_bisect.support.files import file_digest
 
@@ -126,7 +127,11 @@ class Lane:
         result = self.results.get(test) or self.results.get(file)
         if result:
             why = tidy(re.sub(r"^Skipped: ", "", result.detail))
-            return Signature("lost", f"skipped: {why}", test, "skipped", why) if result.outcome == "skipped" else None
+            return (
+                Signature("lost", f"skipped: {why}", TestId(test), "skipped", why)
+                if result.outcome == "skipped"
+                else None
+            )
         # Where pytest fell over, an absent test is part of that failure.
         whole = self.failures.get("")
         broken = any(id == "." or test.startswith(f"{id}/") for id in self.failures if id)
@@ -134,7 +139,7 @@ class Lane:
         if (whole and whole.kind not in ("empty", "must-run")) or broken or not self.cell.complete:
             return None
         gone = not self.source_is_there(test, sources.get(file))
-        return None if gone else Signature("lost", "no longer collected", test, "absent", "no longer collected")
+        return None if gone else Signature("lost", "no longer collected", TestId(test), "absent", "no longer collected")
 
     def has_dropped(self, test: str) -> bool:
         """Whether the test was taken out of the suite, as far as tonight can tell."""
@@ -168,4 +173,4 @@ class Lane:
         """What its worker ran, up to and including it."""
         result = self.results.get(test)
         order = [t.id for t in self.cell.tests if result and result.worker and t.worker == result.worker]
-        return tuple(order[: order.index(test) + 1]) if order and result and result.outcome in FAILURES else ()
+        return tuple(order[: order.index(TestId(test)) + 1]) if order and result and result.outcome in FAILURES else ()

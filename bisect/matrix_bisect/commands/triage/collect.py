@@ -12,7 +12,9 @@ from pathlib import Path
 from matrix_bisect.inputs.failures.names import Spelling, Suite
 from matrix_bisect.model.probe import Point, Probe, TestResult
 from matrix_bisect.model.recipe import Command
-from matrix_bisect.runtime.session import Session, usable
+from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runtime.scheduler import usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import source_files
 from matrix_bisect.support.units import count
@@ -91,7 +93,9 @@ class Collector:
             for number, batch in enumerate(batches, 1)
         ]
         again = []
-        for batch, outcome in zip(batches, self.session.run_all(probes, self.session.step("collect")), strict=True):
+        for batch, outcome in zip(
+            batches, self.session.scheduler.run_all(probes, self.session.scheduler.step("collect")), strict=True
+        ):
             if not usable(outcome).ran or "No module named pytest" in outcome.reason:
                 raise UsageError(
                     f"pytest cannot be run here: {outcome.reason}. Activate an environment that has it, or use --with"
@@ -104,7 +108,7 @@ class Collector:
             elif "unrecognized arguments" in outcome.reason:
                 raise UsageError(f"pytest cannot be run here: {outcome.reason}")
             else:
-                self.tests[batch[0]] = TestResult(batch[0], "fail", signature=outcome.signature)
+                self.tests[batch[0]] = TestResult(TestId(batch[0]), "fail", signature=outcome.signature)
         self._collect(again)
 
     def excuse(self, name: str) -> str | None:

@@ -138,7 +138,7 @@ def _prepare(session: Session, named: Named) -> Triage:
         template = Probe(recipe, (), options.root or named.root or session.request.folder, cap)
     if options.root and not (session.request.cwd / options.root).is_dir():
         raise UsageError(f"--root {options.root} is not a folder")
-    if lack := session.executor.lack(template.recipe):
+    if lack := session.scheduler.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
     for note in named.notes:
         session.note(note)

@@ -16,7 +16,9 @@ from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe, TestOutcome, TestResult
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.results import TestVerdict, Verdict
-from matrix_bisect.runtime.session import Pending, Session, usable
+from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runtime.scheduler import Pending, usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.units import count, format_duration
 
 _RUNS_FOR_A_RATE = 10
@@ -26,14 +28,19 @@ def result_in(outcome: Outcome, test: str) -> TestResult | None:
     """The test's own result; or the process's, if that crashed or hung before or after it."""
     own = next((t for t in outcome.tests if t.id == test or test.startswith(f"{t.id}::")), None)
     if "::" not in test and own is None and outcome.kind == "pass":
-        return TestResult(test, "pass")
+        return TestResult(TestId(test), "pass")
     if own and own.outcome in FAILURES:
         return own
     if outcome.kind in FAILURES and outcome.signature and not outcome.signature.test:
         when = "after the test had ended" if own and own.outcome in ("pass", "skipped") else "outside the test"
         if outcome.kind != "fail" or not own:
             return TestResult(
-                test, cast(TestOutcome, outcome.kind), outcome.seconds, "", outcome.signature, f"This happened {when}."
+                TestId(test),
+                cast(TestOutcome, outcome.kind),
+                outcome.seconds,
+                "",
+                outcome.signature,
+                f"This happened {when}.",
             )
     return own if own and own.outcome in ("pass", "skipped") else None
 
@@ -73,34 +80,34 @@ class Verifier:
 
     def alone(self, tests: Iterable[str]) -> None:
         """Every first run is queued before any repeat, so that the hangs, which take longest, start first."""
-        session, step = self.session, self.session.step("alone")
+        session, step = self.session, self.session.scheduler.step("alone")
         pending: dict[Pending, str] = {}
         for test in tests:
-            pending[session.submit(self.probe([test]), test, step)] = test
-        while pending and not session.out_of_time:
+            pending[session.scheduler.submit(self.probe([test]), test, step)] = test
+        while pending and not session.scheduler.out_of_time:
             session.emit(Event("progress", f"{count(len(pending), 'test')} left"))
-            for done in session.wait(pending):
+            for done in session.scheduler.wait(pending):
                 test, outcome = pending.pop(done), usable(done.future.result().outcome)
                 self.runs[test].append(outcome)
                 for note in outcome.notes:
                     session.note(note)
                 if len(self.runs[test]) < self._wanted(test):
-                    pending[session.submit(self.probe([test]), test, step)] = test
-        session.cancel(pending)
+                    pending[session.scheduler.submit(self.probe([test]), test, step)] = test
+        session.scheduler.cancel(pending)
 
     def passes_alone(self, test: str) -> bool:
         return set(self._kinds(test)) == {"pass"} and test not in self.causes
 
     def _replay(self, orders: Sequence[Sequence[str]]) -> list[dict[str, TestResult]]:
         probes = [(f"{count(len(order) - 1, 'test')}, then {order[-1]}", self.probe(order)) for order in orders]
-        outcomes = self.session.run_all(probes, self.session.step("replay"))
+        outcomes = self.session.scheduler.run_all(probes, self.session.scheduler.step("replay"))
         return [{test.id: test for test in usable(outcome).tests} for outcome in outcomes]
 
     def find_poisoners(self, order: Sequence[str]) -> None:
         """One search serves every victim of the same cause."""
         order = [test for test in dict.fromkeys(order) if not {"crash", "hang"}.intersection(self._kinds(test))]
         victims = [test for test in order[1:] if self.passes_alone(test)]
-        while victims and not self.session.out_of_time:
+        while victims and not self.session.scheduler.out_of_time:
             order = order[: order.index(victims[-1]) + 1]
             (seen,) = self._replay([order])
             fallen = [test for test in victims if test in seen and seen[test].outcome in FAILURES]
@@ -178,7 +185,7 @@ class Verifier:
 
 
 def worker_orders(tests: Iterable[TestResult]) -> list[list[str]]:
-    orders = defaultdict(list)
+    orders: dict[str, list[str]] = defaultdict(list)
     for test in tests:
         if test.worker:
             orders[test.worker].append(test.id)

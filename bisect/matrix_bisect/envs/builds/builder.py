@@ -33,6 +33,7 @@ from matrix_bisect.failures import signature
 from matrix_bisect.inputs.packages.requirements import applies, project_name
 from matrix_bisect.model.keys import wheel_key
 from matrix_bisect.model.probe import Shortcut
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Build, Command, Source
 from matrix_bisect.support import process
 from matrix_bisect.support.errors import UsageError
@@ -64,9 +65,10 @@ def installs_itself(build: Build | None) -> bool:
 def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str], cap: float, job: Job) -> None:
     """A command of the user's that prepares a point. If it fails, the point is unbuildable."""
     ended = process.run(command, cwd=cwd, env=variables, log=job.log, cap=cap, control=job.control)
+    if ended.unstarted:
+        raise SetupFailed("unbuildable", f"{what} could not start: {ended.unstarted}")
     if ended.returncode is None:
-        problem = f"could not start: {ended.unstarted}" if ended.unstarted else f"ran past {format_duration(cap)}"
-        raise SetupFailed("unbuildable", f"{what} {problem}")
+        raise SetupFailed("unbuildable", f"{what} ran past {format_duration(cap)}", code=Reason.TIMED_OUT)
     if ended.returncode:
         output = read_tail(job.log)
         if "No space left on device" in output:
@@ -237,7 +239,7 @@ class Builder:
                 if failure.kind != "unbuildable" or inside or not wanted.as_of or wanted.build_as_of:
                     name = project_name(project)
                     reason = _UV_HINT.sub("", failure.reason.replace(str(project), name or project.name))
-                    raise SetupFailed(failure.kind, reason, name) from None
+                    raise SetupFailed(failure.kind, reason, name, failure.code) from None
                 # An old commit may need the build tools of its day, as well as the dependencies.
                 dated = replace(
                     tools, wanted=replace(wanted, build_as_of=max(wanted.as_of, first_supported(tools.python)))
@@ -316,7 +318,7 @@ class Builder:
         try:
             run_step("the build", command, cwd, variables, build.timeout, self.job)
         except SetupFailed as failure:
-            if "ran past" not in failure.reason and failure.kind != "infra":
+            if failure.code is not Reason.TIMED_OUT and failure.kind != "infra":
                 busy.unlink()
             raise
         busy.unlink()

@@ -22,6 +22,7 @@ from matrix_bisect.envs.uv_errors import needs_another_python
 from matrix_bisect.envs.venv.base import Base, read_base
 from matrix_bisect.envs.venv.pythons import Python, find_python
 from matrix_bisect.inputs.packages.requirements import applies, read_requirements
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
 
@@ -240,7 +241,7 @@ class Resolver:
         if chosen:
             return chosen.version
         if not releases:
-            raise SetupFailed("infra", f"the index has no release of {name} at all (404)", name)
+            raise SetupFailed("infra", f"the index has no release of {name} at all (404)", name, Reason.BAD_FILE)
         problem = f"the index has no release of {name} that fits this Python and platform"
         if any(release.too_new for release in possible):
             problem += " and is old enough for the configured exclude-newer"

@@ -14,6 +14,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.network import download, place_of
 from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
 from matrix_bisect.envs.uv import Job, scratch
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.support import process
 
 # What installers give to a project that has no [build-system] table. Older setuptools asks for wheel itself.
@@ -79,4 +80,4 @@ def _read_from_archive(archive: Path, inside: PurePosixPath, url: str) -> bytes:
                     return file.read()
         return b""
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise SetupFailed("infra", f"a file on the index is damaged: {url}: {error}") from None
+        raise SetupFailed("infra", f"a file on the index is damaged: {url}: {error}", code=Reason.BAD_FILE) from None

@@ -17,7 +17,9 @@ from matrix_bisect.failures import signature
 from matrix_bisect.failures.messages import mask
 from matrix_bisect.failures.tracebacks import read_error, unittest_failures
 from matrix_bisect.model.probe import FAILURES, Kind, Outcome, Probe, Signature, TestResult
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runners.pytest.stream import HOOKS, PLUGIN, STACK_SIGNAL, Replay, Stream, worst_of_each
 from matrix_bisect.support import process
 from matrix_bisect.support.process import Ended
@@ -90,7 +92,7 @@ class Attempts:
             if self.probe.select is not None:  # the point of an order is that one process runs it all
                 break
             self._append(f"\n[a pytest process died; running again for the {count(len(left), 'test')} left]\n")
-        tests = worst_of_each([*results, *(TestResult(id, "not-run") for id in left)])
+        tests = worst_of_each([*results, *(TestResult(TestId(id), "not-run") for id in left)])
         size = self._log_size() - start
         return self._judge(ended, tests, stream, read_tail(self.job.log, min(size, 256 << 10)))
 
@@ -149,7 +151,9 @@ class Attempts:
     def _judge(self, ended: Ended, tests: tuple[TestResult, ...], stream: Stream, output: str) -> Outcome:
         code, workers = ended.returncode, stream.workers.values()
         if ended.unstarted:
-            raise SetupFailed("unbuildable", f"the command could not be started: {ended.unstarted}")
+            raise SetupFailed(
+                "unbuildable", f"the command could not be started: {ended.unstarted}", code=Reason.NOT_STARTED
+            )
 
         def outcome(kind: Kind, reason: str = "", found: Signature | None = None) -> Outcome:
             return Outcome(kind, reason or (found.text if found else ""), signature=found, tests=tests, returncode=code)
@@ -200,7 +204,7 @@ def _after_the_tests(ended: Ended, stream: Stream, failed: Sequence[TestResult])
 
 def _unittest_results(stderr: str) -> tuple[TestResult, ...]:
     return tuple(
-        TestResult(name, "fail", signature=signature.of_error(error, name), detail=text[-8000:])
+        TestResult(TestId(name), "fail", signature=signature.of_error(error, name), detail=text[-8000:])
         for name, text in unittest_failures(stderr)
         if (error := read_error(text))
     )

@@ -19,6 +19,7 @@ from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.executors.devices import mask_variables, responds
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import FAILURES, Outcome, Point, Probe
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.support import process
 from matrix_bisect.support.errors import BisectError
@@ -77,7 +78,7 @@ class Runner:
                     if not self.preparer.planner.memory.leave_out(failure):
                         raise
         except SetupFailed as failure:
-            outcome = Outcome(failure.kind, failure.reason, point, package=failure.package)
+            outcome = Outcome(failure.kind, failure.reason, point, package=failure.package, code=failure.code)
         except Cancelled:
             outcome = Outcome("cancelled", point=point)
         except OSError as error:
@@ -95,7 +96,10 @@ class Runner:
     def _follow(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
         """Go as far as the probe asks."""
         if probe.stage in ("build-tools", "resolve") or plan.point.key in probe.known_points:
-            return Outcome("pass", point=plan.point, notes=plan.resolution.notes if plan.resolution else ())
+            notes = plan.resolution.notes if plan.resolution else ()  # a resolution has notes only about dates
+            return Outcome(
+                "pass", point=plan.point, notes=notes, code=Reason.NO_UPLOAD_TIMES if notes else Reason.OTHER
+            )
         return self._perform(probe, plan, job, held)
 
     def _perform(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:

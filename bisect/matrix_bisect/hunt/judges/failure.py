@@ -14,13 +14,14 @@ from matrix_bisect.failures.output import command_output
 from matrix_bisect.failures.signature import noise_in, same_failure, without_echoed_source, without_noise
 from matrix_bisect.failures.varying import with_what_varies
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import did_you_mean
 from matrix_bisect.support.text import shorten
 
 Judged = tuple[Judgement, str]
 
 
-def _where_now(test: str | None, outcome: Outcome) -> str | None:
+def _where_now(test: TestId | None, outcome: Outcome) -> TestId | None:
     """Its id at this point, where its file has been moved and no other test is called the same."""
     if not test or "::" not in test or any(t.id.partition("::")[0] == test.partition("::")[0] for t in outcome.tests):
         return test

@@ -12,6 +12,7 @@ from typing import Any
 from matrix_bisect.failures import signature
 from matrix_bisect.failures.tracebacks import Error, Frame, read_error
 from matrix_bisect.model.probe import Probe, TestOutcome, TestResult
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.secrets import redact_data
 from matrix_bisect.support.serial import to_data
 from matrix_bisect.support.text import read_tail
@@ -117,7 +118,7 @@ class Stream:
         assert worker.running
         found = signature.of_hang(detail, worker.running) if outcome == "hang" else None
         seconds = round(now - worker.since, 3)
-        self._close(worker, TestResult(worker.running, outcome, seconds, self._name(worker), found, detail))
+        self._close(worker, TestResult(TestId(worker.running), outcome, seconds, self._name(worker), found, detail))
 
     def end_crashed(self, worker: Worker, returncode: int | None) -> None:
         """Record the test that was in flight when its process died. `returncode` is the command's."""
@@ -132,7 +133,7 @@ class Stream:
         elif len(self.workers) > 1:
             returncode = None
         found = signature.of_crash(returncode, worker.stack, worker.running)
-        self._close(worker, TestResult(worker.running, "crash", 0.0, self._name(worker), found, worker.stack))
+        self._close(worker, TestResult(TestId(worker.running), "crash", 0.0, self._name(worker), found, worker.stack))
 
     def add_to(self, replay: Replay) -> None:
         for worker in self.workers.values():
@@ -155,14 +156,14 @@ def _replay_text(test: TestResult) -> str:
 
 def _result(id: str, report: Mapping[str, Any] | None, seconds: float, worker: str) -> TestResult:
     if report is None or report["outcome"] == "pass":
-        return TestResult(id, "pass", seconds, worker)
+        return TestResult(TestId(id), "pass", seconds, worker)
     if report["outcome"] == "skipped":
-        return TestResult(id, "skipped", seconds, worker, detail=report["text"])
+        return TestResult(TestId(id), "skipped", seconds, worker, detail=report["text"])
     if raised := report["error"]:
         error = Error(raised["exception"], raised["message"], [Frame(*frame) for frame in raised["frames"]])
     else:
         error = read_error(report["text"]) or Error("", report["text"])
-    return TestResult(id, "fail", seconds, worker, signature.of_error(error, id), report["text"])
+    return TestResult(TestId(id), "fail", seconds, worker, signature.of_error(error, id), report["text"])
 
 
 def worst_of_each(results: Iterable[TestResult]) -> tuple[TestResult, ...]:

@@ -24,7 +24,8 @@ from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.project import CarriedTests, Declared, NamedTest
 from matrix_bisect.model.recipe import Build, Source
 from matrix_bisect.runners.obstacles import Stage, find_obstacle
-from matrix_bisect.runtime.session import Session, usable
+from matrix_bisect.runtime.scheduler import usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.files import relative_to
 from matrix_bisect.support.units import format_moment, now, to_datetime
 
@@ -178,7 +179,7 @@ def _resolve_ends(progress: Progress, commits: Commits, good: str, bad: str) -> 
     if not (source.declared and source.declared.tests) or source.build:
         return {}
     probes = [(end, _really_built(progress, commits.probe(end))) for end in (good, bad)]
-    return dict(zip((good, bad), progress.session.prepare(probes, ahead=[probes[1][1]]), strict=True))
+    return dict(zip((good, bad), progress.session.scheduler.prepare(probes, ahead=[probes[1][1]]), strict=True))
 
 
 def _really_built(progress: Progress, probe: Probe) -> Probe:
@@ -205,7 +206,7 @@ def _hold_dependencies(progress: Progress, commits: Commits, ends: dict[str, Out
         return replace(original, recipe=original.recipe.with_packages(preferred=held))
 
     if not held.items() >= pins_at(ends[good].point).items():
-        (resolved,) = session.prepare([(good, _really_built(progress, probe(good)))])
+        (resolved,) = session.scheduler.prepare([(good, _really_built(progress, probe(good)))])
         if (
             moves(pins_at(resolved.point), pins_at(ends[good].point))
             and _run(progress, probe(good), good).kind != "pass"
@@ -250,7 +251,7 @@ def _with_newer_tests(
 def _run(progress: Progress, probe: Probe, label: str) -> Outcome:
     """Run a probe before the search, which will count it as one of its own if it can."""
     session = progress.session
-    (outcome,) = session.run_all([(label, _really_built(progress, probe))], session.step("ends"))
+    (outcome,) = session.scheduler.run_all([(label, _really_built(progress, probe))], session.scheduler.step("ends"))
     progress.settings.spent["run"] += 1
     return usable(outcome)
 

@@ -12,7 +12,8 @@ from matrix_bisect.envs.checkouts.git import Repository, is_url, mirror
 from matrix_bisect.model.pins import pins_at
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Build, Source
-from matrix_bisect.runtime.session import Session, usable
+from matrix_bisect.runtime.scheduler import usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.pins.changes import pinned
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_tail
@@ -28,7 +29,7 @@ def source_commits(
     options = session.options
     installs = [pinned(template, pins_at(outcome.point)) for _, outcome in sides]
     if place == "auto":
-        (installed,) = session.prepare([(sides[1][0], installs[1])], "install")
+        (installed,) = session.scheduler.prepare([(sides[1][0], installs[1])], "install")
         if not (found := source_in_metadata(installed.packages[package].links)):
             raise UsageError(f"its metadata names no repository; give --source {package}=PATH-OR-URL")
         place = found
@@ -52,7 +53,7 @@ def source_commits(
 
 def _open(session: Session, place: str, folder: str) -> tuple[Repository, str]:
     if is_url(place):
-        return mirror(place, session.job()), folder or "."
+        return mirror(place, session.scheduler.job()), folder or "."
     path = Path(place).resolve()
     repository = Repository.around(path)
     if repository is None:
@@ -68,7 +69,9 @@ def _commit(session: Session, repository: Repository, package: str, version: str
         probe = replace(
             installed, commands=(("python", "-c", code) if attribute else parse_command(text),), select=None
         )
-        (outcome,) = session.run_all([(f"the revision of {version}", probe)], session.step("revision"))
+        (outcome,) = session.scheduler.run_all(
+            [(f"the revision of {version}", probe)], session.scheduler.step("revision")
+        )
         printed = read_tail(Path(usable(outcome).log or "")).split()
         commit = next(filter(None, (repository.find(word.strip("'\"")) for word in printed[::-1][:20])), None)
         if outcome.kind != "pass" or not commit:

@@ -9,6 +9,7 @@ from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.hunt.strides import step_back
 from matrix_bisect.model.pins import Pins, moves, pins_at
 from matrix_bisect.model.probe import Judgement, Outcome, Probe
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.context import SearchContext
 from matrix_bisect.spaces.ends import End
@@ -65,9 +66,9 @@ def _tools_on(context: SearchContext, moment: str) -> dict[str, str]:
 def _resolve(context: SearchContext, moment: str, tools: Pins, *constraints: str) -> Outcome:
     probe = with_tools(_as_of(context, moment), tools)
     recipe = probe.recipe.with_packages(constraints=(*probe.recipe.wanted.constraints, *constraints))
-    (outcome,) = context.session.prepare([(f"as of {moment[:10]}", replace(probe, recipe=recipe))])
-    if outcome.notes:
-        raise UsageError(f"{outcome.notes[0].partition(', so')[0]}; use two lock files and not dates")
+    (outcome,) = context.session.scheduler.prepare([(f"as of {moment[:10]}", replace(probe, recipe=recipe))])
+    if outcome.code is Reason.NO_UPLOAD_TIMES:
+        raise UsageError(f"{outcome.notes[0]}; use two lock files and not dates")
     return outcome
 
 
@@ -89,7 +90,7 @@ def _first_good_moment(context: SearchContext, bad: str) -> str | None:
         outcome = _resolve(context, moment, tools)
         pins = Environment(pins_at(outcome.point), tools).all_pins
         if outcome.kind == "pass" and tools:
-            (outcome,) = session.prepare([(f"as of {moment[:10]}", pinned(template, pins))], "install")
+            (outcome,) = session.scheduler.prepare([(f"as of {moment[:10]}", pinned(template, pins))], "install")
         return outcome, pins
 
     def builds(days: int) -> Judgement:

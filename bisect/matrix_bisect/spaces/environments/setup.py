@@ -207,7 +207,7 @@ def _projects_python(session: Session, template: Probe, files: tuple[EndFile, En
     if wanted.python or wanted.base_env or not template.recipe.project or not any("python" in m for m in markers):
         return None
     probe = replace(template, recipe=template.recipe.with_packages(requirements=(), exact=True))
-    (outcome,) = session.prepare([("the project", probe)])
+    (outcome,) = session.scheduler.prepare([("the project", probe)])
     return minor_version(outcome.point.python) or None
 
 

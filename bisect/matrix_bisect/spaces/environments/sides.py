@@ -72,7 +72,7 @@ def search_all_sides(descent: Descent, sides: Sides) -> None:
         )
         label = f"good + {', '.join(sorted(changed))}"
         probe = resolving(probe, without_build_pins(own), without_build_pins(other), probe.recipe.wanted.overrides)
-        (outcome,) = descent.session.prepare([(label, probe)])
+        (outcome,) = descent.session.scheduler.prepare([(label, probe)])
         return {**pins_at(outcome.point), **own}
 
     failing = frozenset(sides.moved)

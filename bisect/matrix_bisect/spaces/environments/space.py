@@ -95,7 +95,7 @@ def _search_several_sides(
             (ends.good.name, pinned(sides.unpinned(()), good.all_pins)),
             (ends.bad.name, pinned(sides.unpinned(sides.moved), bad.all_pins)),
         ]
-        at_good_end, at_bad_end = context.session.prepare(probes, "install")
+        at_good_end, at_bad_end = context.session.scheduler.prepare(probes, "install")
         if at_good_end.kind == "pass" and at_bad_end.kind == "unbuildable":
             hunt_build_failure(context.descent, at_bad_end)
     search_all_sides(context.descent, sides)

@@ -107,12 +107,12 @@ def _install(descent: Descent, side: Side, other: Side, held: Pins, known_good: 
 
 def _try(session: Session, side: Side, probe: Probe, pins: Pins, held: Pins) -> Outcome:
     """Resolve the pins into `side.pins`, and install those."""
-    (outcome,) = session.prepare([(side.name, resolving(probe, pins, held, side.overrides()))])
+    (outcome,) = session.scheduler.prepare([(side.name, resolving(probe, pins, held, side.overrides()))])
     if outcome.kind != "pass":
         return outcome
     side.pins = pins_at(outcome.point)
     side.pins |= {name: pin for name, pin in pins.items() if pin[0] == "@" and name in side.pins}
-    return session.prepare([(side.name, pinned(probe, side.pins))], "install")[0]
+    return session.scheduler.prepare([(side.name, pinned(probe, side.pins))], "install")[0]
 
 
 def _replace(descent: Descent, package: str, side: Side, other: Side, failure: Outcome) -> None:

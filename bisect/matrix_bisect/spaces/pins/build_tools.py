@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from matrix_bisect.hunt.judges.failure import FailureJudge, Judged
 from matrix_bisect.model.pins import Pins, moves
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe
-from matrix_bisect.runtime.session import Session, usable
+from matrix_bisect.model.reason import Reason
+from matrix_bisect.runtime.scheduler import usable
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.descent import Descent
 
 from .changes import as_build_pins, package_of, pinned
-
-_REFUSES_ITS_TOOLS = re.compile(r"Failed to resolve requirements from")  # as uv says it
 
 
 @dataclass
@@ -41,7 +41,7 @@ def _gist(failure: Outcome) -> tuple[str | None, str]:
 
 def build_tools(session: Session, probe: Probe, label: str) -> dict[str, str]:
     """Return the tools that a probe's builds need, as of its date. There are none where all comes as wheels."""
-    (outcome,) = session.prepare([(f"build tools {label}", probe)], "build-tools")
+    (outcome,) = session.scheduler.prepare([(f"build tools {label}", probe)], "build-tools")
     if outcome.kind != "pass" or outcome.notes:
         return {}
     return dict(outcome.point.installed)
@@ -79,7 +79,7 @@ def search_pins(
         good, bad = Environment(good.pins, {}), Environment(bad.pins, {})
     can_break = runnable is not None or moves(good.all_pins, bad.all_pins)
     failure = _install(session, template, bad, "the bad end") if can_break else None
-    if failure and bad.tools and _REFUSES_ITS_TOOLS.search(failure.reason):
+    if failure and bad.tools and failure.code is Reason.TOOLS_REFUSED:
         # No installer would have built with tools that the build itself rules out.
         bad = Environment(bad.pins, good.tools)
         failure = _install(session, template, bad, "the bad end")
@@ -103,13 +103,15 @@ def hunt_build_failure(descent: Descent, failure: Outcome) -> None:
 
 
 def _install(session: Session, template: Probe, end: Environment, label: str) -> Outcome:
-    return session.prepare([(label, pinned(template, end.all_pins))], "install")[0]
+    return session.scheduler.prepare([(label, pinned(template, end.all_pins))], "install")[0]
 
 
 def _command_fails(descent: Descent, template: Probe, end: Environment) -> bool:
     session, settings = descent.session, descent.progress.settings
     probe = pinned(template, end.all_pins)
-    (outcome,) = session.run_all([("the bad end, as far as it builds", probe)], session.step("ends"))
+    (outcome,) = session.scheduler.run_all(
+        [("the bad end, as far as it builds", probe)], session.scheduler.step("ends")
+    )
     settings.spent["run"] += 1
     # One run cannot tell whether a number is worse, so a search for one goes ahead.
     return usable(outcome).kind in FAILURES or (outcome.ran and settings.metric is not None)

@@ -28,7 +28,7 @@ _MOST_TESTED = 5  # releases that are run only so that a constraint may admit th
 def advise(descent: Descent) -> None:
     """Put on the trail a constraint that avoids the blamed release, and what is known of a fix."""
     blamed, progress = descent.blamed, descent.progress
-    if blamed is None or progress.settings.probes_left <= 0 or progress.session.out_of_time:
+    if blamed is None or progress.settings.probes_left <= 0 or progress.session.scheduler.out_of_time:
         return
     candidates = progress.candidates
     with descent.deeper("a way around it"):
