@@ -15,6 +15,7 @@ State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky",
 
 CELL_FAILURES = ("fail", "crash", "hang", "empty", "conflict", "unbuildable")
 ALARMS = ("new", "new-lane", "lost")
+_SHORT_COMMIT = 10  # the digits of a commit that are shown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +48,12 @@ def tally(words: Iterable[str | None]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Culprit:
-    kind: Literal["axis", "pin", "version", "commit"]
-    name: str
-    value: str | None  # None for a pin that was removed
-    previous: str | None  # None for a pin that was added
+    """The change that one level of a search blames."""
+
+    kind: str  # named by its space, such as "axis", "pin", "version", "commit", "value" or "variable"
+    name: str  # empty where the thing that changed has no name
+    value: str | None  # None for a pin that was removed, or a variable that was unset
+    previous: str | None  # None for a pin that was added, or a variable that was not set before
     moved_with: tuple[str, ...] = ()  # package names
     moves: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # theirs: from, to
     detail: str = ""  # a commit's subject, author and date; a release's date
@@ -63,13 +66,19 @@ class Culprit:
         object.__setattr__(self, "moved_with", tuple(self.moves) or self.moved_with)
 
     def __str__(self) -> str:
+        """Return a few words that name the culprit. A kind that has no wording of its own gets a general one."""
         if self.kind == "commit":
-            return f"{self.name} commit {(self.value or '')[:10]}"
-        if self.kind == "axis":
+            return f"{self.name} commit {(self.value or '')[:_SHORT_COMMIT]}"
+        if self.kind == "variable" and self.value is None:
+            return f"{self.name} (unset)"
+        if self.kind in ("axis", "variable"):
             return f"{self.name}={self.value}"
-        if self.value is None or self.previous is None:
-            return f"{self.name} {self.value or self.previous} ({'added' if self.value else 'removed'})"
-        return f"{self.name} {self.value}"
+        subject = self.name or self.kind
+        if self.value is None:
+            return f"{subject} {self.previous} (removed)"
+        if self.previous is None:
+            return f"{subject} {self.value} (added)"
+        return f"{subject} {self.value}"
 
 
 @dataclass(frozen=True, kw_only=True)
