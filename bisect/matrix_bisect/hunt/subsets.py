@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.search.subsets import Lockstep
@@ -13,6 +14,8 @@ from matrix_bisect.support.units import count
 
 from .candidates import Candidates, Changes
 from .driver import Hunt
+from .judges.failure import FailureJudge
+from .settings import SearchSettings
 
 Group = frozenset[str]
 _MOST_TIES = 6
@@ -106,3 +109,12 @@ class MixSearch:
         if len(mix) <= 3:
             return "good + " + ", ".join(name for name in self.changes.names if name in mix)
         return f"good + {count(len(mix), 'change')} [{digest(sorted(mix))[:4]}]"
+
+
+def smallest_failing_set(session: Session, judge: FailureJudge, changes: Changes) -> Group | None:
+    """Return the fewest changes that fail, trusting single runs. Return None if they cannot be singled out."""
+    settings = SearchSettings(judge, deterministic=True)
+    search = MixSearch(changes, lambda candidates: Hunt(session, settings, candidates, proves=False))
+    if search.run() != "found":
+        return None
+    return search.failing

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from matrix_bisect.hunt.candidates import Changes
-from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.judges.failure import FailureJudge
-from matrix_bisect.hunt.settings import SearchSettings
-from matrix_bisect.hunt.subsets import MixSearch
+from matrix_bisect.hunt.subsets import smallest_failing_set
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe, TestOutcome, TestResult
 from matrix_bisect.model.recipe import Command
@@ -125,13 +123,12 @@ class Verifier:
         """Find what poisons the first of them. Returns those that the same cause does not account for."""
         victim, before = fallen[0], order[: order.index(fallen[0])]
         self.session.emit(Event("step", f"Searching {count(len(before), 'test')} for what poisons {victim}"))
-        settings = SearchSettings(FailureJudge(any_failure=True, test=victim), deterministic=True)
         changes = Changes("test", before, lambda mix: self.probe([*(test for test in before if test in mix), victim]))
-        search = MixSearch(changes, lambda space: Hunt(self.session, settings, space, proves=False))
-        if search.run() != "found":
+        failing = smallest_failing_set(self.session, FailureJudge(any_failure=True, test=victim), changes)
+        if failing is None:
             self.causes[victim] = ((), failure)
             return list(fallen[1:])
-        causes = tuple(test for test in before if test in search.failing)
+        causes = tuple(test for test in before if test in failing)
         self.causes[victim] = (causes, failure)
         for test, seen in zip(fallen[1:], self._replay([[*causes, test] for test in fallen[1:]]), strict=True):
             if test in seen and seen[test].outcome in FAILURES:
