@@ -30,7 +30,7 @@ COMMANDS: dict[str, tuple[str, list[tuple[str, str]], str]] = {
     "completion": ("print the script that sets up shell completion", [("bash|zsh|fish", "")], ""),
 }
 _KINDS: dict[str, dict[str, Any]] = {"list": {"action": "append"}, "number": {"type": float}, "count": {"type": int}}
-_ENDS = "a git ref, a version (with --package), a lock file, a cell, or date:2026-07-01"
+_ENDS = "a git ref, a version (with --package), a lock file, a cell, date:2026-07-01, value:5000 or env:FILE"
 
 
 @dataclass(frozen=True)

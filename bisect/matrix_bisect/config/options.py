@@ -1,147 +1,294 @@
-"""Every long option, once: for the command line, for `[tool.bisect]` and for the Python API."""
+"""
+Every long option, once: for the command line, for `[tool.bisect]` and for the Python API.
+
+To add an option, add a field at the end of `Options` and a row to docs/commands.md. The parser, the help and the
+reader of `[tool.bisect]` all work from the metadata of the fields.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-_ENVIRONMENT = ("The environment", "run triage")
-_INDEXES = ("Indexes, as in pip", "matrix lock run triage sweep doctor")
-_SPACE = ("What to search", "run")
-_COMMITS = ("Commits", "run")
-_BAD = ("What counts as bad", "run")
-_SEARCH = ("The search", "run sweep")
-_RUNNING = ("Running", "matrix run triage sweep")
-_CELLS = ("Cells", "matrix sweep lock export")
-_LOCKS = ("Locks", "lock")
-_TRIAGE = ("Triage", "triage")
-_SWEEP = ("The sweep", "sweep")
-_EXPORT = ("Jobs", "export")
-_OUTPUT = ("Output", "matrix lock run triage sweep show history resume report merge init doctor gc")
+# What an option's argument is. A "flag" has none, and a "list" may be given many times.
+Kind = Literal["flag", "text", "list", "number", "count", "duration"]
 
 
-def _option(group: tuple[str, str], value: str, help: str, default: Any = None, **more: Any) -> Any:
-    """`value` names the option's argument; a flag has none. `path` marks what is relative to a folder."""
-    kind = "list" if default == () else "flag" if not value else "text"
-    metadata = {"group": group[0], "commands": group[1], "value": value, "help": help, "kind": kind, **more}
-    return field(default=False if kind == "flag" else default, metadata=metadata)
+@dataclass(frozen=True)
+class Group:
+    """Options that the help lists under one heading."""
+
+    heading: str
+    commands: str  # those that take its options, with spaces between them; an option may name others
+
+
+SPACE = Group("What to search", "run")
+FAILURE = Group("What counts as bad", "run")
+CELLS = Group("Which cells", "matrix sweep lock export")
+LOCKS = Group("Locks", "lock")
+TRIAGE = Group("How tests are verified", "triage")
+SWEEP = Group("Findings and reports", "sweep")
+JOBS = Group("CI jobs", "export")
+SCHEDULES = Group("Schedules", "init")
+CACHE = Group("The cache", "gc")
+SHELL = Group("The shell", "shell")
+ENVIRONMENT = Group("The environment", "run triage")
+COMMITS = Group("Searching commits", "run")
+SEARCH = Group("How sure, and how long", "run sweep")
+INDEXES = Group("Indexes, as in pip", "matrix lock run triage sweep doctor")
+RUNNING = Group("Time caps, devices and clusters", "matrix run triage sweep")
+OUTPUT = Group("Output", "matrix lock run triage sweep show history resume report merge init doctor gc")
+
+# The help lists a command's common options first, and then the groups in this order.
+GROUPS = (
+    SPACE,
+    FAILURE,
+    CELLS,
+    LOCKS,
+    TRIAGE,
+    SWEEP,
+    JOBS,
+    SCHEDULES,
+    CACHE,
+    SHELL,
+    ENVIRONMENT,
+    COMMITS,
+    SEARCH,
+    INDEXES,
+    RUNNING,
+    OUTPUT,
+)
+
+
+def _option(
+    group: Group,
+    value: str,
+    help: str,
+    *,
+    kind: Kind = "text",
+    default: Any = None,
+    commands: str = "",
+    common: str = "",
+    short: str = "",
+    choices: tuple[str, ...] = (),
+    path: bool = False,
+    configurable: bool = True,
+) -> Any:
+    """
+    Return the dataclass field of an option.
+
+    value: the name that the help gives to its argument.
+    commands: the commands that take it, where they are not those of its group.
+    common: the commands whose help lists it at the top, because most people need it.
+    path: whether a relative value is relative to the folder where it was given.
+    configurable: whether `[tool.bisect]` may set it.
+    """
+    metadata: dict[str, Any] = {
+        "group": group.heading,
+        "value": value,
+        "help": help,
+        "kind": kind,
+        "commands": commands or group.commands,
+        "common": common,
+        "short": short,
+        "path": path,
+        "configurable": configurable,
+    }
+    if choices:
+        metadata["choices"] = choices
+    return field(default=default, metadata=metadata)
+
+
+def _flag(group: Group, help: str, **more: Any) -> Any:
+    """Return the field of an option that takes no argument."""
+    return _option(group, "", help, kind="flag", default=False, **more)
+
+
+def _list(group: Group, value: str, help: str, **more: Any) -> Any:
+    """Return the field of an option that may be given many times."""
+    return _option(group, value, help, kind="list", default=(), **more)
+
+
+def _choice(group: Group, choices: tuple[str, ...], help: str, **more: Any) -> Any:
+    """Return the field of an option whose argument is one of a few words."""
+    return _option(group, "|".join(choices), help, choices=choices, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The long options of the command line, with `_` for `-`. `--with` is `with_`."""
 
-    package: str | None = _option(_SPACE, "NAME", "search this package's releases")
-    source: Sequence[str] = _option(
-        _SPACE, "[NAME=]PATH-OR-URL", "go on into a package's commits; 'auto' reads its metadata", (),
+    # What to search
+    package: str | None = _option(SPACE, "NAME", "search the releases of this package", common="run")
+    source: Sequence[str] = _list(
+        SPACE,
+        "[NAME=]PATH-OR-URL",
+        "go on from a release into its commits, in this repository; 'auto' finds it in the package's metadata",
         commands="run sweep",
-    )  # fmt: skip
-    revision_command: str | None = _option(
-        _SPACE, "CMD", "prints the commit that an installed release was built from", commands="run sweep"
+        common="run sweep",
     )
-    good_lock: str | None = _option(_SPACE, "FILE", "the pins that the good commit ran with", path=True)
-    bad_lock: str | None = _option(_SPACE, "FILE", "the pins that the bad commit ran with", path=True)
-    check_latest: bool = _option(_SPACE, "", "also test whether the newest release fixes it")
-    matrix: str | None = _option(_SPACE, "FILE", "the matrix file", path=True, commands="run triage history show")
-    cell: str | None = _option(_SPACE, "ID", "work inside this cell", commands="run triage history show")
+    revision_command: str | None = _option(
+        SPACE, "CMD", "a command that prints the commit that an installed release was built from", commands="run sweep"
+    )
+    good_lock: str | None = _option(SPACE, "FILE", "the pins that the good commit ran with", path=True)
+    bad_lock: str | None = _option(SPACE, "FILE", "the pins that the bad commit ran with", path=True)
+    check_latest: bool = _flag(SPACE, "also test whether the newest release fixes the failure")
+    matrix: str | None = _option(SPACE, "FILE", "use this matrix file", path=True, commands="run triage history show")
+    cell: str | None = _option(SPACE, "ID", "work inside this cell of the matrix", commands="run triage history show")
 
-    with_: Sequence[str] = _option(_ENVIRONMENT, "REQ", "install this requirement", ())
-    requirement: Sequence[str] = _option(_ENVIRONMENT, "FILE", "install this file", (), short="-r", path=True)
-    group: Sequence[str] = _option(_ENVIRONMENT, "NAME", "install this dependency group", (), commands="run")
-    extra: Sequence[str] = _option(_ENVIRONMENT, "NAME", "install this extra of the project", (), commands="run")
-    project_env: str = _option(
-        _ENVIRONMENT, "auto|unlocked|none", "use the test environment that each commit declares (auto)", "auto",
-        choices=("auto", "unlocked", "none"), commands="run",
-    )  # fmt: skip
-    override: Sequence[str] = _option(
-        _ENVIRONMENT, "REQ", "win over another package's pin", (), commands="matrix run triage"
+    # The environment
+    with_: Sequence[str] = _list(ENVIRONMENT, "REQ", "install this requirement", common="run triage")
+    requirement: Sequence[str] = _list(
+        ENVIRONMENT, "FILE", "install the requirements in this file", short="-r", path=True, common="run triage"
+    )
+    group: Sequence[str] = _list(
+        ENVIRONMENT, "NAME", "install this dependency group, and not the one for tests", commands="run"
+    )
+    extra: Sequence[str] = _list(
+        ENVIRONMENT, "NAME", "install this extra of the project, and not the one for tests", commands="run"
+    )
+    project_env: str = _choice(
+        ENVIRONMENT,
+        ("auto", "unlocked", "none"),
+        "use the test environment that each commit declares (default: auto)",
+        default="auto",
+        commands="run",
+    )
+    override: Sequence[str] = _list(
+        ENVIRONMENT, "REQ", "let this requirement win over another package's pin", commands="matrix run triage"
     )
     python: str | None = _option(
-        _ENVIRONMENT, "X.Y", "a version, or the path of an interpreter", commands="matrix lock run triage sweep"
+        ENVIRONMENT,
+        "X.Y",
+        "use this version of Python, or the interpreter at this path",
+        commands="matrix lock run triage sweep",
+        common="run",
     )
-    env: Sequence[str] = _option(_ENVIRONMENT, "K=V", "set a variable", (), commands="matrix run triage sweep")
+    env: Sequence[str] = _list(ENVIRONMENT, "K=V", "set this variable", commands="matrix run triage sweep")
     base_env: str | None = _option(
-        _ENVIRONMENT, "DIR", "layer over this environment", path=True, commands="matrix run triage sweep"
+        ENVIRONMENT, "DIR", "install on top of this existing environment", path=True, commands="matrix run triage sweep"
     )
-    setup: Sequence[str] = _option(_ENVIRONMENT, "CMD", "run this at each point, after installing", ())
-    allow_sdist: bool = _option(_ENVIRONMENT, "", "build releases that have no wheel", commands="run")
+    setup: Sequence[str] = _list(ENVIRONMENT, "CMD", "run this command at each point, after installing")
+    allow_sdist: bool = _flag(ENVIRONMENT, "build the releases that have no wheel", commands="run")
 
-    index_url: str | None = _option(_INDEXES, "URL", "the default index")
-    extra_index_url: Sequence[str] = _option(_INDEXES, "URL", "one more index", ())
-    find_links: Sequence[str] = _option(_INDEXES, "DIR-OR-URL", "a folder or page of wheels", (), path=True)
-    no_index: bool = _option(_INDEXES, "", "use --find-links alone")
-    pre: bool = _option(_INDEXES, "", "include pre-releases")
+    # Indexes
+    index_url: str | None = _option(INDEXES, "URL", "use this as the default index")
+    extra_index_url: Sequence[str] = _list(INDEXES, "URL", "use this index too")
+    find_links: Sequence[str] = _list(INDEXES, "DIR-OR-URL", "use this folder or page of wheels too", path=True)
+    no_index: bool = _flag(INDEXES, "use --find-links alone")
+    pre: bool = _flag(INDEXES, "include pre-releases")
 
-    install: str | None = _option(
-        _COMMITS, "auto|none", "install each commit if it is installable (auto)", choices=("auto", "none")
+    # Searching commits
+    install: str | None = _choice(COMMITS, ("auto", "none"), "install each commit if it is installable (default: auto)")
+    build: str | None = _option(COMMITS, "CMD", "build each commit with this command, incrementally")
+    carry: Sequence[str] = _list(COMMITS, "PATH", "copy this file or folder into every checkout", path=True)
+    first_parent: bool = _flag(COMMITS, "do not look inside merged branches")
+    path: Sequence[str] = _list(COMMITS, "PATH", "assume that only changes under this path can matter")
+
+    # What counts as bad
+    match: str | None = _option(FAILURE, "REGEX", "count only a failure whose output matches this", common="run")
+    any_failure: bool = _flag(FAILURE, "count any failure, and not only the one at the bad end")
+    test: str | None = _option(
+        FAILURE, "NODEID", "look only at this test", commands="run history show shell", common="run"
     )
-    build: str | None = _option(_COMMITS, "CMD", "build each commit, incrementally")
-    carry: Sequence[str] = _option(_COMMITS, "PATH", "copy this into every checkout", (), path=True)
-    first_parent: bool = _option(_COMMITS, "", "do not look inside merged branches")
-    path: Sequence[str] = _option(_COMMITS, "PATH", "only changes under this path can matter", ())
+    slower_than: float | None = _option(
+        FAILURE, "FACTOR", "count a run that is this many times worse than the good end", kind="number"
+    )
+    metric: str | None = _option(FAILURE, "REGEX", "judge by the number that this finds in the output")
 
-    match: str | None = _option(_BAD, "REGEX", "a failure whose output matches")
-    any_failure: bool = _option(_BAD, "", "any failure at all")
-    test: str | None = _option(_BAD, "NODEID", "a failure of this test", commands="run history show shell")
-    slower_than: float | None = _option(_BAD, "FACTOR", "this much worse than the good end", kind="number")
-    metric: str | None = _option(_BAD, "REGEX", "judge by this number in the output")
+    # How sure, and how long
+    deterministic: bool = _flag(SEARCH, "trust a single run, because the failure is not flaky", common="run")
+    confidence: float = _option(SEARCH, "P", "stop when this sure (default: 0.99)", kind="number", default=0.99)
+    max_probes: int | None = _option(SEARCH, "N", "give up after this many probes (default: 500)", kind="count")
+    scan: bool = _flag(SEARCH, "test every candidate, and list each transition", commands="run")
+    fresh: bool = _flag(SEARCH, "reuse no stored outcome and no built wheel")
+    trust_build: bool = _flag(SEARCH, "skip the clean build that proves the answer")
 
-    deterministic: bool = _option(_SEARCH, "", "trust a single run")
-    confidence: float = _option(_SEARCH, "P", "stop when this sure (0.99)", 0.99, kind="number")
-    max_probes: int | None = _option(_SEARCH, "N", "give up after this many (500)", kind="count")
-    scan: bool = _option(_SEARCH, "", "test every candidate and list each transition", commands="run")
-    fresh: bool = _option(_SEARCH, "", "reuse no stored outcome or built wheel")
-
-    trust_build: bool = _option(_SEARCH, "", "skip the clean build that proves the answer")
-    only: Sequence[str] = _option(_CELLS, "AXIS=VALUE", "only the cells with this value", ())
-    pairwise: bool = _option(_CELLS, "", "only enough cells to cover every pair of values")
-    check: bool = _option(_LOCKS, "", "write nothing, and fail if a lock is stale or missing")
-    upgrade: bool = _option(_LOCKS, "", "move every pin to its newest release")
-    list: bool = _option(_CELLS, "", "list what would run, and run nothing", commands="matrix triage")
-    shard: str | None = _option(_CELLS, "K/N", "run part K of N of each cell's tests", commands="matrix")
+    # Cells and their locks
+    only: Sequence[str] = _list(CELLS, "AXIS=VALUE", "take only the cells with this value", common="matrix sweep")
+    pairwise: bool = _flag(CELLS, "take only enough cells to cover every pair of values")
+    check: bool = _flag(LOCKS, "write nothing, and fail if a lock is stale or missing")
+    upgrade: bool = _flag(LOCKS, "move every pin to its newest release")
+    list: bool = _flag(CELLS, "list what would run, and run nothing", commands="matrix triage", common="matrix triage")
+    shard: str | None = _option(JOBS, "K/N", "run part K of N of each cell's tests", commands="matrix")
     durations: str | None = _option(
-        _CELLS, "FILE", "test durations that balance the shards", path=True, commands="matrix export"
+        JOBS, "FILE", "balance the shards by the test durations in this file", path=True, commands="matrix export"
     )
     bundle: str | None = _option(
-        _CELLS, "FILE", "leave the results here, for `bisect merge`", path=True, commands="matrix sweep"
+        JOBS, "FILE", "leave the results in this file, for `bisect merge`", path=True, commands="matrix sweep"
     )
 
-    root: str | None = _option(_TRIAGE, "DIR", "the folder that the tests run in", path=True)
-    siblings: bool = _option(_TRIAGE, "", "also run the other variants of each failing test")
+    # How tests are verified
+    root: str | None = _option(TRIAGE, "DIR", "run the tests in this folder", path=True, common="triage")
+    siblings: bool = _flag(TRIAGE, "also run the other variants of each failing test")
     repeats: int = _option(
-        _TRIAGE, "N", "runs that tell flaky from steady (3)", 3, kind="count", commands="triage sweep"
+        TRIAGE,
+        "N",
+        "run a test this many times, to tell flaky from steady (default: 3)",
+        kind="count",
+        default=3,
+        commands="triage sweep",
     )
 
-    out: str | None = _option(_SWEEP, "DIR", "write the reports here", path=True, commands="sweep report")
-    no_run: bool = _option(_SWEEP, "", "compare merged results, and run nothing")
-    budget: str | None = _option(_SWEEP, "T", "stop searching this long after the start", kind="duration")
-    issues: Sequence[str] = _option(_SWEEP, "FILE", "a tracker's export, as JSON", (), path=True)
-    finding: str | None = _option(_SWEEP, "TICKET", "work on one finding, as `export --pending` names it")
-
-    format: str = _option(
-        _EXPORT, "github|gitlab", "a job matrix, or a child pipeline", "github", choices=("github", "gitlab")
+    # Sweeps
+    out: str | None = _option(
+        SWEEP, "DIR", "write the reports in this folder", path=True, commands="sweep report", common="sweep"
     )
-    shards: int = _option(_EXPORT, "N", "jobs for each cell", 1, kind="count")
-    pending: bool = _option(_EXPORT, "", "the jobs that triage and bisect what `sweep --no-run` found")
-    ci: Sequence[str] = _option(("Schedules", "init"), "github|gitlab|systemd", "also write this nightly schedule", ())
-    max_size: str = _option(("The cache", "gc"), "SIZE", "remove the least recently used beyond this (20G)", "20G")
-    rerun: bool = _option(("The shell", "shell"), "", "run the probe's own command, and not a shell")
+    no_run: bool = _flag(JOBS, "compare the merged results, and run nothing", commands="sweep")
+    budget: str | None = _option(
+        SWEEP, "T", "stop searching this long after the start", kind="duration", common="sweep"
+    )
+    issues: Sequence[str] = _list(SWEEP, "FILE", "compare findings with a tracker's export, in JSON", path=True)
+    finding: str | None = _option(
+        JOBS, "TICKET", "work on one finding, as `export --pending` names it", commands="sweep"
+    )
 
-    timeout: str | float | None = _option(_RUNNING, "T", "the cap on a probe: 660, 11m, 1h", kind="duration")
-    test_timeout: str | float | None = _option(_RUNNING, "T", "the cap on one test", kind="duration")
-    jobs: int | None = _option(_RUNNING, "N", "probes at once", short="-j", kind="count")
-    devices: str | None = _option(_RUNNING, "LIST", "a slot for each device: cuda:0-7, xpu:0,2 or auto")
-    devices_per_probe: int | None = _option(_RUNNING, "N", "devices that a probe holds", kind="count")
-    health_check: str | None = _option(_RUNNING, "CMD", "fails when the probe's device is dead")
-    executor: str = _option(_RUNNING, "local|ray", "where probes run", "local", choices=("local", "ray"))
-    ray_address: str | None = _option(_RUNNING, "ADDRESS", "the Ray cluster to join")
+    # The smaller commands
+    format: str = _choice(
+        JOBS, ("github", "gitlab"), "print a job matrix, or a child pipeline (default: github)", default="github"
+    )
+    shards: int = _option(JOBS, "N", "make this many jobs for each cell (default: 1)", kind="count", default=1)
+    pending: bool = _flag(JOBS, "print the jobs that triage and bisect what `sweep --no-run` found")
+    ci: Sequence[str] = _list(SCHEDULES, "github|gitlab|systemd", "also write this nightly schedule")
+    max_size: str = _option(
+        CACHE, "SIZE", "remove what was least recently used, down to this size (default: 20G)", default="20G"
+    )
+    rerun: bool = _flag(SHELL, "run the probe's own command, and not a shell")
 
-    json: str | None = _option(_OUTPUT, "FILE", "write the result as JSON; - is stdout", path=True)
-    markdown: str | None = _option(_OUTPUT, "FILE", "write it as Markdown", path=True)
-    html: str | None = _option(_OUTPUT, "FILE", "write it as a page", path=True)
-    junit: str | None = _option(_OUTPUT, "FILE", "write it as JUnit XML", path=True)
+    # Time caps, devices and clusters
+    timeout: str | float | None = _option(
+        RUNNING,
+        "T",
+        "stop a probe after this long, such as 660, 11m or 1h",
+        kind="duration",
+        common="matrix run triage",
+    )
+    test_timeout: str | float | None = _option(RUNNING, "T", "stop one test after this long", kind="duration")
+    jobs: int | None = _option(
+        RUNNING, "N", "run this many probes at once", kind="count", short="-j", common="matrix run triage sweep"
+    )
+    devices: str | None = _option(RUNNING, "LIST", "give each of these devices a slot: cuda:0-7, xpu:0,2 or auto")
+    devices_per_probe: int | None = _option(RUNNING, "N", "let each probe hold this many devices", kind="count")
+    health_check: str | None = _option(RUNNING, "CMD", "a command that fails when the probe's device is dead")
+    executor: str = _choice(RUNNING, ("local", "ray"), "where probes run (default: local)", default="local")
+    ray_address: str | None = _option(RUNNING, "ADDRESS", "join this Ray cluster")
+
+    # Output
+    json: str | None = _option(OUTPUT, "FILE", "write the result as JSON; - is stdout", path=True)
+    markdown: str | None = _option(OUTPUT, "FILE", "write the result as Markdown", path=True)
+    html: str | None = _option(OUTPUT, "FILE", "write the result as a web page", path=True)
+    junit: str | None = _option(OUTPUT, "FILE", "write the result as JUnit XML", path=True)
+
+    # It belongs to one pair of ends. As a project's default, it would turn a search of integers into one of the list.
+    values: str | None = _option(
+        SPACE,
+        "FILE-OR-LIST",
+        "the list that value: ends are taken from: a file with one value on a line, or values with commas between them",
+        configurable=False,
+    )
 
 
 def long_name(name: str) -> str:
+    """Return how the command line spells a field of `Options`, without the leading dashes."""
     return name.rstrip("_").replace("_", "-")
