@@ -1,38 +1,69 @@
-"""Notices that a file which a run started from has changed by the time that it is resumed."""
+"""The files that a run starts from. If one changes, the run cannot be resumed: it would mix two questions."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from matrix_bisect.config.project import Request, default_matrix
 from matrix_bisect.envs.checkouts.relocation import named_paths
+from matrix_bisect.executors.scripts import is_script
+from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.files import tree_digest
+from matrix_bisect.support.files import source_files, tree_digest
+from matrix_bisect.support.serial import digest
 
 
 def input_digests(request: Request) -> dict[str, str]:
-    """Return a digest of each file or folder that the request names."""
-    return {str(path): tree_digest(path) or "" for path in _input_files(request) if os.path.exists(path)}
+    """Return a digest of each file or folder that the request names, by its path."""
+    paths = [
+        *_files_in_options(request),
+        *_files_in_ends(request),
+        *_named_scripts([request.command], request.cwd),
+        *_matrix_files(request),
+    ]
+    return {str(path): tree_digest(path) or "" for path in paths if os.path.exists(path)}
 
 
 def check_unchanged(at_the_start: dict[str, str]) -> None:
-    """Refuse to mix the outcomes of two different questions."""
-    for path, digest in at_the_start.items():
-        if tree_digest(Path(path)) != digest:
+    """Raise UsageError if a file no longer has the digest that `input_digests` gave it."""
+    for path, earlier in at_the_start.items():
+        if tree_digest(Path(path)) != earlier:
             raise UsageError(f"{path} has changed since this run began; start a new run")
 
 
-def _input_files(request: Request) -> Iterator[Path]:
-    options, cwd = request.options, request.cwd
-    named = [*options.requirement, *options.carry, options.good_lock, options.bad_lock]
-    yield from map(Path, filter(None, named))
-    ends = [end.removeprefix("lock:") for end in (request.good, request.bad) if end]
-    yield from (cwd / name for name in ends if os.path.isfile(cwd / name))
-    yield from (path for _, path in named_paths([request.command], cwd) if path.suffix in (".py", ".sh"))
-    uses_a_matrix = request.kind in ("matrix", "sweep") or options.cell or not request.command
-    matrix = Path(options.matrix) if options.matrix else default_matrix(cwd) if uses_a_matrix else None
-    if matrix:
-        yield matrix
-        yield from matrix.parent.glob(f"locks/{matrix.stem}.*.txt")
+def scripts_digest(commands: Iterable[Command], cwd: Path) -> str:
+    """Return one digest of all the scripts that the commands name."""
+    digests = []
+    for script in _named_scripts(commands, cwd):
+        digests += [tree_digest(file) for file in source_files(script)]
+    return digest(digests)
+
+
+def _named_scripts(commands: Iterable[Command], cwd: Path) -> list[Path]:
+    return [path for _, path in named_paths(commands, cwd) if is_script(path)]
+
+
+def _files_in_options(request: Request) -> list[Path]:
+    options = request.options
+    names = [*options.requirement, *options.carry, options.good_lock, options.bad_lock]
+    return [Path(name) for name in names if name]
+
+
+def _files_in_ends(request: Request) -> list[Path]:
+    names = [end.removeprefix("lock:") for end in (request.good, request.bad) if end]
+    return [request.cwd / name for name in names if os.path.isfile(request.cwd / name)]
+
+
+def _matrix_files(request: Request) -> list[Path]:
+    """Return the matrix file and its locks, if the request uses one."""
+    options = request.options
+    matrix = None
+    if options.matrix:
+        matrix = Path(options.matrix)
+    elif request.kind in ("matrix", "sweep") or options.cell or not request.command:
+        matrix = default_matrix(request.cwd)
+    if matrix is None:
+        return []
+    return [matrix, *matrix.parent.glob(f"locks/{matrix.stem}.*.txt")]

@@ -1,143 +1,132 @@
-"""When a stored outcome may stand in for a run. In doubt, it may not."""
+"""Decides when a stored outcome may stand in for a run. In doubt, it may not."""
 
 from __future__ import annotations
 
 import os
-import re
 import threading
 from collections import defaultdict
-from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from matrix_bisect.config.project import PYTEST_FILES, folders_up
-from matrix_bisect.envs.checkouts.relocation import named_paths
-from matrix_bisect.model.keys import outcome_key
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.store.history import History
-from matrix_bisect.support.files import source_files, tree_digest
-from matrix_bisect.support.serial import digest
 
-_MOST_FILES = 30_000
-# Every other inherited variable is taken to matter.
-_HARMLESS = re.compile(
-    r"_|(OLD)?PWD|SHLVL|TERM.*|COLORTERM|COLUMNS|LINES|(SSH|TMUX|XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|NOX).*|STY"
-    r"|WINDOWID|HOSTNAME|LS_COLORS|GPG_TTY|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST"
-    r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|BUILDKITE)_.*|BUILD_(ID|NUMBER|URL|TAG)|BISECT_(HOME|CACHE|MARK)"
-)
+from . import input_files
+
+Origin = Literal["run", "reused", "shared"]
+_WITHDRAWN = "withdrawn runs"  # the name under which the history keeps their ids
+_MOST_WITHDRAWN = 200
 
 
-def _code_beside(script: Path) -> str | None:
-    """What a script could import, and the files beside it that it names."""
-    try:
-        named = set(re.findall(r"""["'})]/?([\w.-]+)[/"'\s]""", script.read_text(errors="replace")))
-        nearby = [
-            path
-            for path in script.parent.iterdir()
-            if path.suffix in (".py", ".sh")
-            or os.path.exists(path / "__init__.py")
-            or (path.suffix != ".log" and path.name in named)
-        ]
-    except OSError:
-        return None
-    return digest([(path.name, tree_digest(path, limit=_MOST_FILES)) for path in sorted(nearby)])
+@dataclass(frozen=True)
+class Obtained:
+    """An outcome, and where it came from."""
+
+    outcome: Outcome
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """Where the history keeps an outcome, and what it is an outcome of."""
+
+    row: int
+    run_id: str
+    point_key: str
 
 
 class StoredOutcomes:
-    """The outcomes of this run and of earlier ones, each of which serves a search once at most."""
+    """
+    The outcomes of this run and of earlier ones.
 
-    def __init__(self, history: History, run: str, outputs: Collection[Path], *, fresh: bool) -> None:
-        self._history, self._run, self._outputs, self._fresh = history, run, outputs, fresh
-        self._surroundings: dict[str, str] = {}
-        self._trees: dict[Path, str | None] = {}
-        self._rows: dict[str, list[tuple[int, str, str]]] = {}
-        self._used: dict[str, set[int]] = defaultdict(set)
-        self._lock = threading.RLock()
+    A step counts each of them once at most, or else a flaky test would look steady. The exception is `again`: where
+    one run is proof, an outcome that the step has counted serves another candidate at the same point too.
+    """
 
-    def fingerprint(self, probe: Probe) -> str:
-        """Equal where all but the point is the same. The point's own key says the rest."""
-        recipe = probe.recipe
-        what = (probe.commands, probe.folder, recipe.setup, recipe.setup_folder, probe.test_timeout, probe.shard)
-        key = digest(what, recipe.env.get("PYTHONPATH"))
-        with self._lock:
-            if key not in self._surroundings:
-                trees = self._test_trees(probe)
-                variables = {name: value for name, value in os.environ.items() if not _HARMLESS.fullmatch(name)}
-                self._surroundings[key] = digest(key, trees, variables, None in trees and self._run)
-            return digest(self._surroundings[key], outcome_key(probe))
-
-    def _tree(self, top: Path) -> str | None:
-        if top not in self._trees:
-            self._trees[top] = tree_digest(top, ignore=self._outputs, limit=_MOST_FILES)
-        return self._trees[top]
-
-    def _test_trees(self, probe: Probe) -> list[str | None]:
-        """Of the files outside a checkout that the command could read. None where there are too many."""
-        recipe, trees = probe.recipe, []
-        folder = Path(recipe.setup_folder or "/" if "{" in probe.folder else probe.folder)
-        if folder.is_absolute():
-            above = [top / name for top in folders_up(folder) for name in PYTEST_FILES]
-            trees += [self._tree(path) for path in (folder, *filter(os.path.isfile, above))]
-        search_path = [("", *recipe.env.get("PYTHONPATH", "").split(os.pathsep))]
-        start = folder if folder.is_absolute() else Path(os.devnull)
-        for _, path in named_paths([*probe.commands, *recipe.setup, *search_path], start):
-            if not path.is_relative_to(folder) and path.parts[1:2] not in (("dev",), ("proc",), ("sys",)):
-                trees.append(self._tree(path))
-                if path.suffix in (".py", ".sh"):
-                    trees.append(_code_beside(path))
-        return trees
-
-    def _known(self, fingerprint: str) -> list[tuple[int, str, str]]:
-        if fingerprint not in self._rows:
-            stored = self._history.samples(fingerprint)
-            withdrawn = self._history.recall("", "withdrawn runs") or []
-            trusted = [row for row in stored if row[1] not in withdrawn]
-            self._rows[fingerprint] = [row for row in trusted if not self._fresh or row[1] == self._run]
-        return self._rows[fingerprint]
+    def __init__(self, history: History, run_id: str, *, fresh: bool) -> None:
+        """With `fresh`, the outcomes of earlier runs are left alone."""
+        self._history = history
+        self._run_id = run_id
+        self._fresh = fresh
+        self._entries: dict[str, list[_Entry]] = {}  # by fingerprint
+        self._used_rows: dict[str, set[int]] = defaultdict(set)  # by step
+        self._lock = threading.Lock()
 
     def points(self, fingerprint: str, step: str, *, again: bool) -> tuple[str, ...]:
-        """With `again`, one run is proof, so what this search has seen serves another candidate too."""
+        """Return the keys of the points at which this step could take an outcome."""
         with self._lock:
-            used = () if again else self._used[step]
-            return tuple({point: None for row, _, point in self._known(fingerprint) if row not in used})
+            keys = [entry.point_key for entry in self._available(fingerprint, step, again)]
+        return tuple(dict.fromkeys(keys))
 
-    def take(self, fingerprint: str, step: str, point: str, cap: float, *, again: bool) -> tuple[Outcome, str] | None:
-        """An outcome at this point that this search has not counted yet, and its origin."""
+    def take(self, fingerprint: str, step: str, point_key: str, cap: float, *, again: bool) -> Obtained | None:
+        """Return an outcome at this point that holds under this cap, and count it as used in this step."""
         with self._lock:
-            for row, run, key in self._known(fingerprint):
-                if key == point and (again or row not in self._used[step]):
-                    outcome = self._history.outcome(row)
-                    if _answers(outcome, cap):
-                        self._used[step].add(row)
-                        return outcome, "shared" if run == self._run else "reused"
+            for entry in self._available(fingerprint, step, again):
+                if entry.point_key != point_key:
+                    continue
+                outcome = self._history.outcome(entry.row)
+                if not _holds_under(outcome, cap):
+                    continue
+                self._used_rows[step].add(entry.row)
+                if entry.run_id == self._run_id:
+                    return Obtained(outcome, "shared")
+                return Obtained(outcome, "reused")
         return None
 
     def add(self, fingerprint: str, step: str, row: int, outcome: Outcome) -> None:
+        """Offer other steps an outcome that this step has just stored."""
         with self._lock:
-            self._used[step].add(row)
-            if fingerprint in self._rows and all(row != other for other, _, _ in self._rows[fingerprint]):
-                self._rows[fingerprint].append((row, self._run, outcome.point.key))
+            self._used_rows[step].add(row)
+            entries = self._entries.get(fingerprint)
+            # If the history was read after the outcome was stored, or is yet to be read, it is found there.
+            if entries is not None and all(entry.row != row for entry in entries):
+                entries.append(_Entry(row, self._run_id, outcome.point.key))
 
     def mark_used(self, step: str, row: int) -> None:
-        self._used[step].add(row)
+        """Record that a step has counted the outcome in this row."""
+        self._used_rows[step].add(row)
 
     def withdraw(self) -> None:
         """Keep later runs from reusing this one's outcomes, as something outside it changed while it ran."""
-        withdrawn = self._history.recall("", "withdrawn runs") or []
-        self._history.remember("", "withdrawn runs", [*withdrawn[-200:], self._run])
+        latest = self._withdrawn_runs()[-_MOST_WITHDRAWN:]
+        self._history.remember("", _WITHDRAWN, [*latest, self._run_id])
 
     def forgo_earlier_runs(self) -> None:
-        """A resumed run cannot tell which of their samples it has counted already."""
+        """Stop using the outcomes of earlier runs. A resumed run cannot tell which of them it has counted."""
         self._fresh = True
 
+    def _available(self, fingerprint: str, step: str, again: bool) -> list[_Entry]:
+        if fingerprint not in self._entries:
+            self._entries[fingerprint] = self._read_entries(fingerprint)
+        if again:
+            return self._entries[fingerprint]
+        return [entry for entry in self._entries[fingerprint] if entry.row not in self._used_rows[step]]
 
-def _answers(outcome: Outcome, cap: float) -> bool:
-    """A hang under a short cap says nothing about a longer one, nor a slow pass about a shorter one."""
-    if not outcome.ran or not (outcome.log and os.path.exists(outcome.log)):
+    def _read_entries(self, fingerprint: str) -> list[_Entry]:
+        withdrawn = self._withdrawn_runs()
+        entries = []
+        for row, run_id, point_key in self._history.samples(fingerprint):
+            is_wanted = run_id == self._run_id or not self._fresh
+            if is_wanted and run_id not in withdrawn:
+                entries.append(_Entry(row, run_id, point_key))
+        return entries
+
+    def _withdrawn_runs(self) -> list[str]:
+        return self._history.recall("", _WITHDRAWN) or []
+
+
+def _holds_under(outcome: Outcome, cap: float) -> bool:
+    """Return whether a run under this cap would have ended in the same way, and the outcome still has its log."""
+    has_log = outcome.log and os.path.exists(outcome.log)
+    if not outcome.ran or not has_log:
         return False
-    return outcome.cap >= cap if outcome.returncode is None else outcome.seconds <= cap
+    was_cut_off = outcome.returncode is None
+    if was_cut_off:
+        return outcome.cap >= cap  # a hang under a short cap says nothing about a longer one
+    return outcome.seconds <= cap
 
 
 def scripts_digest(probe: Probe, cwd: Path) -> str:
-    """Of the scripts that the command names."""
-    paths = [path for _, path in named_paths(probe.commands, cwd) if path.suffix in (".py", ".sh")]
-    return digest([tree_digest(file) for path in paths for file in source_files(path)])
+    """Return one digest of the scripts that a probe's commands name."""
+    return input_files.scripts_digest(probe.commands, cwd)

@@ -24,7 +24,8 @@ from matrix_bisect.support.errors import InfraError
 from matrix_bisect.support.process import Control
 from matrix_bisect.support.secrets import public_variables
 
-from .reuse import StoredOutcomes
+from .fingerprints import Fingerprints
+from .reuse import Obtained, StoredOutcomes
 
 # How often a stored outcome may stand in for a run, within one step.
 Reuse = Literal["never", "once", "freely"]
@@ -53,13 +54,21 @@ class Scheduler:
     """
 
     def __init__(
-        self, run_id: str, options: Options, history: History, stored: StoredOutcomes, logs: Path, emit: Listener
+        self,
+        run_id: str,
+        options: Options,
+        history: History,
+        fingerprints: Fingerprints,
+        stored: StoredOutcomes,
+        logs: Path,
+        emit: Listener,
     ) -> None:
         self.stored = stored
         self.deadline = math.inf  # on the monotonic clock
         self._run_id = run_id
         self._options = options
         self._history = history
+        self._fingerprints = fingerprints
         self._logs = logs
         self._emit = emit
         self._step_numbers = itertools.count(1)
@@ -146,7 +155,7 @@ class Scheduler:
         control.report = report
         fingerprint = None
         if probe.stage == "run" and probe.recipe.packages:
-            fingerprint = self.stored.fingerprint(probe)
+            fingerprint = self._fingerprints.of(probe)
         record = StoredProbe(step, label, probe, Outcome("cancelled"))
         job = Job(self._log(number), control)
         pending = Pending(control, self._threads.submit(self._work, record, job, number, fingerprint, reuse))
@@ -203,31 +212,34 @@ class Scheduler:
         if job.control.cancelled.is_set():
             return record
         if fingerprint and reuse != "never":
-            outcome, origin = self._reuse_or_run(record, job, fingerprint, again=reuse == "freely")
+            obtained = self._reuse_or_run(record, job, fingerprint, again=reuse == "freely")
         else:
-            outcome, origin = self._run(record.probe, job), "run"
+            obtained = Obtained(self._run(record.probe, job), "run")
 
         # From here on the variables are only shown, and compared with stored ones.
-        outcome = replace(outcome, point=replace(outcome.point, env=public_variables(outcome.point.env)))
-        record = replace(record, outcome=outcome, origin=origin)
+        point = obtained.outcome.point
+        outcome = replace(obtained.outcome, point=replace(point, env=public_variables(point.env)))
+        record = replace(record, outcome=outcome, origin=obtained.origin)
         if outcome.kind != "cancelled":
             self._store(record, fingerprint)
         self._emit(Event("done", outcome.reason, record.label, number, _status_shown(record), outcome.seconds))
         return record
 
-    def _reuse_or_run(self, record: StoredProbe, job: Job, fingerprint: str, *, again: bool) -> tuple[Outcome, str]:
-        """Return an outcome and its origin. The probe is resolved first, as only that shows which point it is."""
+    def _reuse_or_run(self, record: StoredProbe, job: Job, fingerprint: str, *, again: bool) -> Obtained:
+        """Take a stored outcome, or else run the probe. It is resolved first, as only that shows which point it is."""
         probe = record.probe
         stored_points = self.stored.points(fingerprint, record.step, again=again)
         first = self._run(replace(probe, known_points=(*probe.known_points, *stored_points)), job)
         stopped_once_resolved = first.kind == "pass" and not first.ran
         if not stopped_once_resolved or first.point.key in probe.known_points:
-            return first, "run"
+            return Obtained(first, "run")
         cap = min(probe.timeout, job.control.cap or probe.timeout)
-        taken = self.stored.take(fingerprint, record.step, first.point.key, cap, again=again)
-        outcome, origin = taken or (self._run(probe, job), "run")
+        obtained = self.stored.take(fingerprint, record.step, first.point.key, cap, again=again)
+        if obtained is None:
+            obtained = Obtained(self._run(probe, job), "run")
         # The stored outcome may be of another commit with the same files.
-        return replace(outcome, point=replace(outcome.point, revisions=first.point.revisions)), origin
+        point = replace(obtained.outcome.point, revisions=first.point.revisions)
+        return Obtained(replace(obtained.outcome, point=point), obtained.origin)
 
     def _run(self, probe: Probe, job: Job) -> Outcome:
         """Run a probe. A fault of the machine or an index often passes, so it gets a second try."""
