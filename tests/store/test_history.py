@@ -78,6 +78,7 @@ RESULTS = st.builds(
     seconds=st.integers(0, 5000).map(lambda milliseconds: milliseconds / 1000),
     signature=st.none() | st.just(Signature("fail", "OSError")),
     detail=st.text("ab", max_size=2),
+    expected_failure=st.booleans(),
 )
 
 

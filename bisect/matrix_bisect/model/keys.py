@@ -36,7 +36,10 @@ NOT_IN_A_WHEEL = {
 
 def outcome_key(probe: Probe) -> str:
     """Return a key that is equal for two probes which do the same at the same point."""
-    return digest(_without(to_data(probe), NOT_IN_AN_OUTCOME))
+    data = to_data(probe)
+    if not probe.recipe.unset:  # so that outcomes which were stored before this field existed are still found
+        del data["recipe"]["unset"]
+    return digest(_without(data, NOT_IN_AN_OUTCOME))
 
 
 def wheel_key(source: Source, *surroundings: object) -> str:

@@ -25,6 +25,9 @@ SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-s
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")
 
+# Results that older releases stored have no `expected_failure`. Their `detail` begins like this instead.
+_OLD_EXPECTED_FAILURE = "xfail: "
+
 
 @dataclass(frozen=True)
 class TestResult:
@@ -34,11 +37,14 @@ class TestResult:
     worker: str = ""  # one name for each process; results are listed in the order in which they ran
     signature: Signature | None = None
     detail: str = ""  # the traceback, the stack or the reason for the skip
+    expected_failure: bool = False  # it failed as expected, which is no pass, so its outcome is "skipped"
 
     @property
     def ran(self) -> bool:
-        """An expected failure counts as skipped, since it is no pass, yet it did run."""
-        return self.outcome in ("pass", *FAILURES) or self.detail.startswith("xfail: ")
+        """Whether the test ran. An expected failure did, although it counts as skipped."""
+        if self.outcome == "pass" or self.outcome in FAILURES:
+            return True
+        return self.expected_failure or self.detail.startswith(_OLD_EXPECTED_FAILURE)
 
 
 @dataclass(frozen=True)

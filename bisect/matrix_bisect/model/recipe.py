@@ -100,6 +100,7 @@ class Recipe:
     setup_folder: str | None = None  # where setup runs if the probe's own folder does not exist yet
     requires: tuple[str, ...] = ()
     devices: int | None = None
+    unset: tuple[str, ...] = ()  # variables that the command must not inherit
 
     @property
     def wanted(self) -> Packages:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.results import CellResult
@@ -23,6 +23,8 @@ from matrix_bisect.support.serial import from_data, to_data
 
 from .packing import pack, unpack
 from .schema import migrate
+
+Origin = Literal["run", "reused", "shared"]
 
 
 @dataclass(frozen=True)
