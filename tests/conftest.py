@@ -7,6 +7,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start a new interpreter for every run of bisect")
+
+
+def pytest_configure(config):
+    Bisect.may_fork = not config.getoption("--no-fork")
+
+
 @pytest.fixture(scope="session")
 def runner_wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheels")

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import io
+import itertools
 import json
 import marshal
 import os
@@ -22,6 +23,8 @@ from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 from pathlib import Path
 
 import psutil
+
+from warm import WarmProcess
 
 DATA = Path(__file__).parent / "data"
 TOP = Path(__file__).parent.parent
@@ -291,37 +294,65 @@ class Ran:
         return {entry["id"]: entry[field] for entry in self.json[key]}
 
 
+def _user_variables():
+    """Return our variables, without those of the CI service and the test run around us."""
+    not_a_users = ("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(not_a_users)}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    return env
+
+
+# A test's runs take turns between two. So they hash strings differently, as two runs by a user do.
+_WARM_PROCESSES = (WarmProcess(_user_variables()), WarmProcess(_user_variables()))
+
+
 class Bisect:
-    """Runs the command as a user would, with a history and a cache of its own and no public index."""
+    """
+    Runs the command as a user would, with a history and a cache of its own.
+
+    With an `index_url` it asks no other index, and is forked from a warm process. `start` and `sh` always start a new
+    interpreter, and so does every run once `may_fork` is False: use those where start-up or signals matter.
+    """
+
+    may_fork = True
 
     def __init__(self, folder, index_url=None):
-        self.folder, self.cwd = Path(folder), Path(folder, "work")
+        self.folder = Path(folder)
+        self.cwd = self.folder / "work"
+        self.home = self.folder / "home"
+        self.cache = self.folder / "cache"
         self.cwd.mkdir(parents=True, exist_ok=True)
-        self.home, self.cache = self.folder / "home", self.folder / "cache"
-        self.env = {**os.environ, "BISECT_HOME": str(self.home), "BISECT_CACHE": str(self.cache)}
-        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        for name in list(self.env):
-            if name.startswith(("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT")) or (
-                index_url and name.startswith(("PIP_", "UV_"))
-            ):
-                del self.env[name]
+        self.env = {**_user_variables(), "BISECT_HOME": str(self.home), "BISECT_CACHE": str(self.cache)}
+        self._warm_processes = itertools.cycle(_WARM_PROCESSES)
         if index_url:
-            self.env |= {
-                "PIP_CONFIG_FILE": os.devnull,
-                "UV_NO_CONFIG": "1",
-                "PIP_INDEX_URL": index_url,
-                "UV_HTTP_RETRIES": "0",
-            }
+            self._use_only(index_url)
+        else:
+            self.may_fork = False
+
+    def _use_only(self, index_url):
+        self.env = {name: value for name, value in self.env.items() if not name.startswith(("PIP_", "UV_"))}
+        self.env["PIP_CONFIG_FILE"] = os.devnull
+        self.env["PIP_INDEX_URL"] = index_url
+        self.env["UV_NO_CONFIG"] = "1"
+        self.env["UV_HTTP_RETRIES"] = "0"
 
     def start(self, *arguments, cwd=None, env=None, **more):
-        return subprocess.Popen(
-            [sys.executable, "-m", "matrix_bisect", *map(str, arguments)],
-            cwd=cwd or self.cwd, env={**self.env, **(env or {})}, text=True,
-            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **more},
-        )  # fmt: skip
+        """Start the command in a new interpreter, and return its process. `more` goes to Popen."""
+        command = [sys.executable, "-m", "matrix_bisect", *map(str, arguments)]
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **more}
+        return subprocess.Popen(command, cwd=cwd or self.cwd, env=self.env | (env or {}), text=True, **options)
+
+    def fork(self, *arguments, cwd=None, env=None, **more):
+        """Start the command in the cheapest way. Its process has pipes, `pid`, `kill`, `wait` and `communicate`."""
+        if self.may_fork and not more:
+            warm = next(self._warm_processes)
+            if process := warm.fork(list(map(str, arguments)), cwd or self.cwd, self.env | (env or {})):
+                return process
+        return self.start(*arguments, cwd=cwd, env=env, stdin=subprocess.PIPE, **more)
 
     def text(self, *arguments, input=None, **more):
-        with self.start(*arguments, stdin=subprocess.PIPE, **more) as process:
+        """Run the command to its end."""
+        with self.fork(*arguments, **more) as process:
             try:
                 out, err = process.communicate(input)
             except BaseException:
