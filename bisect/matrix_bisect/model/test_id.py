@@ -56,6 +56,14 @@ class TestId(str):
         """The brackets and what is in them. It is empty for a test that has no parameters."""
         return self[len(self.function) :]
 
+    @property
+    def dotted(self) -> str:
+        """The id as unittest and GoogleTest spell it: `tests.test_io.TestRead.test_empty`, or `Suite.Name`."""
+        scope: str = self.file
+        if scope.endswith(".py"):
+            scope = scope.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return ".".join([scope, *self.names]) + self.parameters
+
     def holds(self, other: str) -> bool:
         """Return whether another id is this one, or lies inside this file or class."""
         return other == self or other.startswith(self + _SEPARATOR)
