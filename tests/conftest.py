@@ -1,3 +1,5 @@
+"""The fixtures that most tests use. Their parts are in kit.py."""
+
 import pytest
 from hypothesis import settings
 
@@ -17,6 +19,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def runner_wheels(tmp_path_factory):
+    """A folder with wheels of pytest, pytest-xdist and all that they need."""
     folder = tmp_path_factory.mktemp("wheels")
     repack(folder, "pytest", "pluggy", "iniconfig", "packaging", "pygments", "pytest-xdist", "execnet")
     repack(folder, "exceptiongroup", "tomli", "typing-extensions")
@@ -25,6 +28,7 @@ def runner_wheels(tmp_path_factory):
 
 @pytest.fixture
 def make_index(tmp_path):
+    """A function that starts an empty index. Each is closed after the test."""
     made = []
 
     def make(**options):
@@ -38,6 +42,7 @@ def make_index(tmp_path):
 
 @pytest.fixture
 def index(make_index, runner_wheels):
+    """An index that has pytest."""
     index = make_index()
     index.link(runner_wheels)
     return index
@@ -45,9 +50,11 @@ def index(make_index, runner_wheels):
 
 @pytest.fixture
 def bisect(tmp_path, index):
+    """The command, with `index` as its only index."""
     return Bisect(tmp_path, index.url)
 
 
 @pytest.fixture
 def repo(bisect):
+    """A repository in the folder where the command runs."""
     return Repo(bisect.cwd)

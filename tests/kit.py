@@ -1,6 +1,7 @@
 """Real parts for tests: wheels, an index server, git repositories, and the command itself."""
 
 import base64
+import contextlib
 import hashlib
 import html
 import io
@@ -23,15 +24,27 @@ from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 from pathlib import Path
 
 import psutil
+from packaging.utils import canonicalize_name
 
 from warm import WarmProcess
 
 DATA = Path(__file__).parent / "data"
 TOP = Path(__file__).parent.parent
-_UNUSED = re.compile(r"pygments/(lexers/(?!__init__|_mapping|python|diff)|styles/(?!__init__|_mapping))")
+# The parts of an installed package that its new wheel does without: what the installer wrote, and most of Pygments.
+_NOT_REPACKED = re.compile(
+    r"\.dist-info/|\.pyc$|\.so$|^\.\."
+    r"|^pygments/(lexers|styles|formatters)/(?!__init__|_mapping|python|diff|terminal)"
+)
+# The garbage collector takes a third of a small run of pytest, in visits to pytest's own modules. These lines are added
+# to the ends of two of them, so that it leaves those alone.
+_QUICKER_PYTEST = {
+    "_pytest/__init__.py": b"\nimport atexit, gc\ngc.set_threshold(100_000)\natexit.register(gc.freeze)\n",
+    "pytest/__init__.py": b"\nimport gc\ngc.freeze()\n",
+}
 
 
 def write(folder, files):
+    """Write texts into a folder by their names, without their indentation. A text of None removes its file."""
     for name, text in files.items():
         path = Path(folder, name)
         if text is None:
@@ -43,32 +56,40 @@ def write(folder, files):
 
 
 def make_wheel(folder, name, version, code="", *, requires=(), files=None, metadata="", tag="py3-none-any"):
-    stem = f"{name.replace('-', '_')}-{version}"
-    module = {f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n{textwrap.dedent(code)}"}
-    extras = sorted(set(re.findall(r"extra == ['\"](\w+)", " ".join(requires))))
-    headers = [f"Requires-Dist: {line}" for line in requires] + [f"Provides-Extra: {e}" for e in extras]
+    """Write a wheel and return its path. It holds `files`, or else one package with `VERSION` and this code."""
+    module = name.replace("-", "_")
+    if files is None:
+        files = {f"{module}/__init__.py": f"VERSION = {version!r}\n{textwrap.dedent(code)}"}
+    info = f"{module}-{version}.dist-info"
     content = {
-        **(module if files is None else files),
-        f"{stem}.dist-info/METADATA": "\n".join(
-            ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *headers, metadata]
-        ),
-        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        **files,
+        f"{info}/METADATA": _core_metadata(name, version, requires) + metadata,
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    content = {path: data.encode() if isinstance(data, str) else data for path, data in content.items()}
-    record = "".join(
-        f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-        for path, data in content.items()
-    )
     Path(folder).mkdir(parents=True, exist_ok=True)
-    wheel = Path(folder, f"{stem}-{tag}.whl")
+    wheel = Path(folder, f"{module}-{version}-{tag}.whl")
     with zipfile.ZipFile(wheel, "w") as archive:
-        for path, data in {**content, f"{stem}.dist-info/RECORD": f"{record}{stem}.dist-info/RECORD,,\n"}.items():
+        record = ""
+        for path, data in content.items():
+            if isinstance(data, str):
+                data = data.encode()
             archive.writestr(path, data)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+            record += f"{path},sha256={digest},{len(data)}\n"
+        archive.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
     return wheel
 
 
+def _core_metadata(name, version, requires):
+    extras = sorted(set(re.findall(r"extra == ['\"](\w+)", " ".join(requires))))
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Dist: {requirement}" for requirement in requires]
+    lines += [f"Provides-Extra: {extra}" for extra in extras]
+    return "\n".join(lines) + "\n"
+
+
 def make_sdist(folder, name, version, *, build_requires=(), build=""):
-    """A source distribution whose backend first runs the code in `build`, which may set the package's `SOURCE`."""
+    """Write a source distribution. Its backend first runs the code in `build`, which may set the module's `SOURCE`."""
     backend = f"""SOURCE = ""\n{textwrap.dedent(build)}
 import pathlib
 pathlib.Path("src").mkdir(exist_ok=True)
@@ -89,22 +110,38 @@ pathlib.Path("src/{name}.py").write_text(SOURCE)
 
 
 def repack(folder, *names):
-    """Wheels of packages that are installed here, so that tests need no public index."""
+    """Write wheels of packages that are installed here, so that tests need no public index."""
     for name in names:
         try:
-            found = metadata.distribution(name)
+            installed = metadata.distribution(name)
         except metadata.PackageNotFoundError:
             continue  # a backport that this Python does without
-        own = [f for f in found.files if not re.search(r"\.dist-info/|\.pyc$|\.so$|^\.\.", str(f))]
-        files = {str(file): file.read_binary() for file in own if not _UNUSED.match(str(file))}
-        for path in [path for path in files if path.endswith(".py")]:  # compiled once, and not in every test
-            code = marshal.dumps(compile(files[path], path, "exec", dont_inherit=True))
-            files[cache_from_source(path)] = MAGIC_NUMBER + (1).to_bytes(4, "little") + source_hash(files[path]) + code
-        name = re.sub(r"[-_.]+", "-", found.name.lower())
-        if points := found.read_text("entry_points.txt"):
-            files[f"{name.replace('-', '_')}-{found.version}.dist-info/entry_points.txt"] = points
-        requires = [line for line in found.requires or () if "extra" not in line]
-        make_wheel(folder, name, found.version, requires=requires, files=files)
+        name = canonicalize_name(installed.name)
+        files = _files_of(installed)
+        if entry_points := installed.read_text("entry_points.txt"):
+            files[f"{name.replace('-', '_')}-{installed.version}.dist-info/entry_points.txt"] = entry_points
+        requires = [line for line in installed.requires or () if "extra" not in line]
+        make_wheel(folder, name, installed.version, requires=requires, files=files)
+
+
+def _files_of(installed):
+    """Return a package's files with their bytecode, which is then compiled once and not in every test."""
+    files = {}
+    for file in installed.files:
+        path = str(file)
+        if _NOT_REPACKED.search(path):
+            continue
+        files[path] = file.read_binary() + _QUICKER_PYTEST.get(path, b"")
+        if path.endswith(".py"):
+            files[cache_from_source(path)] = _bytecode(files[path], path)
+    return files
+
+
+def _bytecode(source, path):
+    """Return a bytecode file that Python takes without a look at the source's time stamp (PEP 552)."""
+    unchecked_hash = (1).to_bytes(4, "little")
+    code = compile(source, path, "exec", dont_inherit=True)
+    return MAGIC_NUMBER + unchecked_hash + source_hash(source) + marshal.dumps(code)
 
 
 @dataclass
@@ -115,47 +152,57 @@ class Reply:
     body: bytes = b""
     retry_after: str | None = None
     missing: int = 0
+    content_type: str = "text/html"
+
+
+def _refusal(status):
+    return Reply(status, content_type="text/plain")
+
+
+class _IndexHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        reply = self.server.index._answer(self.path, self.headers)
+        with contextlib.suppress(OSError):  # the client may have given up
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.content_type)
+            self.send_header("Content-Length", str(len(reply.body)))
+            if reply.retry_after:
+                self.send_header("Retry-After", reply.retry_after)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(reply.body[: len(reply.body) - reply.missing])
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
 
 
 class Index:
     """A PEP 503 and PEP 691 index on loopback, which can be made to misbehave."""
 
     def __init__(self, folder, *, password=None, as_json=True, tls=None):
-        self.folder, self.password, self.as_json = Path(folder), password, as_json
+        self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.uploaded, self.yanked, self.requests = {}, set(), []
-        self.fault = lambda path: None  # a status, "stall", or a Reply
+        self.password = password  # of the user "ci"
+        self.as_json = as_json
+        self.uploaded = {}  # a time, by file name
+        self.yanked = set()  # file names
+        self.requests = []  # the paths that were asked for
+        self.fault = lambda path: None  # a test sets this to return a status, "stall", or a Reply
         self.closing = threading.Event()
-        index = self
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                status, kind, body = index._answer(self.path, self.headers)
-                reply = body if isinstance(body, Reply) else Reply(status, body)
-                try:
-                    self.send_response(status)
-                    self.send_header("Content-Type", kind)
-                    self.send_header("Content-Length", str(len(reply.body)))
-                    if reply.retry_after:
-                        self.send_header("Retry-After", reply.retry_after)
-                    self.end_headers()
-                    if self.command == "GET":
-                        self.wfile.write(reply.body[: len(reply.body) - reply.missing])
-                except OSError:
-                    pass
-
-            do_HEAD = do_GET
-
-            def log_message(self, *_):
-                pass
-
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), _IndexHandler)
+        self.server.index = self
+        scheme = "http"
         if tls:
+            scheme = "https"
             self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
-        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server.server_port}/simple"
+        self.url = f"{scheme}://127.0.0.1:{self.server.server_port}/simple"
+        threading.Thread(target=self.server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
 
     def add(self, name, version, code="", *, date=None, yanked=False, **more):
+        """Publish a wheel, and return its path. `more` goes to `make_wheel`."""
         wheel = make_wheel(self.folder, name, version, code, **more)
         if date:
             self.uploaded[wheel.name] = f"{date}T10:00:00Z"
@@ -164,41 +211,59 @@ class Index:
         return wheel
 
     def link(self, folder):
+        """Publish every wheel in a folder."""
         for wheel in Path(folder).iterdir():
             (self.folder / wheel.name).symlink_to(wheel)
 
     def _answer(self, path, headers):
+        """Return the reply to a request."""
         self.requests.append(path)
-        if (fault := self.fault(path)) == "stall":
-            self.closing.wait(30)
+        fault = self.fault(path)
         if isinstance(fault, Reply):
-            return fault.status, "text/html", fault
+            return fault
+        if fault == "stall":
+            self.closing.wait(30)
+            return _refusal(401)
+        if fault:
+            return _refusal(fault)
+        if not self._admits(headers):
+            return _refusal(401)
+
+        section, _, name = path.strip("/").replace("%2B", "+").partition("/")
+        if section == "simple":
+            return self._page(name, as_json=self.as_json and "json" in headers.get("Accept", ""))
+        if section == "files" and (self.folder / name).exists():
+            return Reply(body=(self.folder / name).read_bytes(), content_type="application/octet-stream")
+        return _refusal(404)
+
+    def _admits(self, headers):
         expected = "Basic " + base64.b64encode(f"ci:{self.password}".encode()).decode()
-        if fault or (self.password and headers.get("Authorization") != expected):
-            return fault if isinstance(fault, int) else 401, "text/plain", b""
-        kind, _, name = path.strip("/").replace("%2B", "+").partition("/")
-        if kind == "files" and (self.folder / name).exists():
-            return 200, "application/octet-stream", (self.folder / name).read_bytes()
-        files = sorted(self.folder.glob(f"{name.replace('-', '_')}-[0-9]*")) if kind == "simple" else []
-        entries = [
-            {
-                "filename": file.name,
-                "url": f"/files/{file.name.replace('+', '%2B')}",
-                "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
-                "yanked": file.name in self.yanked,
-                **({"upload-time": self.uploaded[file.name]} if file.name in self.uploaded else {}),
-            }
-            for file in files
-        ]
-        if not entries:
-            return 404, "text/plain", b""
-        if self.as_json and "json" in headers.get("Accept", ""):
+        return not self.password or headers.get("Authorization") == expected
+
+    def _page(self, name, *, as_json):
+        files = sorted(self.folder.glob(f"{name.replace('-', '_')}-[0-9]*"))
+        if not files:
+            return _refusal(404)
+        entries = [self._entry(file) for file in files]
+        if as_json:
             page = {"meta": {"api-version": "1.0"}, "name": name, "files": entries}
-            return 200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
-        links = (
-            f'<a href="{e["url"]}"{" data-yanked" * e["yanked"]}>{html.escape(e["filename"])}</a>' for e in entries
-        )
-        return 200, "text/html", "\n".join(links).encode()
+            return Reply(body=json.dumps(page).encode(), content_type="application/vnd.pypi.simple.v1+json")
+        links = []
+        for entry in entries:
+            yanked = " data-yanked" if entry["yanked"] else ""
+            links.append(f'<a href="{entry["url"]}"{yanked}>{html.escape(entry["filename"])}</a>')
+        return Reply(body="\n".join(links).encode())
+
+    def _entry(self, file):
+        entry = {
+            "filename": file.name,
+            "url": f"/files/{file.name.replace('+', '%2B')}",
+            "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
+            "yanked": file.name in self.yanked,
+        }
+        if file.name in self.uploaded:
+            entry["upload-time"] = self.uploaded[file.name]
+        return entry
 
     def close(self):
         self.closing.set()
@@ -228,6 +293,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 
 
 def project_files(name, version="0", needs=(), folder=""):
+    """Return the files that make a folder a project, which `BACKEND` builds."""
     return {
         f"{folder}backend.py": BACKEND,
         f"{folder}pyproject.toml": f"""
@@ -243,7 +309,17 @@ def project_files(name, version="0", needs=(), folder=""):
     }
 
 
+_COMMITTER = {
+    "GIT_AUTHOR_NAME": "ci",
+    "GIT_AUTHOR_EMAIL": "ci@example.org",
+    "GIT_COMMITTER_NAME": "ci",
+    "GIT_COMMITTER_EMAIL": "ci@example.org",
+}
+
+
 class Repo:
+    """A new git repository, on the branch `main`."""
+
     def __init__(self, path):
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
@@ -251,33 +327,36 @@ class Repo:
         self.count = 0
 
     def git(self, *arguments, **env):
-        who = {
-            f"GIT_{role}_{key}": v
-            for role in ("AUTHOR", "COMMITTER")
-            for key, v in (("NAME", "ci"), ("EMAIL", "ci@example.org"))
-        }
+        """Run git here with these further variables, and return its output."""
         command = ["git", "-C", self.path, "-c", "protocol.file.allow=always", *arguments]
-        env = {**os.environ, **who, **env}
+        env = {**os.environ, **_COMMITTER, **env}
         return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout.strip()
 
     def commit(self, files=None, message=None, date=None):
+        """Write these files, or else one that matters to nobody, and return the hash of their commit."""
         self.count += 1
-        write(self.path, {f"notes/{self.count}": ""} if files is None else files)
-        self.git("add", "--", *(files or [f"notes/{self.count}"]))
+        if files is None:
+            files = {f"notes/{self.count}": ""}
+        write(self.path, files)
+        self.git("add", "--", *files)
         when = {"GIT_COMMITTER_DATE": f"{date}T10:00:00Z"} if date else {}
         self.git("commit", "-q", "--allow-empty", "-m", message or f"change {self.count}", **when)
         return self.git("rev-parse", "HEAD")
 
     def commits(self, number):
+        """Make commits that change nothing of importance, and return their hashes."""
         return [self.commit() for _ in range(number)]
 
     def merge(self, branch):
+        """Merge a branch into the current one, and return the hash of the merge commit."""
         self.git("merge", "-q", "--no-ff", "-m", f"merge {branch}", branch)
         return self.git("rev-parse", "HEAD")
 
 
 @dataclass
 class Ran:
+    """A run that has ended."""
+
     status: int
     out: str
     err: str
@@ -288,9 +367,11 @@ class Ran:
         return json.loads(self.out)
 
     def culprits(self):
-        return [(c["kind"], c["name"], c["value"]) for c in self.json["culprits"]]
+        """Return the kind, the name and the value of each culprit."""
+        return [(culprit["kind"], culprit["name"], culprit["value"]) for culprit in self.json["culprits"]]
 
     def by_id(self, key="cells", field="status"):
+        """Return one field of each entry in a list of the result, by the entry's id."""
         return {entry["id"]: entry[field] for entry in self.json[key]}
 
 
@@ -363,15 +444,18 @@ class Bisect:
         return Ran(process.returncode, out, err)
 
     def __call__(self, name, *arguments, **more):
+        """Run the subcommand `name` to its end, with its result as JSON."""
         return self.text(name, "--json", "-", *arguments, **more)
 
     def sh(self, line, cwd=None):
+        """Run a line in a shell, which has the real `bisect` program on its PATH."""
         done = subprocess.run(line, shell=True, cwd=cwd or self.cwd, env=self.env, capture_output=True, text=True)
         print(done.stderr, done.stdout[:3000])
         return Ran(done.returncode, done.stdout, done.stderr)
 
 
 def alive(pid):
+    """Return whether a process is still running."""
     try:
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -379,6 +463,7 @@ def alive(pid):
 
 
 def wait_for(condition, seconds=60):
+    """Wait until `condition()` is true, and fail the test if that takes too long."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"

@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TextIO
 
-_LIBRARIES = ("numpy", "git", "requests", "rich.live", "rich.table", "poetry.core.factory")
+_LIBRARIES = ("numpy", "git", "requests", "poetry.core.factory")
 # These are programs of their own, or need an extra.
 _NOT_IMPORTED = {"__main__", "hooks", "nox", "ray", "remote"}
 # Python reads these as it starts, and so do the libraries as they are imported.
