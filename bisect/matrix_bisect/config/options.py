@@ -14,6 +14,13 @@ from typing import Any, Literal
 # What an option's argument is. A "flag" has none, and a "list" may be given many times.
 Kind = Literal["flag", "text", "list", "number", "count", "duration"]
 
+# Where probes can run: each value of --executor, and its class. A new executor is one file, and one line here.
+# The class follows `executors/protocol.py`. It is imported only when it is chosen, as Ray is optional and slow to load.
+EXECUTORS = {
+    "local": "matrix_bisect.executors.local:LocalExecutor",
+    "ray": "matrix_bisect.executors.ray.executor:RayExecutor",
+}
+
 
 @dataclass(frozen=True)
 class Group:
@@ -271,7 +278,7 @@ class Options:
     devices: str | None = _option(RUNNING, "LIST", "give each of these devices a slot: cuda:0-7, xpu:0,2 or auto")
     devices_per_probe: int | None = _option(RUNNING, "N", "let each probe hold this many devices", kind="count")
     health_check: str | None = _option(RUNNING, "CMD", "a command that fails when the probe's device is dead")
-    executor: str = _choice(RUNNING, ("local", "ray"), "where probes run (default: local)", default="local")
+    executor: str = _choice(RUNNING, tuple(EXECUTORS), "where probes run (default: local)", default="local")
     ray_address: str | None = _option(RUNNING, "ADDRESS", "join this Ray cluster")
 
     # Output
