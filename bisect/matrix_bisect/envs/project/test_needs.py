@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from .files import Project
 from .groups import read_groups
 from .needs import Needs, combined, name_of
-from .runners import hatch_needs, tox_needs
+from .tox import hatch_needs, tox_needs
 
 _FOR_TESTS = re.compile(r"(unit-?)?(py)?test(s|ing)?(-(core|base|common|deps|unit))?")
 _FOR_DEVELOPMENT = re.compile(r"dev(el(op(ment)?)?)?")
