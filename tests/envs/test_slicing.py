@@ -3,7 +3,7 @@
 import textwrap
 
 from matrix_bisect.envs.checkouts.carrying import has_test, support_paths
-from matrix_bisect.envs.checkouts.slicing import keep_tests, without_news
+from matrix_bisect.envs.checkouts.slicing import keep_tests, without_additions
 from matrix_bisect.model.project import NamedTest
 
 SOURCE = textwrap.dedent("""\
@@ -60,7 +60,7 @@ def test_a_conftest_loses_only_new_fixtures_that_nothing_names():
     older = b"def event_loop(): pass\n"
     newer = b"from lib import new\ndef event_loop(): pass\ndef wanted(): pass\ndef unrelated(): new()\n"
     newer += b"def pytest_configure(): pass\n"
-    kept = without_news(newer, older, frozenset({"wanted"}))
+    kept = without_additions(newer, older, frozenset({"wanted"}))
     assert b"new" not in kept and all(name in kept for name in (b"event_loop", b"wanted", b"pytest_configure"))
 
 

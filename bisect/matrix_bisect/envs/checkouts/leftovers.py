@@ -12,6 +12,7 @@ from matrix_bisect.support.files import remove
 
 from .git import Repository
 
+_FLAGS = slice(4, 8)  # where the header of a bytecode file has them
 _UNCHECKED_HASH = b"\x01\0\0\0"  # the flags of bytecode that Python never compares with its source (PEP 552)
 
 
@@ -25,7 +26,8 @@ def clear_untracked(checkout: Repository, *, keep_build_products: bool) -> bool:
             bytecode_folders.append(path)
         elif keep_build_products:
             _remove_bytecode(path)
-            kept = kept or os.path.lexists(path)
+            if os.path.lexists(path):
+                kept = True
         else:
             remove_or_fail(path)
     # These come last, so that the bytecode of an untracked module goes with it.
@@ -53,6 +55,7 @@ def _is_bytecode_folder(path: Path) -> bool:
 
 
 def _remove_doubtful_bytecode(folder: Path, now: int) -> None:
+    """Remove the files of a __pycache__ that might mislead, and the folder itself if none is left."""
     for file in folder.iterdir():
         if not _stays_right(file, now):
             remove_or_fail(file)
@@ -66,14 +69,16 @@ def _stays_right(bytecode: Path, now: int) -> bool:
 
     Python and pytest compare only the source's size and the second in which it was written.
     """
+    if bytecode.suffix != ".pyc":
+        return False
     module = bytecode.name.partition(".")[0]
     try:
         source = os.lstat(bytecode.parent.parent / f"{module}.py")
         compiled = bytecode.lstat()
-        if not (bytecode.suffix == ".pyc" and stat.S_ISREG(source.st_mode) and stat.S_ISREG(compiled.st_mode)):
+        if not (stat.S_ISREG(source.st_mode) and stat.S_ISREG(compiled.st_mode)):
             return False
         with bytecode.open("rb", buffering=0) as file:
-            flags = file.read(8)[4:]
+            flags = file.read(_FLAGS.stop)[_FLAGS]
     except OSError:
         return False
     untouched_since_compiled = source.st_ctime_ns < compiled.st_mtime_ns

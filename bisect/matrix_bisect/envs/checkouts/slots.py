@@ -3,6 +3,8 @@ Checkouts of our own.
 
 Each is a separate repository that borrows the user's objects, not a `git worktree`, which would show up in
 the user's list. They are kept, so that going to the next commit touches only the files that differ.
+
+A checkout lies in a slot: a numbered folder in the cache, which one probe at a time has locked.
 """
 
 from __future__ import annotations
@@ -10,40 +12,54 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import shlex
-import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.project.folders import is_installable, project_folder
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.recipe import Source
-from matrix_bisect.support.files import (
-    cache_folder,
-    is_generated,
-    make_own_folder,
-    remove,
-    source_files,
-    tree_digest,
-    try_lock,
-)
+from matrix_bisect.support.files import cache_folder, make_own_folder, tree_digest, try_lock
 from matrix_bisect.support.serial import digest
 
 from .borrowing import Lender
-from .git import GitFailed, InstallerSettings, Repository, is_url, mirror
+from .git import GitFailed, Repository
 from .leftovers import clear_untracked, remove_or_fail
-from .submodules import Submodule, absolute_url, local_copies, submodules_at
+from .submodules import SubmoduleFinder, submodules_at
+from .working_tree import copy_into, uncommitted_files
+
+__all__ = ["Checkout", "Checkouts", "is_installable", "project_folder"]
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """A copy of a source, in which one probe may write."""
+
     top: Path
     folder: Path  # the source's folder, within `top`
     tree: str  # equal for equal content
     commit: str | None
     leftovers: bool = False  # build products of an earlier commit were kept
+
+    @property
+    def slot(self) -> Path:
+        """The folder around the checkout. What is put there stays for the next commit."""
+        return self.top.parent
+
+    @property
+    def build_marker(self) -> Path:
+        """A file that must exist while a build command runs. If it is left behind, the checkout is made anew."""
+        return _build_marker(self.slot)
+
+
+class FoundSubmodule(NamedTuple):
+    """A submodule, with a repository that has its commit."""
+
+    path: str
+    repository: Repository
+    commit: str
 
 
 @dataclass(frozen=True)
@@ -51,16 +67,18 @@ class _Use:
     """What a checkout and all its submodules have in common."""
 
     slot: Path
-    incremental: bool
+    incremental: bool  # build products are kept
     job: Job
 
 
-@dataclass
 class Checkouts:
-    _lenders: dict[Path, Lender] = field(default_factory=dict)  # by the repository's path
-    _lent: dict[Path, Lender] = field(default_factory=dict)  # by the checkout's path
-    _mirrors: dict[str, Repository] = field(default_factory=dict)
-    _trees: dict[str, str] = field(default_factory=dict)  # by commit
+    """Lends checkouts, and remembers what it has learnt about their repositories."""
+
+    def __init__(self) -> None:
+        self._lenders: dict[Path, Lender] = {}  # by the repository's path
+        self._lent: dict[Path, Lender] = {}  # by the checkout's path
+        self._trees: dict[str, str] = {}  # by commit
+        self._finder = SubmoduleFinder()
 
     @contextlib.contextmanager
     def use(self, source: Source, flavour: str, job: Job, *, clean: bool = False) -> Iterator[Checkout]:
@@ -74,42 +92,98 @@ class Checkouts:
         key = digest(source.path, source.commit is None, flavour)
         if clean and incremental:
             key = digest(key, "clean")  # the incremental build's products may have taken hours
-        with _free_slot(make_own_folder(cache_folder() / "checkouts") / key) as slot:
+        home = make_own_folder(cache_folder() / "checkouts") / key
+        with _free_slot(home) as slot:
             job.control.report("checking out")
             top = slot / (Path(source.path).name or "checkout")
             # A build that was killed may have left half a file that looks up to date.
-            killed_build = slot.with_suffix(".building")
-            if clean or killed_build.exists():
+            if clean or _build_marker(slot).exists():
                 remove_or_fail(top)
-                killed_build.unlink(missing_ok=True)
+                _build_marker(slot).unlink(missing_ok=True)
             if incremental and top.exists():
                 _wait_for_next_second(slot)
-            yield self._fill(source, top, _Use(slot, incremental, job))
+            use = _Use(slot, incremental, job)
+            if source.commit:
+                yield self._fill_from_commit(source, source.commit, top, use)
+            else:
+                yield self._fill_from_folder(Path(source.path), top, use)
 
-    def _fill(self, source: Source, top: Path, use: _Use) -> Checkout:
+    def submodules(self, origin: Repository, commit: str, job: Job) -> Iterator[FoundSubmodule]:
+        """Yield the submodules of a commit, but for those that the user does without."""
+        lender = self._lender(origin)
+        for submodule in submodules_at(lender, commit):
+            repository = self._finder.find(lender, submodule, job)
+            if repository:
+                yield FoundSubmodule(submodule.path, repository, submodule.commit)
+
+    def _fill_from_commit(self, source: Source, commit: str, top: Path, use: _Use) -> Checkout:
+        """Put a commit in `top`, and lay over it the files that are carried from the user's working tree."""
         origin = Path(source.path)
-        if source.commit:
-            leftovers = self._check_out(Repository(origin), source.commit, top, use)
-            content = self._tree_at(top, source.commit)
+        leftovers = self._check_out(Repository(origin), commit, top, use)
+        tree = self._tree_at(top, commit)
+        if source.carry:
             for path in source.carry:
-                _copy(origin / path, top / path, top)
-            if source.carry:
-                content = digest(content, [(path, tree_digest(origin / path)) for path in source.carry])
-            return Checkout(top, top / source.folder, content, source.commit, leftovers)
+                copy_into(top, origin / path, top / path)
+            carried = [(path, tree_digest(origin / path)) for path in source.carry]
+            tree = digest(tree, carried)
+        return Checkout(top, top / source.folder, tree, commit, leftovers)
+
+    def _fill_from_folder(self, origin: Path, top: Path, use: _Use) -> Checkout:
+        """Put a folder in `top` as it stands. In a repository, that is HEAD and the changes to it."""
         repository = Repository.around(origin)
-        head = repository and repository.find("HEAD")
-        if repository and head and repository.ask("check-ignore", origin) is None:
-            leftovers = self._check_out(repository, head, top, use)
-            changed = [path for path in repository.changed_files() if not _in_generated(repository.path, path)]
-            for path in changed:
-                _copy(repository.path / path, top / path, top)
-            changes = [(path, tree_digest(repository.path / path)) for path in changed]
-            content = digest(self._tree_at(top, head), changes)
-            return Checkout(top, top / origin.relative_to(repository.path), content, head, leftovers)
-        root = project_folder(origin, Path(origin.anchor), levels=2) or origin
-        remove_or_fail(top)
-        _copy(root, top, top.parent)
-        return Checkout(top, top / origin.relative_to(root), tree_digest(root) or "", None)
+        if repository is None:
+            return _copy_whole(origin, top)
+        head = repository.find("HEAD")
+        if not head or repository.is_ignored(origin):
+            return _copy_whole(origin, top)
+
+        leftovers = self._check_out(repository, head, top, use)
+        changed = uncommitted_files(repository)
+        for path in changed:
+            copy_into(top, repository.path / path, top / path)
+        changes = [(path, tree_digest(repository.path / path)) for path in changed]
+        tree = digest(self._tree_at(top, head), changes)
+        return Checkout(top, top / origin.relative_to(repository.path), tree, head, leftovers)
+
+    def _check_out(self, origin: Repository, commit: str, top: Path, use: _Use) -> bool:
+        """Put a commit and its submodules in `top`. Return whether earlier build products were kept."""
+        lender = self._lender(origin)
+        if (top / ".git").is_dir():
+            leftovers = self._reuse(lender, commit, top, use)
+        else:
+            remove_or_fail(top)
+            self._switch(lender, commit, top, use)
+            leftovers = False
+        if not (top / ".gitmodules").exists():
+            return leftovers
+
+        for submodule in submodules_at(lender, commit):
+            folder = top / submodule.path
+            repository = self._finder.find(lender, submodule, use.job)
+            if repository:
+                leftovers |= self._check_out(repository, submodule.commit, folder, use)
+            else:
+                # git leaves an empty folder for a submodule that it passes over.
+                remove_or_fail(folder)
+                folder.mkdir()
+        return leftovers
+
+    def _reuse(self, lender: Lender, commit: str, top: Path, use: _Use) -> bool:
+        """Move a checkout that was used before to a commit. Return whether earlier build products were kept."""
+        try:
+            self._switch(lender, commit, top, use)
+        except GitFailed:
+            remove_or_fail(top)  # an earlier run may have damaged it
+            self._switch(lender, commit, top, use)
+        return clear_untracked(Repository(top), keep_build_products=use.incremental)
+
+    def _switch(self, lender: Lender, commit: str, top: Path, use: _Use) -> None:
+        is_set_up = self._lent.get(top) is lender and (top / ".git").is_dir()
+        if not is_set_up:
+            # LFS downloads lie beside the checkout, so that a clean one does not fetch them again.
+            lender.lend_to(top, lfs_storage=use.slot / ".lfs")
+            self._lent[top] = lender
+        lender.borrower(top).run("checkout", "--quiet", "--force", "--detach", commit)
 
     def _tree_at(self, top: Path, commit: str) -> str:
         """Return the tree of the commit that is checked out in `top`."""
@@ -120,75 +194,13 @@ class Checkouts:
     def _lender(self, repository: Repository) -> Lender:
         return self._lenders.setdefault(repository.path, Lender(repository))
 
-    def _check_out(self, origin: Repository, commit: str, top: Path, use: _Use) -> bool:
-        """Put a commit and its submodules in `top`. Return whether earlier build products were kept."""
-        lender = self._lender(origin)
-        is_new = not (top / ".git").is_dir()
-        if is_new:
-            remove_or_fail(top)
-        try:
-            self._switch(lender, commit, top, use)
-        except GitFailed:
-            if is_new:
-                raise
-            remove_or_fail(top)  # an earlier run may have damaged it
-            self._switch(lender, commit, top, use)
-        leftovers = not is_new and clear_untracked(Repository(top), keep_build_products=use.incremental)
-        if not (top / ".gitmodules").exists():
-            return leftovers
-        for submodule in submodules_at(lender, commit):
-            folder = top / submodule.path
-            if repository := self._find_submodule(lender, submodule, use.job):
-                leftovers |= self._check_out(repository, submodule.commit, folder, use)
-            else:
-                remove_or_fail(folder)
-                folder.mkdir()
-        return leftovers
 
-    def _switch(self, lender: Lender, commit: str, top: Path, use: _Use) -> None:
-        if self._lent.get(top) is not lender or not (top / ".git").is_dir():
-            # LFS downloads lie beside the checkout, so that a clean one does not fetch them again.
-            lender.lend_to(top, lfs_storage=use.slot / ".lfs")
-            self._lent[top] = lender
-        lender.borrower(top).run("checkout", "--quiet", "--force", "--detach", commit)
-
-    def submodules(self, origin: Repository, commit: str, job: Job) -> Iterator[tuple[str, Repository, str]]:
-        """Yield each submodule's path, a repository that has its commit, and that commit."""
-        lender = self._lender(origin)
-        for submodule in submodules_at(lender, commit):
-            if repository := self._find_submodule(lender, submodule, job):
-                yield submodule.path, repository, submodule.commit
-
-    def _find_submodule(self, parent: Lender, submodule: Submodule, job: Job) -> Repository | None:
-        """Return a repository that has the submodule's commit, or None where the user does without it."""
-        copies = local_copies(parent.repository, submodule)
-        for copy in copies:
-            if copy.find(submodule.commit):
-                return copy
-        if submodule.optional and not copies:
-            return None
-        url = absolute_url(submodule.url, parent.url)
-        remedy = f"to do without it, run `git config {shlex.quote(f'submodule.{submodule.name}.update')} none`"
-        if is_url(url) or os.path.isdir(url):
-            try:
-                found = self.open(url, job, parent.transport)
-            except GitFailed as failure:
-                raise GitFailed(f"the submodule {submodule.path}: {failure}; {remedy}") from None
-            if is_url(url) and not found.find(submodule.commit):
-                with contextlib.suppress(GitFailed):  # it may be on no branch, as a pull request's commit is
-                    mirror(url, job, parent.transport, commit=submodule.commit)
-            if found.find(submodule.commit):
-                return found
-        problem = f"the submodule {submodule.path} needs {submodule.commit[:10]}, which {url} does not have"
-        raise SetupFailed("unbuildable", f"{problem}; {remedy}")
-
-    def open(self, place: str, job: Job, settings: InstallerSettings = ()) -> Repository:
-        """Return the repository at a path, or our mirror of the one at a URL."""
-        if not is_url(place):
-            return Repository(Path(place))
-        if place not in self._mirrors:
-            self._mirrors[place] = mirror(place, job, settings)
-        return self._mirrors[place]
+def _copy_whole(origin: Path, top: Path) -> Checkout:
+    """Copy a folder that git does not track. If the folder just above it is the project, copy that one."""
+    root = project_folder(origin, Path(origin.anchor), levels=2) or origin
+    remove_or_fail(top)
+    copy_into(top.parent, root, top)
+    return Checkout(top, top / origin.relative_to(root), tree_digest(root) or "", commit=None)
 
 
 @contextlib.contextmanager
@@ -203,45 +215,17 @@ def _free_slot(home: Path) -> Iterator[Path]:
                 yield slot
             finally:
                 with contextlib.suppress(OSError):
-                    os.utime(slot)
+                    os.utime(slot)  # its time now says when it was last used
             return
+
+
+def _build_marker(slot: Path) -> Path:
+    return slot.with_suffix(".building")
 
 
 def _wait_for_next_second(slot: Path) -> None:
     """Wait until new files look newer than the last build, to a build tool that compares whole seconds."""
-    remaining = int(slot.stat().st_mtime) + 1 - time.time()
-    time.sleep(max(0.0, min(1.0, remaining)))
-
-
-def _in_generated(top: Path, path: str) -> bool:
-    return any(is_generated(top / parent) for parent in list(Path(path).parents)[:-1])
-
-
-def _copy(source: Path, target: Path, top: Path) -> None:
-    """Make `target` like `source`. A link in the checkout is replaced, never written through."""
-    for parent in reversed(target.relative_to(top).parents):
-        if (top / parent).is_symlink() or (top / parent).is_file():
-            (top / parent).unlink()
-    remove(target)
-    if source.is_dir():
-        target.mkdir(parents=True)
-    for file in filter(os.path.isfile, source_files(source)):
-        copy = target / file.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, copy)
-
-
-def is_installable(folder: Path) -> bool:
-    if (folder / "setup.py").is_file():
-        return True
-    text = (folder / "pyproject.toml").read_text(errors="replace") if (folder / "pyproject.toml").is_file() else ""
-    return any(
-        line.strip("\ufeff \t").startswith(("[project]", "[build-system]", "[tool.poetry]"))
-        for line in text.splitlines()
-    )
-
-
-def project_folder(start: Path, top: Path, levels: int | None = None) -> Path | None:
-    """The nearest folder that can be installed, from `start` up to `top`."""
-    folders = [folder for folder in (start, *start.parents) if folder.is_relative_to(top)]
-    return next(filter(is_installable, folders[:levels]), None)
+    next_second = int(slot.stat().st_mtime) + 1
+    remaining = next_second - time.time()
+    if remaining > 0:
+        time.sleep(min(remaining, 1.0))  # the clock of a network's file system may be far ahead of ours

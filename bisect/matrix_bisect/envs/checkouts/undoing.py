@@ -8,11 +8,12 @@ from dataclasses import replace
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.support.serial import digest
 
-from .git import Repository
+from .git import SUBMODULE_MODE, Repository, literal
 from .slots import Checkout
 
+# The paths of files that only people read: documentation, changelogs and lists of authors.
 _PROSE = re.compile(r"(?i).*\.(md|rst)|(.*/)?(changes|changelog|history|news|authors|contributors)(\.txt)?")
-_SUBMODULE_MODE = "160000"
+_ANY_IDENTITY = ("-c", "user.name=-", "-c", "user.email=-")  # the machine may have none
 
 
 def undo(checkout: Checkout, commits: tuple[str, ...]) -> Checkout:
@@ -22,23 +23,31 @@ def undo(checkout: Checkout, commits: tuple[str, ...]) -> Checkout:
     repository = Repository(checkout.top)
     for commit in commits:
         _revert(repository, commit)
-    modes = [line.lstrip(":").split()[:2] for line in repository.run("diff-index", "--cached", "HEAD").splitlines()]
-    if any(_SUBMODULE_MODE in pair for pair in modes):
+    if _has_moved_submodule(repository):
         raise SetupFailed("conflict", "a commit that moves a submodule is not reverted")
     return replace(checkout, tree=digest(checkout.tree, commits))
 
 
 def _revert(repository: Repository, commit: str) -> None:
     """Revert one commit. Nearly every commit conflicts in the changelog, which is then left as it is."""
-    identity = ("-c", "user.name=-", "-c", "user.email=-")
-    applied = repository.ask(*identity, "revert", "--no-commit", "--mainline=1", commit) is not None
-    conflicts = [] if applied else repository.listing("diff", "--name-only", "-z", "--diff-filter=U")
-    repository.ask("revert", "--quit")
+    applied = repository.ask(*_ANY_IDENTITY, "revert", "--no-commit", "--mainline=1", commit) is not None
+    repository.ask("revert", "--quit")  # this ends the revert, and keeps its changes and its conflicts
     if applied:
         return
-    if not conflicts or not all(map(_PROSE.fullmatch, conflicts)):
+    conflicts = repository.listing("diff", "--name-only", "-z", "--diff-filter=U")
+    only_prose_conflicts = bool(conflicts) and all(_PROSE.fullmatch(path) for path in conflicts)
+    if not only_prose_conflicts:
         raise SetupFailed("conflict", f"{commit[:10]} cannot be reverted here")
-    paths = [f":(literal){path}" for path in conflicts]
+    paths = [literal(path) for path in conflicts]
     repository.run("reset", "--quiet", "HEAD", "--", *paths)
     for path in paths:
         repository.ask("checkout", "HEAD", "--", path)  # the file may have been deleted since
+
+
+def _has_moved_submodule(repository: Repository) -> bool:
+    """Return whether a staged change adds, moves or removes a submodule."""
+    for line in repository.run("diff-index", "--cached", "HEAD").splitlines():
+        old_and_new_mode = line.lstrip(":").split()[:2]
+        if SUBMODULE_MODE in old_and_new_mode:
+            return True
+    return False

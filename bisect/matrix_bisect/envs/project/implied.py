@@ -10,49 +10,82 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from matrix_bisect.config.table import path_words
-from matrix_bisect.envs.checkouts.slicing import parse
+from matrix_bisect.envs.checkouts.syntax import parse
 from matrix_bisect.model.recipe import Command
 
 from .files import Project
 
-_PLUGINS = {
-    r"--(no-)?cov\b.*": "pytest-cov",
-    r"-n(\d*|auto|logical)|--numprocesses.*|--dist\b.*": "pytest-xdist",
-    r"--timeout\b.*": "pytest-timeout",
-    r"--benchmark-.*": "pytest-benchmark",
-    r"--asyncio-mode.*": "pytest-asyncio",
-    r"--reruns\b.*": "pytest-rerunfailures",
+# The options that each plugin adds to pytest.
+_PLUGIN_OPTIONS = {
+    "pytest-cov": r"--(no-)?cov\b.*",
+    "pytest-xdist": r"-n(\d*|auto|logical)|--numprocesses.*|--dist\b.*",
+    "pytest-timeout": r"--timeout\b.*",
+    "pytest-benchmark": r"--benchmark-.*",
+    "pytest-asyncio": r"--asyncio-mode.*",
+    "pytest-rerunfailures": r"--reruns\b.*",
 }
+_PYTEST_SECTIONS = {"pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}  # by file
+_DEFINITION = re.compile(rb"(?m)^(?:def |class |async def |@)")  # how a function or a class begins
+_PACKAGE_NAMES = ("{}", "py{}", "python-{}", "{}-python", "{}s")  # how a package may be named after its module
 
 
 def pytest_plugins(project: Project, commands: Sequence[Command]) -> list[str]:
     """Return the plugins without which pytest would refuse the command's options, or the project's `addopts`."""
-    words = [word for command in commands for word in command]
-    if not any(word.endswith(("pytest", "py.test")) for command in commands for word in path_words(command)):
+    if not any(_runs_pytest(command) for command in commands):
         return []
-    table = project.table("tool", "pytest")
-    configured = [table.get("addopts"), table.get("ini_options", {}).get("addopts")]
-    for file, section in (("pytest.ini", "pytest"), ("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
-        configured.append(project.ini(file).get(section, "addopts", fallback=None))
-    for options in filter(None, configured):
-        words += options.split() if isinstance(options, str) else " ".join(options).split()
-    return [name for pattern, name in _PLUGINS.items() if any(re.fullmatch(pattern, word) for word in words)]
+    words = _addopts(project)
+    for command in commands:
+        words += command
+    plugins = []
+    for plugin, options in _PLUGIN_OPTIONS.items():
+        if any(re.fullmatch(options, word) for word in words):
+            plugins.append(plugin)
+    return plugins
+
+
+def _runs_pytest(command: Command) -> bool:
+    return any(word.endswith(("pytest", "py.test")) for word in path_words(command))
+
+
+def _addopts(project: Project) -> list[str]:
+    """Return the words of `addopts`, from each file that may configure pytest."""
+    settings = [
+        project.table("tool", "pytest").get("addopts"),
+        project.table("tool", "pytest", "ini_options").get("addopts"),
+    ]
+    for file, section in _PYTEST_SECTIONS.items():
+        settings.append(project.ini(file).get(section, "addopts", fallback=None))
+    words = []
+    for setting in settings:
+        if isinstance(setting, str):
+            words += setting.split()
+        elif setting:
+            words += " ".join(setting).split()
+    return words
 
 
 def imported_modules(source: bytes) -> Iterator[str]:
     """Yield the modules outside the standard library that a file cannot run without."""
-    head = re.split(rb"(?m)^(?:def |class |async def |@)", source, maxsplit=1)[0]  # the rest may be long
-    tree = parse(head) or parse(source)
+    head = _DEFINITION.split(source, maxsplit=1)[0]  # the rest may be long
+    tree = parse(head) or parse(source)  # the cut may have fallen inside a string
     if tree is None:
         return
-    names = [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom) and not node.level]
-    tops = (name.partition(".")[0] for name in names)
-    yield from (name for name in tops if name not in sys.stdlib_module_names)
+    modules = []
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.module and node.level == 0:  # level 0 is an absolute import
+            modules.append(node.module)
+    for module in modules:
+        package = module.partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            yield package
 
 
 def providers(modules: Iterable[str], declared: Iterable[str]) -> list[str]:
     """Return those of the declared packages that are named like one of the modules, as PyYAML is like yaml."""
-    wanted = {canonicalize_name(module) for module in modules}
-    forms = {form.format(module) for module in wanted for form in ("{}", "py{}", "python-{}", "{}-python", "{}s")}
-    return [name for name in declared if name in forms]
+    likely_names: set[str] = set()
+    for module in modules:
+        likely_names.update(form.format(canonicalize_name(module)) for form in _PACKAGE_NAMES)
+    return [name for name in declared if name in likely_names]

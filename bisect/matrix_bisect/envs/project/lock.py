@@ -15,7 +15,7 @@ from matrix_bisect.model.recipe import NamedIndex
 
 from .files import Project
 
-LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock")
+LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock")  # the first that exists is used
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,16 @@ class Locked:
 
     versions: dict[str, str] = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)
-    ties: dict[str, NamedIndex] = field(default_factory=dict)
+    ties: dict[str, NamedIndex] = field(default_factory=dict)  # the only index of each of these packages
 
 
 def find_lock(project: Project) -> Path | None:
-    files = (owner.folder / name for owner in (project, project.root) for name in LOCK_NAMES)
-    return next((file for file in files if file.is_file()), None)
+    """Return the project's own lock, or else that of its workspace, or None if there is neither."""
+    for owner in (project, project.root):
+        for name in LOCK_NAMES:
+            if (owner.folder / name).is_file():
+                return owner.folder / name
+    return None
 
 
 def read_lock(file: Path, markers: Mapping[str, str], groups: Sequence[str], extras: Sequence[str]) -> Locked:
@@ -37,7 +41,8 @@ def read_lock(file: Path, markers: Mapping[str, str], groups: Sequence[str], ext
     found = read_requirements(file, groups=groups, extras=extras)
     versions: dict[str, set[str]] = defaultdict(set)
     urls = {}
-    for requirement in map(Requirement, found.requirements):
+    for line in found.requirements:
+        requirement = Requirement(line)
         if not applies(requirement, markers):
             continue
         name = str(canonicalize_name(requirement.name))
@@ -45,4 +50,6 @@ def read_lock(file: Path, markers: Mapping[str, str], groups: Sequence[str], ext
             urls[name] = requirement.url
         else:
             versions[name].update(specifier.version for specifier in requirement.specifier)
-    return Locked({name: min(some) for name, some in versions.items() if len(some) == 1}, urls, found.ties)
+    # A package that still has several versions is left to the resolver.
+    pinned = {name: choices.pop() for name, choices in versions.items() if len(choices) == 1}
+    return Locked(pinned, urls, found.ties)

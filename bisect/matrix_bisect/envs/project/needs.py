@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
+from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.inputs.packages.requirements import locate_requirement, read_requirements
 from matrix_bisect.model.recipe import Indexes
 from matrix_bisect.support.errors import UsageError
 
+__all__ = ["Needs", "combined", "name_of"]
+
 
 @dataclass
 class Needs:
+    """What one list asks for. It is false if it asks for nothing to be installed."""
+
     origin: str = ""  # for people, such as "the group test"
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
@@ -29,13 +32,8 @@ class Needs:
 
     def add_lines(self, lines: Iterable[object], folder: Path) -> Needs:
         """Add requirements, paths, and the `-r` and `-c` lines of pip's format. Other options are passed over."""
-        for line in (str(line).strip() for line in lines):
-            if line.startswith("-r"):
-                self.add_file(folder / line[2:].strip())
-            elif line.startswith("-c"):
-                self.constraints += Needs().add_file(folder / line[2:].strip()).requirements
-            elif requirement := _requirement(line.removeprefix("-e").strip(), folder):
-                self.requirements.append(requirement)
+        for line in lines:
+            self._add_line(str(line).strip(), folder)
         return self
 
     def add_file(self, file: Path) -> Needs:
@@ -50,33 +48,43 @@ class Needs:
             self.indexes = found.indexes
         return self
 
-
-def _requirement(line: str, folder: Path) -> str | None:
-    """Return the requirement on a line, or None if it holds none."""
-    if line.startswith((".", "/", "file:", "git+")):
-        line = locate_requirement(line, folder) or ""
-    try:
-        return str(Requirement(line))
-    except ValueError:
-        return None
-
-
-@cache
-def name_of(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
+    def _add_line(self, line: str, folder: Path) -> None:
+        if line.startswith("-r"):
+            self.add_file(folder / line.removeprefix("-r").strip())
+        elif line.startswith("-c"):
+            constraints = Needs().add_file(folder / line.removeprefix("-c").strip())
+            self.constraints += constraints.requirements
+        else:
+            requirement = _requirement(line.removeprefix("-e").strip(), folder)
+            if requirement:
+                self.requirements.append(requirement)
 
 
 def combined(parts: Iterable[Needs]) -> Needs:
-    """Return all of these as one."""
+    """Return all of these as one. Of those that name indexes, the last wins."""
     whole = Needs()
     origins = []
-    for part in filter(None, parts):
-        origins.append(part.origin)
+    for part in parts:
+        if not part:
+            continue
+        if part.origin and part.origin not in origins:
+            origins.append(part.origin)
         whole.requirements += part.requirements
         whole.constraints += part.constraints
         whole.extras += part.extras
         whole.groups += part.groups
         if part.indexes != Indexes():
             whole.indexes = part.indexes
-    whole.origin = ", ".join(dict.fromkeys(filter(None, origins)))
+    whole.origin = ", ".join(origins)
     return whole
+
+
+def _requirement(line: str, folder: Path) -> str | None:
+    """Return the requirement on a line, or None if it holds none."""
+    is_place = line.startswith((".", "/", "file:", "git+"))
+    if is_place:
+        line = locate_requirement(line, folder) or ""
+    try:
+        return str(Requirement(line))
+    except ValueError:
+        return None

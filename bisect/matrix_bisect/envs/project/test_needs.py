@@ -11,21 +11,39 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from matrix_bisect.envs.requirements import name_of
+
 from .files import Project
 from .groups import read_groups
-from .needs import Needs, combined, name_of
-from .tox import hatch_needs, tox_needs
+from .hatch import hatch_needs
+from .needs import Needs, combined
+from .tox import tox_needs
 
+# What a group, an extra or a requirements file may be called.
 _FOR_TESTS = re.compile(r"(unit-?)?(py)?test(s|ing)?(-(core|base|common|deps|unit))?")
 _FOR_DEVELOPMENT = re.compile(r"dev(el(op(ment)?)?)?")
-# A list for development mixes these with what tests need.
-_OTHER_CHORES = re.compile(r"docs?|documentation|lint(ing|ers?)?|typ(ing|es|e-?check(ing)?)|mypy|style|release")
+_FOR_ANYTHING = re.compile(r".*")
+
+# A list for development mixes these extras and packages with what tests need.
+_OTHER_EXTRAS = re.compile(r"docs?|documentation|lint(ing|ers?)?|typ(ing|es|e-?check(ing)?)|mypy|style|release")
 _OTHER_TOOLS = re.compile(
-    r"(sphinx|mkdocs|mkdocstrings|flake8|pylint|types|tox|pre-commit|myst|pydata-sphinx|jupyterlab).*|.*-stubs|"
-    r".*-theme|furo|pdoc3?|towncrier|ruff|black|isort|mypy|(based)?pyright|ty|pyflakes|pycodestyle|pydocstyle|bandit|"
-    r"codespell|yapf|autopep8|autoflake|pyupgrade|prek|nox|twine|bump.*version|pip-tools|i?pdb|ipython|notebook"
+    r"""
+    # documentation
+    (sphinx|mkdocs|myst|pydata-sphinx).* | .*-theme | furo | pdoc3? | towncrier
+    # linters and formatters
+    | (flake8|pylint).* | ruff | black | isort | yapf | autopep8 | autoflake | pyupgrade
+    | pyflakes | pycodestyle | pydocstyle | bandit | codespell
+    # type checkers
+    | types.* | .*-stubs | mypy | (based)?pyright | ty
+    # task runners and tools for releases
+    | (tox|pre-commit).* | prek | nox | twine | bump.*version | pip-tools
+    # interactive tools
+    | jupyterlab.* | notebook | ipython | i?pdb
+    """,
+    re.VERBOSE,
 )
 _FILE_PATTERNS = ("*requirements*.txt", "requirements/*.txt", "test*/*requirements*.txt", "test*/requirements/*.txt")
+_HATCH_TEST_ENVIRONMENTS = ("hatch-test", "test", "tests")
 
 
 @dataclass(frozen=True)
@@ -39,18 +57,20 @@ class Lists:
 
     @cached_property
     def groups(self) -> dict[str, Needs]:
-        """A member of a workspace may leave its test tools to the root."""
-        own, root = self.project, self.project.root
-        shared = read_groups(root) if root is not own else {}
-        mine = read_groups(own)
-        return {name: combined([mine.get(name, Needs()), shared.get(name, Needs())]) for name in mine | shared}
+        """The dependency groups, by canonical name. A member of a workspace may leave its test tools to the root."""
+        shared = {}
+        if self.project.root is not self.project:
+            shared = read_groups(self.project.root)
+        own = read_groups(self.project)
+        groups = {}
+        for name in own | shared:
+            groups[name] = combined([own.get(name, Needs()), shared.get(name, Needs())])
+        return groups
 
     def named(self, groups: Sequence[str], extras: Sequence[str]) -> Needs:
         """Return these groups and extras. One that this commit does not have adds nothing."""
-        parts = [self.groups.get(canonicalize_name(name), Needs()) for name in groups]
-        parts += [
-            Needs(f"the extra {name}", extras=[name]) for name in extras if canonicalize_name(name) in self.extras
-        ]
+        parts = [self._group(name) for name in groups]
+        parts += [_extra(name) for name in extras if canonicalize_name(name) in self.extras]
         return self._expanded(combined(parts))
 
     def for_tests(self) -> Needs:
@@ -59,7 +79,7 @@ class Lists:
             if needs:
                 return self._expanded(needs)
         for needs in self._meant_for_development():
-            needs = self._expanded(needs, skip=_OTHER_CHORES)
+            needs = self._expanded(needs, skipped_extras=_OTHER_EXTRAS)
             needs.requirements = [line for line in needs.requirements if not _OTHER_TOOLS.fullmatch(name_of(line))]
             if needs:
                 return replace(needs, origin=f"{needs.origin} without its docs and lint tools")
@@ -67,56 +87,84 @@ class Lists:
 
     def everything(self) -> list[str]:
         """Return every requirement in any list, those for tests first."""
-        parts = [*self._meant_for_tests(), *self._meant_for_development(), *self.groups.values()]
-        parts += [Needs(extras=list(self.extras)), self._files(re.compile(".*"))]
+        parts = [
+            *self._meant_for_tests(),
+            *self._meant_for_development(),
+            *self.groups.values(),
+            Needs(extras=list(self.extras)),
+            self._files(_FOR_ANYTHING),
+        ]
         return self._expanded(combined(parts)).requirements
 
     def _meant_for_tests(self) -> Iterator[Needs]:
-        yield self._matching(_FOR_TESTS)
-        yield combined(hatch_needs(self.project, name) for name in ("hatch-test", "test", "tests"))
+        """Yield each kind of list for tests, the most trusted first. A kind is read only when it is asked for."""
+        yield self._groups_and_extras(_FOR_TESTS)
+        yield combined(hatch_needs(self.project, name) for name in _HATCH_TEST_ENVIRONMENTS)
         yield tox_needs(self.project, self.python_version)
         yield self._files(_FOR_TESTS)
-        listed = self.project.setup_argument("tests_require") or []
-        lines = listed.splitlines() if isinstance(listed, str) else listed
-        yield Needs("tests_require").add_lines(lines, self.project.folder)
+        yield self._tests_require()
 
     def _meant_for_development(self) -> Iterator[Needs]:
-        yield self._matching(_FOR_DEVELOPMENT)
+        yield self._groups_and_extras(_FOR_DEVELOPMENT)
         yield hatch_needs(self.project, "default")
         yield self._files(_FOR_DEVELOPMENT)
 
-    def _matching(self, pattern: re.Pattern[str]) -> Needs:
-        parts = [needs for name, needs in self.groups.items() if pattern.fullmatch(name)]
-        parts += [Needs(f"the extra {name}", extras=[name]) for name in self.extras if pattern.fullmatch(name)]
+    def _group(self, name: str) -> Needs:
+        return self.groups.get(canonicalize_name(name), Needs())
+
+    def _groups_and_extras(self, purpose: re.Pattern[str]) -> Needs:
+        parts = [needs for name, needs in self.groups.items() if purpose.fullmatch(name)]
+        parts += [_extra(name) for name in self.extras if purpose.fullmatch(name)]
         return combined(parts)
 
-    def _files(self, pattern: re.Pattern[str]) -> Needs:
+    def _files(self, purpose: re.Pattern[str]) -> Needs:
         folder = self.project.folder
-        files = sorted({file for glob in _FILE_PATTERNS for file in folder.glob(glob)})
-        chosen = [file for file in files if pattern.fullmatch(_purpose(file.relative_to(folder)))]
-        return combined(Needs(self.project.shown(file)).add_file(file) for file in chosen)
+        files: set[Path] = set()
+        for pattern in _FILE_PATTERNS:
+            files.update(folder.glob(pattern))
+        parts = []
+        for file in sorted(files):
+            if purpose.fullmatch(_purpose_of(file.relative_to(folder))):
+                parts.append(Needs(self.project.shown(file)).add_file(file))
+        return combined(parts)
 
-    def _expanded(self, needs: Needs, skip: re.Pattern[str] | None = None) -> Needs:
+    def _tests_require(self) -> Needs:
+        lines = self.project.setup_argument("tests_require") or []
+        if isinstance(lines, str):
+            lines = lines.splitlines()
+        return Needs("tests_require").add_lines(lines, self.project.folder)
+
+    def _expanded(self, needs: Needs, skipped_extras: re.Pattern[str] | None = None) -> Needs:
         """Replace each mention of the project's own groups and extras by their requirements."""
-        groups = [self.groups.get(canonicalize_name(name), Needs()) for name in needs.groups]
-        waiting = [*needs.requirements, *(line for group in groups for line in group.requirements)]
-        extras = list(needs.extras)
-        seen: set[str] = set()
+        waiting = list(needs.requirements)
+        for name in needs.groups:
+            waiting += self._group(name).requirements
+        seen_extras: set[str] = set()
+
+        def add_extras(names: Sequence[str]) -> None:
+            for extra in map(canonicalize_name, names):
+                is_skipped = skipped_extras and skipped_extras.fullmatch(extra)
+                if extra not in seen_extras and not is_skipped:
+                    waiting.extend(self.extras.get(extra, ()))
+                seen_extras.add(extra)
+
+        add_extras(needs.extras)
         lines = []
-        while waiting or extras:
-            if extras:
-                extra = canonicalize_name(extras.pop(0))
-                if extra not in seen and not (skip and skip.fullmatch(extra)):
-                    waiting += self.extras.get(extra, ())
-                seen.add(extra)
-            elif name_of(line := waiting.pop(0)) == self.name:
-                extras += sorted(Requirement(line).extras)
-            else:
+        while waiting:
+            line = waiting.pop(0)
+            if name_of(line) == self.name:  # such as `demo[yaml]` in a list of the project demo
+                add_extras(sorted(Requirement(line).extras))
+            elif line not in lines:
                 lines.append(line)
-        return replace(needs, requirements=list(dict.fromkeys(lines)), extras=sorted(seen), groups=[])
+        return replace(needs, requirements=lines, extras=sorted(seen_extras), groups=[])
 
 
-def _purpose(file: Path) -> str:
-    """Return what a requirements file is for: "test" for requirements-test.txt, and for tests/requirements.txt."""
-    words = re.split(r"[-_./]", file.with_suffix("").as_posix().lower())
-    return "-".join(dict.fromkeys(word for word in words if word not in ("requirements", "py3")))
+def _extra(name: str) -> Needs:
+    return Needs(f"the extra {name}", extras=[name])
+
+
+def _purpose_of(file: Path) -> str:
+    """Return what a requirements file is for: "test" for requirements-test.txt, "tests" for tests/requirements.txt."""
+    path = file.with_suffix("").as_posix().lower()
+    words = [word for word in re.split(r"[-_./]", path) if word not in ("requirements", "py3")]
+    return "-".join(dict.fromkeys(words))

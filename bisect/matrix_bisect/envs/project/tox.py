@@ -1,9 +1,14 @@
-"""What tox and Hatch install for a project's tests."""
+"""
+What tox installs for a project's tests.
+
+tox names an environment by its "factors": `py311-lint` has two. A line of a setting may hold only for some of them.
+"""
 
 from __future__ import annotations
 
 import configparser
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from matrix_bisect.support.text import read_toml
@@ -11,40 +16,63 @@ from matrix_bisect.support.text import read_toml
 from .files import Project, parse_ini
 from .needs import Needs
 
-_CONDITION = re.compile(r"([\w.!,{}-]+(?:, *[\w.!{}-]+)*) *:\s+(.*)")
-_REFERENCE = re.compile(r"\{\[([^\]]+)\]([\w-]+)\}")
-_FOLDER = re.compile(r"\{(toxinidir|tox_root)\}")
+_KEYS = ("deps", "extras", "dependency_groups")
+_COMMENT = re.compile(r"(^|\s)#.*")
+# Such as `py{310,311},lint: requests`.
+_CONDITIONAL_LINE = re.compile(r"(?P<condition>[\w.!,{}-]+(?:, *[\w.!{}-]+)*) *:\s+(?P<line>.*)")
+_REFERENCE = re.compile(r"\{\[(?P<section>[^\]]+)\](?P<key>[\w-]+)\}")  # such as {[base]deps}
+_PROJECT_FOLDER = re.compile(r"\{(toxinidir|tox_root)\}")
+_BRACES = re.compile(r"\{(?P<choices>[^{}]*)\}")
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
 
 def tox_needs(project: Project, python_version: str) -> Needs:
     """Return what tox's default environment installs, for a Python such as "3.11"."""
+    settings = _toml_settings(project) or _ini_settings(project, python_version)
     needs = Needs("tox's deps")
-    settings = _tox_toml(project) or _tox_ini(project, python_version)
-    lines = [line for line in settings.get("deps", []) if isinstance(line, str)]
-    needs.add_lines((_FOLDER.sub(".", line).replace("{/}", "/") for line in lines), project.folder)
+    lines = [_with_paths_filled(line) for line in _texts(settings.get("deps", []))]
+    needs.add_lines(lines, project.folder)
     needs.extras += _names(settings.get("extras", []))
     needs.groups += _names(settings.get("dependency_groups", []))
     return needs
 
 
-def _names(lines: list[Any]) -> list[str]:
-    return [name.strip() for line in lines if isinstance(line, str) for name in line.split(",") if name.strip()]
+def _texts(entries: Iterable[object]) -> list[str]:
+    """Return the plain entries of a list. In TOML, the others are tables that refer to other settings."""
+    return [entry for entry in entries if isinstance(entry, str)]
 
 
-def _tox_toml(project: Project) -> dict[str, Any]:
+def _with_paths_filled(line: str) -> str:
+    return _PROJECT_FOLDER.sub(".", line).replace("{/}", "/")
+
+
+def _names(entries: Iterable[object]) -> list[str]:
+    """Return the names in a list, where one entry may hold several with commas between them."""
+    names = []
+    for line in _texts(entries):
+        names += [name.strip() for name in line.split(",") if name.strip()]
+    return names
+
+
+def _toml_settings(project: Project) -> dict[str, Any]:
     file = project.folder / "tox.toml"
     table = read_toml(file) if file.is_file() else project.table("tool", "tox")
     return dict(table.get("env_run_base", {}))
 
 
-def _tox_ini(project: Project, python_version: str) -> dict[str, Any]:
+def _ini_settings(project: Project, python_version: str) -> dict[str, Any]:
     inline = parse_ini(project.table("tool", "tox").get("legacy_tox_ini", ""))
+    factors = _factors(python_version)
     for parser in (project.ini("tox.ini"), project.ini("setup.cfg"), inline):
         if parser.has_section("testenv"):
-            factors = {"py", "py3", "linux", f"py{python_version.replace('.', '')}", f"py{python_version}"}
-            factors |= {python_version, "test", "tests"}
-            return {key: _lines(parser, "testenv", key, factors) for key in ("deps", "extras", "dependency_groups")}
+            return {key: _lines(parser, "testenv", key, factors) for key in _KEYS}
     return {}
+
+
+def _factors(python_version: str) -> set[str]:
+    """Return the factors that an environment for plain tests on this Python may have."""
+    without_dot = python_version.replace(".", "")
+    return {"py", "py3", f"py{without_dot}", f"py{python_version}", python_version, "linux", "test", "tests"}
 
 
 def _lines(parser: configparser.RawConfigParser, section: str, key: str, factors: set[str]) -> list[str]:
@@ -54,44 +82,52 @@ def _lines(parser: configparser.RawConfigParser, section: str, key: str, factors
     text = parser.get(section, key)
     parser.remove_option(section, key)  # which ends a circle of references
     lines = []
-    for line in text.splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if conditional := _CONDITION.fullmatch(line):
-            if not _holds(conditional[1], factors):
-                continue
-            line = conditional[2]
-        if reference := _REFERENCE.fullmatch(line):
-            lines += _lines(parser, reference[1], reference[2], factors)
+    for written in text.splitlines():
+        line = _applying_part(written, factors)
+        reference = _REFERENCE.fullmatch(line)
+        if reference:
+            lines += _lines(parser, reference["section"], reference["key"], factors)
         elif line:
             lines.append(line)
     return lines
 
 
+def _applying_part(written: str, factors: set[str]) -> str:
+    """Return a line without its comment and its condition. It is empty if the condition does not hold."""
+    line = _COMMENT.sub("", written).strip()
+    conditional = _CONDITIONAL_LINE.fullmatch(line)
+    if conditional is None:
+        return line
+    if _holds(conditional["condition"], factors):
+        return conditional["line"]
+    return ""
+
+
 def _holds(condition: str, factors: set[str]) -> bool:
     """Evaluate a condition such as `py{310,311}-!pypy,lint`: a comma is "or", and a dash is "and"."""
-    if braces := re.search(r"\{([^{}]*)\}", condition):
-        outer = re.split(r",(?![^{]*\})", condition)
-        if len(outer) > 1:
-            return any(_holds(part, factors) for part in outer)
-        return any(_holds(condition.replace(braces[0], word.strip(), 1), factors) for word in braces[1].split(","))
-    for alternative in condition.split(","):
+    for alternative in _alternatives(condition):
         words = alternative.strip().split("-")
-        if all((word.lstrip("!") in factors) != word.startswith("!") for word in words):
+        if all(_word_holds(word, factors) for word in words):
             return True
     return False
 
 
-def hatch_needs(project: Project, name: str) -> Needs:
-    """Return what one of Hatch's environments installs, with what it inherits."""
-    file = project.folder / "hatch.toml"
-    environments = project.table("tool", "hatch", "envs") | (read_toml(file).get("envs", {}) if file.is_file() else {})
-    needs = Needs(f"Hatch's environment {name}")
-    if name not in environments:
-        return needs
-    own = environments[name]
-    settings = environments.get(own.get("template", "default"), {}) | own
-    lines = [*settings.get("dependencies", []), *settings.get("extra-dependencies", [])]
-    needs.add_lines((line.replace("{root:uri}", project.folder.as_uri()) for line in lines), project.folder)
-    needs.extras += settings.get("features", [])
-    needs.groups += settings.get("dependency-groups", [])
-    return needs
+def _alternatives(condition: str) -> list[str]:
+    """Spell out a condition: `py{310,311},lint` gives py310, py311 and lint."""
+    braces = _BRACES.search(condition)
+    if braces is None:
+        return condition.split(",")
+    simpler = _COMMA_OUTSIDE_BRACES.split(condition)
+    if len(simpler) == 1:
+        choices = braces["choices"].split(",")
+        simpler = [condition.replace(braces[0], choice.strip(), 1) for choice in choices]
+    alternatives = []
+    for part in simpler:
+        alternatives += _alternatives(part)
+    return alternatives
+
+
+def _word_holds(word: str, factors: set[str]) -> bool:
+    if word.startswith("!"):
+        return word.lstrip("!") not in factors
+    return word in factors
