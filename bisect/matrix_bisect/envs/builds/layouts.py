@@ -8,26 +8,23 @@ gets that wheel's metadata and its own files. This is a shortcut: an answer is a
 from __future__ import annotations
 
 import os
-import re
 import shutil
+import stat
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.support.files import write_atomically
-from matrix_bisect.support.serial import digest
 
-from .wheels import write_wheel
+from .settings import packaging_digest
+from .wheels import is_metadata, write_wheel
 
-_METADATA = re.compile(r"[^/]+\.dist-info/")
-_BUILD_FILES = ("hatch.toml", "*_build.py", "build.py", "*backend*.py")
-_REQUIREMENT_FILES = ("requirements*.txt", "requirements/*.txt")
-_PROJECT_KEYS = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points", "dynamic")
-_BACKEND_TABLES = ("setuptools", "setuptools_scm", "flit", "hatch", "poetry", "pdm", "uv")
-_NOT_FOR_THE_BUILD = ("version", "envs", "group", "dev-dependencies", "classifiers", "default-groups", "sdist")
+_MODULES_TO_TRY = 20  # this many of a wheel's modules are enough to suggest where the others are
+_EXECUTABLE_MODE = 0o755
+_PLAIN_MODE = 0o644
 
 
 @dataclass(frozen=True)
@@ -44,136 +41,175 @@ class Layout:
     @cached_property
     def packages(self) -> frozenset[str]:
         """The names at the wheel's top."""
-        return frozenset(path.partition("/")[0] for path in self.copied)
-
-    @cached_property
-    def _folders(self) -> frozenset[str]:
-        return frozenset(os.path.dirname(path) for path in self.copied if path.endswith(".py"))
-
-    @property
-    def is_reusable(self) -> bool:
-        """Return whether the build only copied files and wrote down a version, so that it can be imitated."""
-        return bool(self.copied) and all("version" in path.lower() and path.endswith(".py") for path in self.generated)
+        return _top_names(self.copied)
 
     @property
     def modules(self) -> list[str]:
-        """Return the names by which it is imported."""
+        """The names by which it is imported."""
         return sorted(name.removesuffix(".py") for name in self.packages)
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether the build only copied files and wrote down a version, so that it can be imitated."""
+        return bool(self.copied) and all(_is_version_module(path) for path in self.generated)
 
     def files_at(self, project: Project) -> list[str] | None:
         """Return what a wheel of this project would copy, or None if only a real build can tell."""
-        source = project.folder / self.prefix
-        if _packaging_digest(project, self.prefix) != self.packaging:
+        if packaging_digest(project, self.prefix) != self.packaging:
             return None
         shipped = []
-        for path in _files_in(source, self.packages):
-            is_new_module = path.endswith(".py") and os.path.dirname(path) in self._folders
+        for path in _files_in(project.folder / self.prefix, self.packages):
             if path in self.unshipped or path in self.generated:
                 continue
-            if path not in self.copied and not is_new_module:
+            # A new module beside known ones is shipped too. Of any other new file, nothing is known.
+            is_beside_modules = path.endswith(".py") and os.path.dirname(path) in self._module_folders
+            if path not in self.copied and not is_beside_modules:
                 return None
             shipped.append(path)
-        return shipped if {path.partition("/")[0] for path in shipped} == self.packages else None
+        if _top_names(shipped) != self.packages:
+            return None
+        return shipped
 
     def install(self, project: Project, files: list[str], site: Path) -> Path:
         """Make `site` hold the project's files. Return a wheel with the metadata, which puts `site` on the path."""
+        source = project.folder / self.prefix
         with zipfile.ZipFile(self.wheel) as archive:
             content = {path: archive.read(path) for path in self.generated}
-            metadata = {path: archive.read(path) for path in archive.namelist() if _METADATA.match(path)}
-        content |= {path: (project.folder / self.prefix / path).read_bytes() for path in files}
-        _synchronise(site, content, project.folder / self.prefix)
+            metadata = _metadata_files(archive)
+        for path in files:
+            content[path] = (source / path).read_bytes()
+        _synchronise(site, content, source)
+
         name, version = self.wheel.name.split("-")[:2]
-        kept = {path: data for path, data in metadata.items() if not path.endswith(("/RECORD", "/"))}
-        return write_wheel(name, version, {**kept, f"_{name}_commit.pth": os.fsencode(site) + b"\n"})
+        path_file = {f"_{name}_commit.pth": os.fsencode(site) + b"\n"}
+        return write_wheel(name, version, metadata | path_file)
 
     def complete(self, project: Project) -> None:
         """Write what the build made into the checkout too, as tests may import the package from there."""
         with zipfile.ZipFile(self.wheel) as archive:
             for path in self.generated:
                 target = project.folder / self.prefix / path
-                if path.partition("/")[0] in self.packages and not target.exists():
+                if _top_name(path) in self.packages and not target.exists():
                     write_atomically(target, archive.read(path))
-                    target.chmod(0o755 if archive.getinfo(path).external_attr >> 16 & 0o100 else 0o644)
+                    target.chmod(_mode_of(archive.getinfo(path)))
+
+    @cached_property
+    def _module_folders(self) -> frozenset[str]:
+        return frozenset(os.path.dirname(path) for path in self.copied if path.endswith(".py"))
 
 
 def read_layout(wheel: Path, project: Project, tracked: set[str]) -> Layout | None:
-    """Match a wheel with the project's own files, given relative to its folder. None if the two have nothing alike."""
+    """Match a wheel with the `tracked` files of a project's folder. Return None if the two have nothing alike."""
     with zipfile.ZipFile(wheel) as archive:
-        members = [path for path in archive.namelist() if not _METADATA.match(path) and not path.endswith("/")]
-        prefix = _prefix(members, tracked)
+        members = [path for path in _files_of(archive) if not is_metadata(path)]
+        prefix = _find_prefix(members, tracked)
         if prefix is None:
             return None
+        source = project.folder / prefix
         copied = set()
         for path in members:
-            file = project.folder / prefix / path
-            if os.path.join(prefix, path) in tracked and file.is_file() and file.read_bytes() == archive.read(path):
+            is_own_file = os.path.join(prefix, path) in tracked and (source / path).is_file()
+            if is_own_file and (source / path).read_bytes() == archive.read(path):
                 copied.add(path)
-    packages = frozenset(path.partition("/")[0] for path in copied)
-    unshipped = set(_files_in(project.folder / prefix, packages)) - set(members)
-    generated = frozenset(members) - copied
-    return Layout(wheel, prefix, frozenset(copied), generated, frozenset(unshipped), _packaging_digest(project, prefix))
+    in_packages = frozenset(_files_in(source, _top_names(copied)))
+    return Layout(
+        wheel=wheel,
+        prefix=prefix,
+        copied=frozenset(copied),
+        generated=frozenset(members) - copied,
+        unshipped=in_packages - set(members),
+        packaging=packaging_digest(project, prefix),
+    )
 
 
-def _prefix(members: list[str], tracked: set[str]) -> str | None:
+def _find_prefix(members: list[str], tracked: set[str]) -> str | None:
     """Return the folder under which most of the wheel's modules are found."""
     modules = [path for path in members if path.endswith(".py")]
-    endings = tuple(f"/{path}" for path in modules[:20])
-    folders = {f"/{path}".removesuffix(end) for path in tracked for end in endings if f"/{path}".endswith(end)}
-    prefixes = sorted(folder.lstrip("/") for folder in folders)
-    return max(prefixes, key=lambda prefix: sum(os.path.join(prefix, m) in tracked for m in modules), default=None)
+    prefixes = set()
+    for module in modules[:_MODULES_TO_TRY]:
+        if module in tracked:
+            prefixes.add("")
+        ending = f"/{module}"
+        prefixes.update(path.removesuffix(ending) for path in tracked if path.endswith(ending))
+
+    def modules_under(prefix: str) -> int:
+        return sum(os.path.join(prefix, module) in tracked for module in modules)
+
+    return max(sorted(prefixes), key=modules_under, default=None)
 
 
-def _files_in(folder: Path, names: frozenset[str]) -> Iterator[str]:
-    """List the files under these names in a folder, without bytecode."""
+def _is_version_module(path: str) -> bool:
+    return path.endswith(".py") and "version" in path.lower()
+
+
+def _top_name(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def _top_names(paths: Iterable[str]) -> frozenset[str]:
+    return frozenset(_top_name(path) for path in paths)
+
+
+def _files_of(archive: zipfile.ZipFile) -> list[str]:
+    return [path for path in archive.namelist() if not path.endswith("/")]
+
+
+def _metadata_files(archive: zipfile.ZipFile) -> dict[str, bytes]:
+    """Return a wheel's .dist-info, but for the list of its files."""
+    paths = [path for path in _files_of(archive) if is_metadata(path) and not path.endswith("/RECORD")]
+    return {path: archive.read(path) for path in paths}
+
+
+def _mode_of(member: zipfile.ZipInfo) -> int:
+    unix_mode = member.external_attr >> 16  # where a zip file keeps it
+    if unix_mode & stat.S_IXUSR:
+        return _EXECUTABLE_MODE
+    return _PLAIN_MODE
+
+
+def _files_in(folder: Path, names: Iterable[str]) -> Iterator[str]:
+    """Yield the files under these names in a folder, without bytecode."""
     for name in names:
         if (folder / name).is_file():
             yield name
         for inner, subfolders, files in os.walk(folder / name):
-            subfolders[:] = [subfolder for subfolder in subfolders if subfolder != "__pycache__"]
+            if "__pycache__" in subfolders:
+                subfolders.remove("__pycache__")
             relative = os.path.relpath(inner, folder)
-            yield from (f"{relative}/{file}" for file in files)
+            for file in files:
+                yield f"{relative}/{file}"
 
 
-def _packaging_digest(project: Project, prefix: str) -> str:
-    """Digest what decides a wheel's files and requirements. The version and other tools' settings do not."""
-    table = project.table("project")
-    tools = {
-        name: {key: value for key, value in project.table("tool", name).items() if key not in _NOT_FOR_THE_BUILD}
-        for name in _BACKEND_TABLES
-    }
-    settings: list[object] = [
-        project.table("build-system"),
-        table.get("requires-python"),
-        tools,
-        *map(table.get, _PROJECT_KEYS),
-    ]
-    is_static = bool(table) and not {"dependencies", "optional-dependencies"} & set(table.get("dynamic", []))
-    patterns = [*_BUILD_FILES, *(() if is_static else _REQUIREMENT_FILES)]
-    if "setuptools" in project.table("build-system").get("build-backend", "setuptools"):
-        patterns += ["setup.py", "MANIFEST.in"]
-        config = project.ini("setup.cfg")
-        settings += [config.items(section) for section in config.sections() if section.startswith("options")]
-    files = sorted(file for pattern in patterns for file in project.folder.glob(pattern) if file.is_file())
-    packages = sorted(file.parent.name for file in (project.folder / prefix).glob("*/__init__.py"))
-    modules = sorted(file.name for file in (project.folder / prefix).glob("*.py")) if prefix else []
-    return digest(repr(settings), [(file.name, file.read_bytes().hex()) for file in files], packages, modules)
-
-
-def _synchronise(site: Path, content: dict[str, bytes], source: Path) -> None:
-    """Write only the files that differ, so that the others keep their bytecode."""
+def _synchronise(site: Path, content: Mapping[str, bytes], source: Path) -> None:
+    """Make `site` hold exactly this content. Only files that differ are written, so the others keep their bytecode."""
     site.mkdir(parents=True, exist_ok=True)
-    present = set(_files_in(site, frozenset(os.listdir(site)) - {"__pycache__"}))
-    stale = [path for path in present if content.get(path) != (site / path).read_bytes()]
+    top_names = set(os.listdir(site)) - {"__pycache__"}
+    present = set(_files_in(site, top_names))
+    stale = {path for path in present if content.get(path) != (site / path).read_bytes()}
     for path in stale:
-        (site / path).unlink()
-        for bytecode in (site / path).parent.glob(f"__pycache__/{PurePosixPath(path).stem}.*"):
-            bytecode.unlink()
+        _remove_with_bytecode(site / path)
     # A folder that is left behind would import as a namespace package.
-    needed = {str(folder) for path in content for folder in PurePosixPath(path).parents}
-    for folder in {str(folder) for path in stale for folder in PurePosixPath(path).parents} - needed:
+    for folder in _folders_of(stale) - _folders_of(content):
         shutil.rmtree(site / folder, ignore_errors=True)
-    for path in content.keys() - (present - set(stale)):
-        (site / path).parent.mkdir(parents=True, exist_ok=True)
-        (site / path).write_bytes(content[path])
+
+    up_to_date = present - stale
+    for path in content.keys() - up_to_date:
+        file = site / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content[path])
         if os.access(source / path, os.X_OK):
-            (site / path).chmod(0o755)
+            file.chmod(_EXECUTABLE_MODE)
+
+
+def _remove_with_bytecode(file: Path) -> None:
+    file.unlink()
+    for bytecode in file.parent.glob(f"__pycache__/{file.stem}.*"):
+        bytecode.unlink()
+
+
+def _folders_of(paths: Iterable[str]) -> set[PurePosixPath]:
+    """Return every folder that holds one of these paths, at any depth."""
+    folders: set[PurePosixPath] = set()
+    for path in paths:
+        folders.update(PurePosixPath(path).parents)
+    return folders

@@ -1,0 +1,42 @@
+"""Runs the commands of the user's that prepare a point: a build, or a step of its setup."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.venv.environment import Environment
+from matrix_bisect.failures import signature
+from matrix_bisect.model.reason import Reason
+from matrix_bisect.model.recipe import Command
+from matrix_bisect.support import process
+from matrix_bisect.support.text import read_tail
+from matrix_bisect.support.units import format_duration
+
+
+def places(environment: Environment, checkout: Path, work: Path) -> dict[str, str]:
+    """Return what the placeholders in a command, such as {checkout}, stand for."""
+    return {
+        "env": str(environment.prefix),
+        "site-packages": str(environment.site_packages),
+        "checkout": str(checkout),
+        "work": str(work),
+    }
+
+
+def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str], cap: float, job: Job) -> None:
+    """Run a command, which messages call `what`. If it fails, raise SetupFailed: the point is unbuildable."""
+    ended = process.run(command, cwd=cwd, env=variables, log=job.log, cap=cap, control=job.control)
+    if ended.unstarted:
+        raise SetupFailed("unbuildable", f"{what} could not start: {ended.unstarted}")
+    if ended.returncode is None:
+        raise SetupFailed("unbuildable", f"{what} ran past {format_duration(cap)}", code=Reason.TIMED_OUT)
+    if ended.returncode == 0:
+        return
+    output = read_tail(job.log)
+    if "No space left on device" in output:
+        raise SetupFailed("infra", f"{what} failed: the disk is full")
+    failure = signature.of_output(ended.returncode, ended.stderr, output)
+    raise SetupFailed("unbuildable", f"{what} failed: {failure.text}")
