@@ -11,7 +11,10 @@ import pytest
 
 from kit import Repo, write
 from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.envs.checkouts.relocation import carried, relocate
 from matrix_bisect.envs.checkouts.slots import Checkouts
+from matrix_bisect.envs.checkouts.undoing import undo
+from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job
 from matrix_bisect.model.recipe import Build, Source
 
@@ -104,3 +107,29 @@ def test_a_file_is_read_at_a_commit(repo):
     assert read(commit, "a b/data") == read(commit, "./link") == b"one\n\n"
     assert read(commit, "empty") == b""
     assert [read(commit, path) for path in ("missing", "a b", "../outside", ".")] == [None] * 4
+
+
+def test_a_commit_is_undone_in_spite_of_the_changelog_but_not_of_other_conflicts(use, repo):
+    repo.commit({"lib.py": "X = 1", "CHANGES.md": "first"})
+    culprit = repo.commit({"lib.py": "X = 2", "CHANGES.md": "second"})
+    with use(repo, repo.commit({"CHANGES.md": "third"})) as checkout:
+        assert undo(checkout, (culprit,)).tree != checkout.tree
+        assert [(checkout.top / name).read_text() for name in ("lib.py", "CHANGES.md")] == ["X = 1", "third"]
+    with use(repo, repo.commit({"lib.py": "X = 3"})) as checkout, pytest.raises(SetupFailed, match="be reverted"):
+        undo(checkout, (culprit,))
+
+
+def test_paths_in_a_command_come_to_mean_the_checkout(repo, tmp_path):
+    top = write(repo.path, {"test_it.py": "", ".venv/pyvenv.cfg": "", ".venv/python": ""})
+    write(tmp_path, {"data.csv": ""})
+    command = (f"{top}/.venv/python", f"{top}/test_it.py::test_one", "--data=../data.csv")
+    expected = (f"{top}/.venv/python", "./test_it.py::test_one", f"--data={tmp_path}/data.csv")
+    assert relocate([command], top, top) == (expected,)
+
+
+def test_an_untracked_script_is_carried_with_what_it_uses_but_never_a_build_product(repo):
+    repo.commit({"lib.py": "", ".gitignore": "/out"})
+    files = {"run.sh": "python check.py", "check.py": "import lib, mine", "mine.py": "", "out/program": "\x7fELF"}
+    top = write(repo.path, {**files, "unrelated.py": ""})
+    found = carried(Repository(top), [("sh", "run.sh", "out/program")], top, asked=(), built=False)
+    assert found == ("check.py", "mine.py", "run.sh")

@@ -3,8 +3,11 @@
 import pytest
 
 from kit import write
-from matrix_bisect.envs.project.environment import declared_needs
+from matrix_bisect.config.dependencies import declared_dependencies
+from matrix_bisect.envs.project.environment import declared_needs, needs_of_application
 from matrix_bisect.envs.project.files import Project, find_project
+from matrix_bisect.envs.project.folders import is_installable
+from matrix_bisect.envs.project.needs import Needs
 from matrix_bisect.envs.project.python import allows, choose_python, required_python, version_file
 from matrix_bisect.envs.project.sources import read_sources
 from matrix_bisect.envs.project.test_needs import Lists
@@ -126,3 +129,41 @@ def test_a_workspace_member_finds_its_siblings_and_the_roots_sources(tmp_path):
     sources = read_sources(find_project(tmp_path / "packages/app/tests", tmp_path), {"sys_platform": "linux"}, set())
     assert sources.folders == {name: tmp_path / "packages" / name for name in ("app", "core")}
     assert sources.ties["torch"].url == "https://cpu.example/simple"
+
+
+@pytest.mark.parametrize(
+    ("pyproject", "expected"),
+    [
+        ('\ufeff[project]\r\nname = "demo"', True),
+        ('[ project ]\nname = "demo"', True),
+        ('tool.poetry.name = "demo"', True),
+        ("[build-system]\nrequires = []", True),
+        ("[project]\nname = not TOML", True),
+        ("[tool.ruff]\nline-length = 80", False),
+        ('[project.urls]\nhome = "https://example.org"', False),
+        ("[tool.notes]\ntemplate = '''\n[project]\n'''", False),
+    ],
+)
+def test_a_folder_is_installable_if_its_pyproject_declares_a_project(tmp_path, pyproject, expected):
+    assert is_installable(write(tmp_path, {"pyproject.toml": pyproject})) == expected
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": '[project]\ndependencies = ["dep>=1"]', "requirements.txt": "other"},
+        {"pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.8"\ndep = ">=1"'},
+        {"Pipfile": '[packages]\ndep = {version = ">=1"}\nlocal = {path = "."}'},
+        {"requirements.txt": "dep>=1"},
+    ],
+)
+def test_an_application_gets_its_own_dependencies(tmp_path, files):
+    project = Project(write(tmp_path, files), tmp_path)
+    assert needs_of_application(project, Needs(requirements=["pytest"])).requirements == ["dep>=1", "pytest"]
+
+
+def test_a_packages_dependencies_are_read_without_a_build(tmp_path):
+    write(tmp_path, {"setup.cfg": "[options]\ninstall_requires =\n  dep>=1  # why\n  not valid", "sub/x": ""})
+    assert [str(found) for found in declared_dependencies(tmp_path / "sub")] == ["dep>=1"]
+    write(tmp_path, {"pyproject.toml": '[project]\ndependencies = ["dep>=2"]'})
+    assert [str(found) for found in declared_dependencies(tmp_path)] == ["dep>=2"]

@@ -48,6 +48,11 @@ def test_what_only_other_tests_use_goes_and_line_numbers_stay():
     compile(kept, "kept", "exec")
 
 
+def test_a_class_of_other_tests_goes_whole_with_its_base():
+    source = b"from lib import NewBase\nclass Checks(NewBase):\n    def test_other(self): pass\ndef test_it(): pass\n"
+    assert keep_tests(source, frozenset({"test_it"})) == b"\n\n\ndef test_it(): pass\n"
+
+
 def test_a_test_is_found_by_its_class_also_where_it_is_inherited():
     def has(*names):
         return has_test(SOURCE, NamedTest("test_it.py", names))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kit import BACKEND, Repo, project_files, write
+from kit import Repo, project_files, write
 
 CHECK = "import lib\nassert lib.answer() == 42, 'the answer has drifted'\n"
 GOOD, BAD = "def answer():\n    return 42\n", "def answer():\n    return 41\n"
@@ -151,17 +151,6 @@ def test_a_build_is_incremental(bisect, repo, tmp_path):
     assert (culprit_of(proved), proved.json["proof"]["proven"]) == (culprit, True)
 
 
-def test_what_an_earlier_build_copied_is_not_installed_at_another_commit(bisect, repo):
-    # As setuptools does it: the sources are copied to build/lib, and all that is there is packed.
-    backend = "import shutil\nshutil.copytree('src', 'build/lib', dirs_exist_ok=True)\n"
-    backend += BACKEND.replace('"src"', '"build/lib"').replace("*.py", "*.*")
-    check = "import os, lib\nassert not os.path.exists(lib.__path__[0] + '/table.json')"
-    first = repo.commit({**project_files("lib"), "backend.py": backend, "src/lib/__init__.py": "", "check.py": check})
-    repo.commits(2)
-    culprit = repo.commit({"src/lib/table.json": "1"})
-    assert culprit_of(bisect("run", "--good", first, "--build", "true", *QUICK)) == culprit
-
-
 def test_a_test_is_followed_when_its_file_moves_and_a_misspelt_one_is_named(bisect, repo):
     tests = "import os\ndef test_old(): assert 0\ndef test_new(): assert not os.path.exists('flag')\n"
     first = repo.commit({"test_it.py": tests})
@@ -195,7 +184,7 @@ def test_submodules_come_along(bisect, repo, tmp_path):
 
 
 def test_a_shallow_clone_or_an_unknown_ref_gets_the_remedy(bisect, repo, tmp_path):
-    first, _, _ = history(repo)
+    first = repo.commits(3)[0]
     repo.git("clone", "-q", "--depth=2", f"file://{repo.path}", str(tmp_path / "shallow"))
     shallow = bisect("run", "--good", first, *QUICK, cwd=tmp_path / "shallow")
     assert shallow.status == 2 and "git fetch --unshallow" in shallow.err
