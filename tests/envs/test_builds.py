@@ -1,6 +1,7 @@
 """How a checkout becomes a wheel, and when a build is spared."""
 
 import contextlib
+import venv
 import zipfile
 
 import pytest
@@ -12,9 +13,11 @@ from matrix_bisect.envs.builds.wheels import read_metadata
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Build, Packages, Source
 
 LIB = "src/lib/__init__.py"
+ONLY_PYTHON = Packages()
 
 
 @pytest.fixture
@@ -25,10 +28,10 @@ def builder_at(repo, job, tmp_path):
     work.mkdir()
 
     @contextlib.contextmanager
-    def lend(commit, build=None, avoid=(), built=this_run):
+    def lend(commit, build=None, avoid=(), built=this_run, packages=ONLY_PYTHON):
         source = Source(str(repo.path), commit, build=build)
         with checkouts.use(source, "", job) as checkout:
-            yield Builder(source, checkout, resolver.resolve(Packages(), job), resolver, {}, work, job, built, avoid)
+            yield Builder(source, checkout, resolver.resolve(packages, job), resolver, {}, work, job, built, avoid)
 
     return lend
 
@@ -47,6 +50,39 @@ def make(builder_at):
 def shipped(product):
     with zipfile.ZipFile(product.wheel) as wheel:
         return sorted(name for name in wheel.namelist() if ".dist-info/" not in name)
+
+
+def project_built_with_tool():
+    """Return the files of a project whose backend needs the function `old` of the package `tool`."""
+    files = project_files("lib")
+    pyproject = files["pyproject.toml"].replace("requires = []", 'requires = ["tool"]')
+    return {"pyproject.toml": pyproject, "backend.py": "from tool import old\n" + BACKEND, LIB: ""}
+
+
+def test_an_old_commit_falls_back_on_the_build_tools_of_its_day(make, repo, index):
+    index.add("tool", "1.0", "def old(): pass", date="2020-01-01")
+    index.add("tool", "2.0", date="2090-01-01")
+    commit = repo.commit(project_built_with_tool())
+    with pytest.raises(SetupFailed) as failure:
+        make(commit)
+    assert (failure.value.kind, failure.value.package) == ("unbuildable", "lib")
+    assert shipped(make(commit, packages=Packages(as_of="2021-01-01T00:00:00Z"))) == ["lib/__init__.py"]
+
+
+def test_a_base_environment_builds_with_its_own_tools_which_no_index_has(make, repo, tmp_path):
+    venv.create(tmp_path / "base", symlinks=True)
+    (site,) = tmp_path.glob("base/lib/*/site-packages")
+    with zipfile.ZipFile(make_wheel(tmp_path, "tool", "1.0", "def old(): pass")) as wheel:
+        wheel.extractall(site)
+    product = make(repo.commit(project_built_with_tool()), packages=Packages(base_env=str(tmp_path / "base")))
+    assert shipped(product) == ["lib/__init__.py"]
+
+
+def test_a_command_that_installs_runs_in_the_environment_that_it_is_given(builder_at, repo, job):
+    build = Build(command=("python", "-c", "import sys; open('prefix', 'w').write(sys.prefix)"))
+    with builder_at(repo.commit(), build) as builder, use_environment(builder.resolution, job) as lease:
+        builder.build_into(lease.environment)
+        assert (builder.checkout.top / "prefix").read_text() == str(lease.environment.prefix)
 
 
 def test_what_an_earlier_build_copied_is_not_installed_at_another_commit(make, repo):
