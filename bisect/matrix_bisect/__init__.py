@@ -13,15 +13,30 @@ if TYPE_CHECKING:
     from .support.errors import BisectError, InfraError, UsageError
 
 __all__ = [
-    "BisectError", "Event", "InfraError", "MatrixResult", "Options", "RunResult", "SweepResult",
-    "TriageResult", "UsageError", "matrix", "run", "sweep", "triage",
-]  # fmt: skip
+    "BisectError",
+    "Event",
+    "InfraError",
+    "MatrixResult",
+    "Options",
+    "RunResult",
+    "SweepResult",
+    "TriageResult",
+    "UsageError",
+    "matrix",
+    "run",
+    "sweep",
+    "triage",
+]
+
+# The modules that define those names, the quickest to import first.
+_MODULES = (".support.errors", ".config.options", ".model.events", ".model.results", ".api")
 
 
 def __getattr__(name: str) -> Any:
-    """Loaded on first use, so that `bisect --help` need not wait for them."""
+    """Load a public name on first use, so that `bisect --help` need not wait for it."""
     if name in __all__:
-        for module in (".support.errors", ".config.options", ".model.events", ".model.results", ".api"):
-            if found := getattr(import_module(module, __name__), name, None):
-                return found
+        for module_name in _MODULES:
+            module = import_module(module_name, __name__)
+            if hasattr(module, name):
+                return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,10 +18,10 @@ import nox
 
 from . import api
 from .cli import main
-from .cli.commands import present, request_from
-from .cli.parser import parse
+from .cli.answers import present
+from .cli.commands import request_from
+from .cli.parser import parse_command, split_at_dashes
 from .commands.matrix.command import MatrixRun, select_cells
-from .config.matrix import Cell
 from .config.project import Request
 from .model.results import CELL_FAILURES
 from .report.live import LiveDisplay
@@ -31,93 +31,135 @@ from .runtime.session import Session
 from .support.errors import BisectError
 
 __all__ = ["add_sessions"]
+
 _GRID = "matrix-grid"
-
-
-class _Sessions:
-    """The cells share one run, which the grid's session concludes."""
-
-    def __init__(self, file: str | None, arguments: Sequence[str]) -> None:
-        self.file, self.arguments = file, arguments
-        self.progress = LiveDisplay()
-
-    @cached_property
-    def request(self) -> Request:
-        parsed = parse(["matrix", *self.arguments])
-        assert parsed
-        return request_from(replace(parsed, values={**({"matrix": self.file} if self.file else {}), **parsed.values}))
-
-    def cells(self) -> list[Cell]:
-        return select_cells(open_matrix(self.request), self.request.options)[0]
-
-    @cached_property
-    def run(self) -> MatrixRun:
-        check_outputs(self.request.options)
-        session = Session(self.request, self.progress)
-        atexit.register(session.close)
-        return MatrixRun(session, open_matrix(self.request))
-
-    def cell(self, session: nox.Session, id: str) -> None:
-        run, whole = self.run, "matrix" in sys.argv and not {"-k", "--keywords"} & set(sys.argv)
-        session.notify(_GRID)
-        at = [cell.id for cell in run.cells].index(id)
-        if id not in run.results and not run.session.options.list:
-            # With several slots, the first session runs all the cells, and the others report theirs.
-            together = whole and run.session.scheduler.executor.slots > 1
-            try:
-                with self.progress:
-                    run.run(
-                        run.cells[at:] if together else [run.cells[at]],
-                        run.cells[at + 1 :][:50] if whole and not together else (),
-                    )
-            except KeyboardInterrupt:
-                run.session.close()
-                raise
-        result = run.results.get(id)
-        if result is None or result.status == "unavailable":
-            session.skip(result.reason if result else "only listed")
-        if result.status in (*CELL_FAILURES, "infra"):
-            session.error(f"{result.status}: {result.reason}")
-
-    def grid(self, session: nox.Session) -> None:
-        run = self.run
-        result = api.deliver(run.session, run.session.stamp(run.conclude()))
-        run.session.close()
-        if present(result, run.session.options):
-            session.error(result.summary or "no cell ran")
+_CELLS_PREPARED_AHEAD = 50
 
 
 def add_sessions(file: str | os.PathLike[str] | None = None) -> None:
     """Define `matrix`, with a session for each cell, and `sweep`. Options follow `--`, as for `bisect`."""
     path = None if file is None else os.path.abspath(file)
-    cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    sessions = _Sessions(path, sys.argv[cut + 1 :])
-    # The cells must be known now, when the arguments may well be meant for another session.
-    try:
-        ids, problem = [cell.id for cell in sessions.cells()], ""
-    except (BisectError, SystemExit) as error:
-        ids, problem = [], str(error)
+    _, arguments = split_at_dashes(sys.argv)
+    _add_matrix(_NoxMatrix(path, arguments))
+    _add_sweep(path)
 
+
+def _add_matrix(shared: _NoxMatrix) -> None:
+    # The cells must be known now, when the arguments may well be meant for another session.
+    # So a problem is kept, and reported only if `matrix` is run.
+    ids = []
+    problem = ""
+    try:
+        ids = shared.cell_ids()
+    except (BisectError, SystemExit) as error:
+        problem = str(error)
+
+    # nox shows these docstrings in its list of sessions.
     def matrix(session: nox.Session, cell: str = "") -> None:
         """Run one cell of the matrix."""
+        if problem:
+            session.error(problem)
         try:
-            session.error(problem) if problem else sessions.cell(session, cell)
+            shared.run_cell(session, cell)
         except BisectError as error:
             session.error(str(error))
 
     def grid(session: nox.Session) -> None:
         """Show the cells that ran. `matrix` queues this."""
-        sessions.grid(session)
+        shared.conclude(session)
 
+    if ids:
+        for_each_cell = nox.parametrize("cell", [nox.param(id, id=id) for id in ids])
+        matrix = for_each_cell(matrix)
+    nox.session(name="matrix", venv_backend="none")(matrix)
+    nox.session(name=_GRID, venv_backend="none", default=False)(grid)
+
+
+def _add_sweep(path: str | None) -> None:
     def sweep(session: nox.Session) -> None:
         """Run the matrix, compare it with history, and bisect what is new."""
-        parsed = parse(["sweep", *session.posargs]) if path else None
-        if status := main(
-            ["sweep", *([path] if path and parsed and "matrix" not in parsed.values else []), *session.posargs]
-        ):
+        arguments = list(session.posargs)
+        # A matrix file that is named after `--` wins over that of the noxfile.
+        if path and "matrix" not in parse_command("sweep", arguments).values:
+            arguments.insert(0, path)
+        status = main(["sweep", *arguments])
+        if status:
             session.error(f"bisect sweep exited with {status}")
 
-    cells = nox.parametrize("cell", [nox.param(id, id=id) for id in ids])(matrix) if ids else matrix
-    nox.session(name="matrix", venv_backend="none")(cells)
-    nox.session(name=_GRID, venv_backend="none", default=False)(grid)
     nox.session(name="sweep", venv_backend="none", default=False)(sweep)
+
+
+class _NoxMatrix:
+    """One run of the matrix, which the nox sessions of all its cells share. The grid's session concludes it."""
+
+    def __init__(self, file: str | None, arguments: Sequence[str]) -> None:
+        self._file = file
+        self._arguments = arguments
+        self._progress = LiveDisplay()
+
+    @cached_property
+    def _request(self) -> Request:
+        parsed = parse_command("matrix", self._arguments)
+        if self._file and "matrix" not in parsed.values:
+            parsed = replace(parsed, values={**parsed.values, "matrix": self._file})
+        return request_from(parsed)
+
+    @cached_property
+    def _run(self) -> MatrixRun:
+        """The run. It starts with the first cell, so that listing the sessions stores nothing."""
+        check_outputs(self._request.options)
+        session = Session(self._request, self._progress)
+        atexit.register(session.close)
+        return MatrixRun(session, open_matrix(self._request))
+
+    def cell_ids(self) -> list[str]:
+        """Return the ids of the cells that the options select."""
+        cells, _ = select_cells(open_matrix(self._request), self._request.options)
+        return [cell.id for cell in cells]
+
+    def run_cell(self, nox_session: nox.Session, id: str) -> None:
+        """Run a cell unless it has run already, and end the nox session as the cell ended."""
+        run = self._run
+        nox_session.notify(_GRID)
+        if id not in run.results and not run.session.options.list:
+            try:
+                self._run_from(id)
+            except KeyboardInterrupt:
+                run.session.close()
+                raise
+
+        result = run.results.get(id)
+        if result is None:
+            nox_session.skip("only listed")
+        if result.status == "unavailable":
+            nox_session.skip(result.reason)
+        if result.status in (*CELL_FAILURES, "infra"):
+            nox_session.error(f"{result.status}: {result.reason}")
+
+    def _run_from(self, id: str) -> None:
+        """Run this cell. If nox is going to ask for all the others too, get ahead with them."""
+        run = self._run
+        at = [cell.id for cell in run.cells].index(id)
+        cell, *later = run.cells[at:]
+        with self._progress:
+            if not _runs_every_cell():
+                run.run([cell])
+            elif run.session.scheduler.executor.slots > 1:
+                # With several slots, the first nox session runs all the cells, and the others report theirs.
+                run.run([cell, *later])
+            else:
+                run.run([cell], later[:_CELLS_PREPARED_AHEAD])
+
+    def conclude(self, nox_session: nox.Session) -> None:
+        """Finish the run, write its outputs and show the grid."""
+        session = self._run.session
+        result = api.deliver(session, session.stamp(self._run.conclude()))
+        session.close()
+        if present(result, session.options):
+            nox_session.error(result.summary or "no cell ran")
+
+
+def _runs_every_cell() -> bool:
+    """Return whether nox was asked for the whole `matrix` session, and not for some of its cells."""
+    has_keywords = "-k" in sys.argv or "--keywords" in sys.argv
+    return "matrix" in sys.argv and not has_keywords

@@ -172,10 +172,10 @@ def test_the_grid_places_each_cell_once_under_its_own_headings(sizes):
     cells = samples.cells(axes, lambda *_: {"status": "pass"})
     cells = cells[:1] + cells[2:]  # one is excluded
     table = grid.pivot(cells)
-    across = [[value for value, span in heads for _ in range(span)] for heads in table.heads]
+    across = [[head.value for head in heads for _ in range(head.span)] for heads in table.heads]
     down, placed = [], []
     for row in table.rows:
-        down = down[: len(table.row_axes) - len(row.heads)] + [value for value, _ in row.heads]
+        down = down[: len(table.row_axes) - len(row.heads)] + [head.value for head in row.heads]
         for at, cell in enumerate(row.cells):
             if cell:
                 assert list(cell.values.values()) == down + [values[at] for values in across]
@@ -205,8 +205,10 @@ def test_a_strip_ends_with_tonight():
 def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
     rows = chart.rows(samples.long_run(tmp_path).levels[0])
     assert [row.number for row in rows] == list(range(1, 501))
-    assert all(0 <= row.x <= 100 and row.band[0] <= row.culprit <= sum(row.band) <= 100.01 for row in rows)
-    assert rows[-1].band[1] > 1
+    for row in rows:
+        assert 0 <= row.x <= 100
+        assert row.band.start <= row.culprit <= row.band.start + row.band.width <= 100.01
+    assert rows[-1].band.width > 1
 
 
 def test_each_round_of_a_pin_search_has_its_own_scale():

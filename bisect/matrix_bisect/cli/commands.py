@@ -1,4 +1,4 @@
-"""What each command does once it is parsed. Imports wait until a command needs them."""
+"""What each command does once it is parsed. Imports wait until a command needs them, so that the others start fast."""
 
 from __future__ import annotations
 
@@ -11,76 +11,79 @@ from pathlib import Path
 from matrix_bisect import api
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import Request, make_request
-from matrix_bisect.model.results import MatrixResult, Result, TriageResult
-from matrix_bisect.report import outputs
-from matrix_bisect.report.document import Bullets, Paragraph
+from matrix_bisect.model.results import Result
+from matrix_bisect.report.document import Paragraph
+from matrix_bisect.report.folder import write_report
 from matrix_bisect.report.live import LiveDisplay
+from matrix_bisect.report.outputs import FORMATS, check_outputs, uses_stdout, write_outputs
 from matrix_bisect.report.terminal import make_console, show
-from matrix_bisect.report.triage import gaps
 from matrix_bisect.runtime.session import new_id
 from matrix_bisect.store.history import History, StoredRun
-from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.streams import write_or_drop
+from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.text import printable
 from matrix_bisect.support.units import count, now, parse_size
 
+from .answers import present
 from .parser import Parsed
 
-
-def request_from(parsed: Parsed) -> Request:
-    return make_request(
-        parsed.name, Options(**parsed.values), given=parsed.values,
-        command=parsed.command, good=parsed.good, bad=parsed.bad, inputs=parsed.inputs,
-    )  # fmt: skip
+_SEARCHING_COMMANDS = ("run", "triage", "sweep")
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_RECENT_SWEEPS = 50  # how far back `bisect report` looks for one that finished
 
 
 def dispatch(parsed: Parsed) -> int:
-    return _COMMANDS.get(parsed.name, _workflow)(request_from(parsed))
+    """Run a command, and return its exit status."""
+    command = _COMMANDS[parsed.name]
+    return command(request_from(parsed))
 
 
-def present(result: Result, options: Options) -> int:
-    """The answer goes to stdout, unless a document does."""
-    console = make_console(stderr=outputs.uses_stdout(options))
-    if isinstance(result, MatrixResult | TriageResult) and result.listed and options.list:
-        for entry in result.cells if isinstance(result, MatrixResult) else result.tests:
-            console.print(printable(entry.id), soft_wrap=True)
-        if isinstance(result, TriageResult):
-            remarks = [*(f"unmatched: {name}: {why}" for name, why in result.unmatched_reasons.items()), *gaps(result)]
-        else:
-            remarks = [f"--pairwise leaves out {id}" for id in result.left_out]
-        show(make_console(stderr=True), [Bullets(remarks)])
-    else:
-        show(console, outputs.blocks(result))
-    if result.error:
-        write_or_drop(sys.stderr, f"bisect: error: {printable(result.error)}\n")
-    return result.exit_status
+def request_from(parsed: Parsed) -> Request:
+    """Return the request that a command line makes, with what it leaves out filled in from `[tool.bisect]`."""
+    return make_request(
+        parsed.name,
+        Options(**parsed.values),
+        given=parsed.values,
+        command=parsed.command,
+        good=parsed.good,
+        bad=parsed.bad,
+        inputs=parsed.inputs,
+    )
 
 
-def _load_numpy() -> None:
-    """A search has no use for BLAS threads, which are slow to start. Tested commands must not inherit that."""
-    if (name := "OPENBLAS_NUM_THREADS") not in os.environ:
-        os.environ[name] = "1"
-        import numpy  # noqa: F401
-
-        del os.environ[name]
-
-
-def _workflow(request: Request, resumed: StoredRun | None = None) -> int:
-    if request.kind in ("run", "triage", "sweep"):
+def _perform(request: Request, resumed: StoredRun | None = None) -> int:
+    """Run a command that has a session, and show its progress meanwhile."""
+    if request.kind in _SEARCHING_COMMANDS:
         _load_numpy()
     with LiveDisplay() as progress:
         result = api.perform(request, progress, resumed)
     status = present(result, request.options)
-    if (result.interrupted or result.error) and request.kind != "lock":
+    was_cut_short = result.interrupted or result.error
+    if was_cut_short and request.kind != "lock":
         show(make_console(stderr=True), [Paragraph(f"`bisect resume {result.id}` goes on from here.")])
     return status
 
 
+def _load_numpy() -> None:
+    """Import numpy without its BLAS threads, which are slow to start and of no use to a search."""
+    if _BLAS_THREADS in os.environ:
+        return
+    os.environ[_BLAS_THREADS] = "1"
+    import numpy  # noqa: F401
+
+    del os.environ[_BLAS_THREADS]  # tested commands must not inherit it
+
+
 def _answer(result: Result, options: Options) -> int:
+    """Write and show a result that no session delivers, and return its exit status."""
     result = replace(result, id=result.id or new_id(), started=result.started or now())
-    outputs.check_outputs(options)
-    outputs.write_outputs(result, options)
+    check_outputs(options)
+    write_outputs(result, options)
     return present(result, options)
+
+
+def _named_run(request: Request) -> str | None:
+    """Return the ID that was given, if one was."""
+    return request.inputs[0] if request.inputs else None
 
 
 def _show(request: Request) -> int:
@@ -89,8 +92,9 @@ def _show(request: Request) -> int:
     if request.options.cell or request.options.test:
         return _history(request)
     with History() as history:
-        _answer(stored_result(history, history.run(*request.inputs or [None])), request.options)
-    return 0
+        run = history.run(_named_run(request))
+        _answer(stored_result(history, run), request.options)
+    return 0  # showing it worked, whatever the stored result says
 
 
 def _history(request: Request) -> int:
@@ -104,17 +108,19 @@ def _resume(request: Request) -> int:
     from matrix_bisect.commands.maintenance.recall import request_of, stored_result, to_resume
 
     with History() as history:
-        run = to_resume(history, next(iter(request.inputs), None), request.cwd)
+        run = to_resume(history, _named_run(request), request.cwd)
         if run.finished:
             return _answer(stored_result(history, run), request.options)
     earlier = request_of(run)
     if not earlier.cwd.is_dir():
         raise UsageError(f"the folder that this run began in, {earlier.cwd}, is gone")
     os.chdir(earlier.cwd)
-    asked = {name: getattr(request.options, name) for name in ("json", "markdown", "html", "junit")}
-    return _workflow(
-        replace(earlier, options=replace(earlier.options, **asked)) if any(asked.values()) else earlier, run
-    )
+
+    # If any output is asked for now, these outputs replace all the earlier ones.
+    outputs = {name: getattr(request.options, name) for name in FORMATS}
+    if any(outputs.values()):
+        earlier = replace(earlier, options=replace(earlier.options, **outputs))
+    return _perform(earlier, run)
 
 
 def _shell(request: Request) -> int:
@@ -129,22 +135,34 @@ def _report(request: Request) -> int:
 
     out = Path(request.options.out or "bisect-report").absolute()
     with History() as history:
-        sweeps = [] if request.inputs else [run for run in history.runs("sweep", limit=50) if run.finished]
-        run = sweeps[0] if sweeps else history.run(*request.inputs or [None])
-        outputs.write_outputs(outputs.write_report(out, stored_result(history, run), history), request.options)
-    print(out / "index.html", file=sys.stderr if outputs.uses_stdout(request.options) else sys.stdout)
+        run = _run_to_report(request, history)
+        result = write_report(out, stored_result(history, run), history)
+        write_outputs(result, request.options)
+    stream = sys.stderr if uses_stdout(request.options) else sys.stdout
+    print(out / "index.html", file=stream)
     return 0
+
+
+def _run_to_report(request: Request, history: History) -> StoredRun:
+    """Return the run that was named, or else the latest finished sweep, or else the latest run."""
+    if not request.inputs:
+        for sweep in history.runs("sweep", limit=_RECENT_SWEEPS):
+            if sweep.finished:
+                return sweep
+    return history.run(_named_run(request))
 
 
 def _export(request: Request) -> int:
     from matrix_bisect.commands.ci.export import export
-    from matrix_bisect.report.jobs import FORMATS
+    from matrix_bisect.report import jobs as job_formats
 
     with History() as history:
         jobs, left_out = export(request, history)
-    sys.stdout.write(FORMATS[request.options.format](jobs))
+    render = job_formats.FORMATS[request.options.format]
+    sys.stdout.write(render(jobs))
     if left_out:
-        print(printable(f"--pairwise left out {count(len(left_out), 'cell')}: {'; '.join(left_out)}"), file=sys.stderr)
+        remark = f"--pairwise left out {count(len(left_out), 'cell')}: {'; '.join(left_out)}"
+        print(printable(remark), file=sys.stderr)
     return 0
 
 
@@ -154,8 +172,10 @@ def _merge(request: Request) -> int:
     with History() as history:
         result = merge(history, [request.cwd / name for name in request.inputs])
     _answer(result, request.options)
-    # Failing cells are the sweep's business. What is missing is ours.
-    return 3 if result.error or not all(cell.complete for cell in result.cells) else 0
+    # Failing cells are for the sweep to judge. A merge fails only when something is missing.
+    if result.error or not all(cell.complete for cell in result.cells):
+        return InfraError.exit_status
+    return 0
 
 
 def _init(request: Request) -> int:
@@ -179,13 +199,19 @@ def _gc(request: Request) -> int:
 def _completion(request: Request) -> int:
     from argcomplete.shell_integration import shellcode
 
-    if request.inputs[0] not in ("bash", "zsh", "fish"):
+    shell = request.inputs[0]
+    if shell not in ("bash", "zsh", "fish"):
         raise UsageError("the shell is bash, zsh or fish")
-    print(shellcode(["bisect"], shell=request.inputs[0]))
+    print(shellcode(["bisect"], shell=shell))
     return 0
 
 
 _COMMANDS: dict[str, Callable[[Request], int]] = {
+    "matrix": _perform,
+    "run": _perform,
+    "triage": _perform,
+    "sweep": _perform,
+    "lock": _perform,
     "show": _show,
     "history": _history,
     "resume": _resume,

@@ -30,7 +30,7 @@ class Group:
     commands: str  # those that take its options, with spaces between them; an option may name others
 
 
-SPACE = Group("What to search", "run")
+SPACE = Group("Where to look", "run")
 FAILURE = Group("What counts as bad", "run")
 CELLS = Group("Which cells", "matrix sweep lock export")
 LOCKS = Group("Locks", "lock")
@@ -87,7 +87,8 @@ def _option(
 
     value: the name that the help gives to its argument.
     commands: the commands that take it, where they are not those of its group.
-    common: the commands whose help lists it at the top, because most people need it.
+    common: the commands whose help lists it at the top, because most people need it. A help with no such
+        option is short, and has no headings.
     path: whether a relative value is relative to the folder where it was given.
     configurable: whether `[tool.bisect]` may set it.
     """
@@ -213,10 +214,10 @@ class Options:
     trust_build: bool = _flag(SEARCH, "skip the clean build that proves the answer")
 
     # Cells and their locks
-    only: Sequence[str] = _list(CELLS, "AXIS=VALUE", "take only the cells with this value", common="matrix sweep")
+    only: Sequence[str] = _list(CELLS, "AXIS=VALUE", "take only the cells with this value", common="matrix sweep lock")
     pairwise: bool = _flag(CELLS, "take only enough cells to cover every pair of values")
-    check: bool = _flag(LOCKS, "write nothing, and fail if a lock is stale or missing")
-    upgrade: bool = _flag(LOCKS, "move every pin to its newest release")
+    check: bool = _flag(LOCKS, "write nothing, and fail if a lock is stale or missing", common="lock")
+    upgrade: bool = _flag(LOCKS, "move every pin to its newest release", common="lock")
     list: bool = _flag(CELLS, "list what would run, and run nothing", commands="matrix triage", common="matrix triage")
     shard: str | None = _option(JOBS, "K/N", "run part K of N of each cell's tests", commands="matrix")
     durations: str | None = _option(

@@ -15,69 +15,116 @@ class Status(str):
 
 
 class Strong(str):
-    pass
+    """Words that are shown in bold."""
 
 
 class Link(str):
-    pass
+    """A web address."""
 
 
+# A line is one span of text, or several that follow each other. The class of a span says how it is shown.
 Line = str | Sequence[str]
-
-MARKS = {
-    "✓": ("green", "pass good ok fixed fresh locked unchanged written found"),
-    "✗": ("red", "fail bad crash hang new new-lane lost problem stale missing conflict unbuildable empty"),
-    "~": ("yellow", "known ongoing flaky collateral untestable warning range inconclusive"),
-    "!": ("magenta", "infra"),
-}
-_BY_WORD = {word: (mark, colour) for mark, (colour, words) in MARKS.items() for word in words.split()}
-
-
-def mark_of(status: str) -> tuple[str, str]:
-    """A mark and a colour. The mark alone must do where there is no colour."""
-    return _BY_WORD.get(status.partition(" ")[0], ("-", "dim"))
 
 
 def spans(line: Line) -> Sequence[str]:
-    return [line] if isinstance(line, str) else line
+    """Return the spans of a line."""
+    if isinstance(line, str):
+        return [line]
+    return line
 
 
 def joined(items: Sequence[str], separator: str = ", ", most: int = 12) -> list[str]:
-    parts = [part for item in items[:most] for part in (separator, item)][1:]
-    return [*parts, *([f" and {len(items) - most:,} more"] if len(items) > most else [])]
+    """Return a line that lists the first few items, and counts the rest."""
+    line: list[str] = []
+    for item in items[:most]:
+        if line:
+            line.append(separator)
+        line.append(item)
+    if len(items) > most:
+        line.append(f" and {len(items) - most:,} more")
+    return line
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What is shown beside a status. The symbol alone must do where there is no colour."""
+
+    symbol: str
+    colour: str
+
+
+_STATUSES_BY_MARK = {
+    Mark("✓", "green"): "pass good ok fixed fresh locked unchanged written found",
+    Mark("✗", "red"): "fail bad crash hang new new-lane lost problem stale missing conflict unbuildable empty",
+    Mark("~", "yellow"): "known ongoing flaky collateral untestable warning range inconclusive",
+    Mark("!", "magenta"): "infra",
+}
+_PLAIN_MARK = Mark("-", "dim")
+
+
+def mark_of(status: str) -> Mark:
+    """Return the mark of a status. Only its first word counts, since a status may be padded or explained."""
+    word = status.partition(" ")[0]
+    for mark, statuses in _STATUSES_BY_MARK.items():
+        if word in statuses.split():
+            return mark
+    return _PLAIN_MARK
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading. Level 1 is the title of the report."""
+
     line: Line
     level: int = 2
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Text that may be wrapped. An empty one leaves a blank line on a terminal."""
+
     line: Line
 
 
 @dataclass(frozen=True)
 class Bullets:
+    """A list. An empty one shows nothing."""
+
     lines: Sequence[Line]
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Labelled lines. Those that are empty are left out."""
+class Fact:
+    """A line with a label."""
 
-    rows: Sequence[tuple[str, Line]]
+    label: str
+    line: Line
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A list of labelled lines."""
+
+    rows: Sequence[Fact]
+
+    @property
+    def shown(self) -> list[Fact]:
+        """The facts whose line is not empty. The others are left out."""
+        return [fact for fact in self.rows if fact.line]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table. One without rows shows nothing."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Line]]
 
 
 @dataclass(frozen=True)
 class Verbatim:
+    """Text to copy, such as a command. It is never wrapped, and an empty one shows nothing."""
+
     text: str
 
 

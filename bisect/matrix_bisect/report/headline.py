@@ -2,44 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import groupby
 
-from matrix_bisect.model.results import Culprit, RunResult
+from matrix_bisect.model.results import Culprit, Level, RunResult
 
-from .live import short_name
+from .document import Code
+from .names import short_commits
 
-_MOST_NAMED = 4
+_MOST_NAMED_RELEASES = 4
 
 
-def headline(result: RunResult, quote: Callable[[str], str] = str) -> list[str]:
-    """Return the pieces of the headline of a search that found something. `quote` marks a name as code."""
-    pieces = ["Fixed by " if result.direction == "fixed" else "Introduced by "]
-    # Below a fix there may be the break that it avoids, which is not what fixed it.
-    culprits = [c for c in result.culprits if c.direction in (None, result.direction)] or list(result.culprits)
-    for number, (_, group) in enumerate(groupby(culprits, key=lambda culprit: culprit.cause)):
-        pieces += [", and also by "] if number else []
-        for at, culprit in enumerate(_narrowest(list(group))):
-            pieces += [" with "] if at else []
-            pieces += _named(culprit, result, quote)
-    return pieces
+def headline(result: RunResult) -> list[str]:
+    """Return the spans of the headline of a search that found something."""
+    line = ["Fixed by " if result.direction == "fixed" else "Introduced by "]
+    causes = groupby(_in_direction(result), key=lambda culprit: culprit.cause)
+    for number, (_, culprits) in enumerate(causes):
+        if number > 0:
+            line.append(", and also by ")
+        line += _cause(list(culprits), result)
+    return line
+
+
+def _in_direction(result: RunResult) -> list[Culprit]:
+    """Return the culprits that did what was searched for. Below a fix there may be the break that it avoids."""
+    culprits = [culprit for culprit in result.culprits if culprit.direction in (None, result.direction)]
+    return culprits or list(result.culprits)
+
+
+def _cause(culprits: list[Culprit], result: RunResult) -> list[str]:
+    """Return the spans that name one cause, given all its levels."""
+    line: list[str] = []
+    for culprit in _narrowest(culprits):
+        if line:
+            line.append(" with ")
+        line += _named(culprit, result)
+    return line
 
 
 def _narrowest(culprits: list[Culprit]) -> list[Culprit]:
-    """Return the culprits of the deepest kind, with the pins that no deeper culprit stands for."""
-    deepest = [culprit for culprit in culprits if culprit.kind == culprits[-1].kind]
-    followed = {culprit.name for culprit in culprits if culprit.kind != "pin"}
-    if culprits[-1].kind != "version":
+    """Return the culprits of the deepest kind. Beside releases, add the pins that no deeper culprit stands for."""
+    deepest_kind = culprits[-1].kind
+    deepest = [culprit for culprit in culprits if culprit.kind == deepest_kind]
+    if deepest_kind != "version":
         return deepest
-    return [*deepest, *(c for c in culprits if c.kind == "pin" and c.name not in followed)]
+    followed = {culprit.name for culprit in culprits if culprit.kind != "pin"}
+    other_pins = [culprit for culprit in culprits if culprit.kind == "pin" and culprit.name not in followed]
+    return deepest + other_pins
 
 
-def _named(culprit: Culprit, result: RunResult, quote: Callable[[str], str]) -> list[str]:
+def _named(culprit: Culprit, result: RunResult) -> list[str]:
     """Name a culprit. A pin whose releases were searched in vain is named without the version that it moved to."""
-    levels = [level for level in result.levels if (level.kind, level.name) == ("version", culprit.name)]
-    if culprit.kind != "pin" or not levels or levels[-1].status not in ("range", "inconclusive"):
-        return [quote(str(culprit).strip())]
-    left = [short_name(name) for name in levels[-1].candidates]
-    if len(left) > _MOST_NAMED:
-        return [quote(culprit.name), ", in a release from ", quote(left[0]), " to ", quote(left[-1])]
-    return [quote(culprit.name), ", in one of ", quote(", ".join(left))] if left else [quote(culprit.name)]
+    releases = _search_of_releases(culprit, result)
+    if releases is None or releases.status not in ("range", "inconclusive"):
+        return [Code(str(culprit).strip())]
+
+    package = Code(culprit.name)
+    left = [short_commits(name) for name in releases.candidates]
+    if not left:
+        return [package]
+    if len(left) > _MOST_NAMED_RELEASES:
+        return [package, ", in a release from ", Code(left[0]), " to ", Code(left[-1])]
+    return [package, ", in one of ", Code(", ".join(left))]
+
+
+def _search_of_releases(culprit: Culprit, result: RunResult) -> Level | None:
+    """Return the last level that searched the releases of a pin, if there is one."""
+    if culprit.kind != "pin":
+        return None
+    for level in reversed(result.levels):
+        if level.kind == "version" and level.name == culprit.name:
+            return level
+    return None

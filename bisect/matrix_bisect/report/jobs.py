@@ -9,34 +9,45 @@ from matrix_bisect.commands.ci.export import CiJob
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.serial import to_data
 
-_GITHUB_LIMIT = 256
+_MOST_GITHUB_JOBS = 256
+_LONGEST_GITLAB_NAME = 255
 
 
 def github(jobs: Sequence[CiJob]) -> str:
-    """One line, as $GITHUB_OUTPUT wants it."""
-    if len(jobs) > _GITHUB_LIMIT:
+    """Return a job matrix on one line, as $GITHUB_OUTPUT wants it."""
+    if len(jobs) > _MOST_GITHUB_JOBS:
         raise UsageError(
-            f"that is {len(jobs)} jobs, and GitHub allows {_GITHUB_LIMIT}; use --pairwise, --only or fewer --shards"
+            f"that is {len(jobs)} jobs, and GitHub allows {_MOST_GITHUB_JOBS}; use --pairwise, --only or fewer --shards"
         )
-    return (
-        json.dumps({"include": [{**to_data(job), "runs-on": list(job.tags or ["ubuntu-latest"])} for job in jobs]})
-        + "\n"
-    )
+    entries = []
+    for job in jobs:
+        entry = to_data(job)
+        entry["runs-on"] = list(job.tags or ["ubuntu-latest"])
+        entries.append(entry)
+    return json.dumps({"include": entries}) + "\n"
 
 
 def gitlab(jobs: Sequence[CiJob]) -> str:
-    """JSON is YAML, and leaves no doubt about quoting. Setup goes in a `default:` that includes this."""
-    pipeline: dict[str, object] = {
-        job.name[:255]: {
-            **({"tags": job.tags} if job.tags else {}),
-            "script": [job.command],
-            "variables": {"GIT_DEPTH": "0"},
-            "allow_failure": True,  # the sweep that merges the bundles gives the verdict
-            "artifacts": {"when": "always", "paths": [job.bundle]},
-        }
-        for job in jobs
-    }
-    return json.dumps(pipeline or {"nothing to do": {"script": ["true"]}}, indent=2) + "\n"
+    """
+    Return a child pipeline. Set-up goes in the `default:` of a file that includes it.
+
+    It is written as JSON, which is YAML and leaves no doubt about quoting.
+    """
+    pipeline = {job.name[:_LONGEST_GITLAB_NAME]: _gitlab_job(job) for job in jobs}
+    if not pipeline:  # GitLab refuses a pipeline that has no job
+        pipeline["nothing to do"] = {"script": ["true"]}
+    return json.dumps(pipeline, indent=2) + "\n"
+
+
+def _gitlab_job(job: CiJob) -> dict[str, object]:
+    entry: dict[str, object] = {}
+    if job.tags:
+        entry["tags"] = job.tags
+    entry["script"] = [job.command]
+    entry["variables"] = {"GIT_DEPTH": "0"}
+    entry["allow_failure"] = True  # the sweep that merges the bundles decides whether the night failed
+    entry["artifacts"] = {"when": "always", "paths": [job.bundle]}
+    return entry
 
 
 FORMATS = {"github": github, "gitlab": gitlab}

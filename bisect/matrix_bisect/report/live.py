@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 import time
+from dataclasses import dataclass
 
 from rich.console import Group
 from rich.live import Live
@@ -17,29 +17,45 @@ from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import format_duration
 
 from .document import Code, Status, Strong
-from .terminal import make_console, text
+from .names import short_commits
+from .terminal import make_console, styled
 
 _MOST_ROWS = 12
+_FRAMES_PER_SECOND = 8
+# An activity begins with a word that names it. These can take long, so a log gets a line as they begin.
+_RUNNING = "running"
+_SLOW_ACTIVITIES = ("installing", "building", _RUNNING)
 
 
-def short_name(name: str) -> str:
-    return re.sub(r"\b([0-9a-f]{10})[0-9a-f]{30}(?:[0-9a-f]{24})?\b", r"\1", name)
+@dataclass(frozen=True)
+class _Activity:
+    """What one probe is doing."""
+
+    label: str
+    text: str
+    since: float  # on the monotonic clock
 
 
 class LiveDisplay:
-    """A listener for workflows. It may be called from any thread."""
+    """
+    A listener that shows the events of a session. It may be called from any thread.
+
+    Inside a `with` block, and on a terminal, it also keeps a row for each probe in flight below the lines it prints.
+    """
 
     def __init__(self) -> None:
-        self.console = make_console(stderr=True)
-        self._lock = threading.Lock()
-        self._jobs: dict[int, tuple[str, str, float]] = {}
-        self._left: Event | None = None
-        self._spinner = Spinner("dots" if self.console.encoding.startswith("utf") else "line")
+        self._console = make_console(stderr=True)
+        self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
         self._live: Live | None = None
+        self._progress: Event | None = None  # the latest word on what is left
+        self._activities: dict[int, _Activity] = {}  # by job
+        self._lock = threading.Lock()  # guards the activities
 
     def __enter__(self) -> LiveDisplay:
-        if self.console.is_terminal and not self.console.is_dumb_terminal:
-            self._live = Live(console=self.console, get_renderable=self._render, transient=True, refresh_per_second=8)
+        if self._console.is_terminal and not self._console.is_dumb_terminal:
+            self._live = Live(
+                console=self._console, get_renderable=self._rows, transient=True, refresh_per_second=_FRAMES_PER_SECOND
+            )
             self._live.start()
         return self
 
@@ -48,63 +64,82 @@ class LiveDisplay:
             self._live.stop()
         self._live = None
 
-    def _what_is_left(self) -> str:
-        left = self._left
-        if left is None:
-            return ""
-        return left.text + (f", about {format_duration(left.seconds)}" if left.seconds and left.seconds >= 1 else "")
-
-    def _render(self) -> Group:
-        with self._lock:
-            jobs = list(self._jobs.values())
-        now = time.monotonic()
-        frame = self._spinner.frames[int(now * 8) % len(self._spinner.frames)]
-        lines = [
-            Text.assemble(
-                " ", frame, f" {activity:<10} ", text(Code(label)), (f"  {format_duration(now - since)}", "dim")
-            )
-            for label, activity, since in jobs[:_MOST_ROWS]
-        ]
-        lines += [Text(f"   and {len(jobs) - _MOST_ROWS} more")] if len(jobs) > _MOST_ROWS else []
-        lines.append(Text(f"   {self._what_is_left()}", "dim"))
-        for line in lines:
-            line.no_wrap, line.overflow = True, "ellipsis"
-        return Group(*lines)
-
-    def _print(self, line: Text) -> None:
-        with contextlib.suppress(OSError):
-            if self._live and line.overflow == "ellipsis":
-                line.truncate(self.console.width)
-            self.console.print(line, soft_wrap=not self._live)
-
     def __call__(self, event: Event) -> None:
-        label = short_name(event.label)
+        """Show one event."""
         match event.kind:
             case "step":
-                self._left = None
-                self._print(text(event.text, "bold"))
+                self._progress = None
+                self._print(styled(event.text, "bold"))
             case "note":
-                self._print(text(f"note: {event.text}", "yellow"))
+                self._print(styled(f"note: {event.text}", "yellow"))
             case "found":
-                self._print(text(["  → ", f"{event.status}: ", Strong(event.text)]))
+                self._print(styled(["  → ", f"{event.status}: ", Strong(event.text)]))
             case "progress":
-                changed = not self._left or self._left.text != event.text
-                self._left = event
-                if changed and not self._live:
-                    self._print(text(f"  {self._what_is_left()}"))
+                self._on_progress(event)
             case "activity":
-                with self._lock:
-                    self._jobs[event.job] = (label, event.text, time.monotonic())
-                if not self._live and event.text.startswith(("installing", "building", "running")):
-                    self._print(
-                        text(f"    {event.text} {label}" if event.text == "running" else f"    {label}: {event.text}")
-                    )
+                self._on_activity(event)
             case "done":
-                with self._lock:
-                    self._jobs.pop(event.job, None)
-                if event.status:
-                    taken = f"  {format_duration(event.seconds)}" if event.seconds else ""
-                    line = text(["  ", Status(f"{event.status:<5}"), "  ", Code(label), taken])
-                    line.append(text(f"  {shorten(event.text, 300)}".rstrip(), "dim"))
-                    line.overflow = "ellipsis"
-                    self._print(line)
+                self._on_done(event)
+
+    def _on_progress(self, event: Event) -> None:
+        is_news = self._progress is None or self._progress.text != event.text
+        self._progress = event
+        if is_news and not self._live:
+            self._print(styled(f"  {self._what_is_left()}"))
+
+    def _on_activity(self, event: Event) -> None:
+        label = short_commits(event.label)
+        with self._lock:
+            self._activities[event.job] = _Activity(label, event.text, time.monotonic())
+        if self._live:
+            return
+        if event.text == _RUNNING:
+            self._print(styled(f"    {event.text} {label}"))
+        elif event.text.startswith(_SLOW_ACTIVITIES):
+            self._print(styled(f"    {label}: {event.text}"))
+
+    def _on_done(self, event: Event) -> None:
+        with self._lock:
+            self._activities.pop(event.job, None)
+        if not event.status:
+            return
+        line = styled(["  ", Status(f"{event.status:<5}"), "  ", Code(short_commits(event.label))])
+        if event.seconds:
+            line.append(f"  {format_duration(event.seconds)}")
+        line.append(styled(f"  {shorten(event.text, 300)}".rstrip(), "dim"))
+        if self._live:  # a terminal gets one row for each probe, and a log the whole line
+            line.truncate(self._console.width, overflow="ellipsis")
+        self._print(line)
+
+    def _print(self, line: Text) -> None:
+        # The work must go on even if the terminal is gone.
+        with contextlib.suppress(OSError):
+            self._console.print(line, soft_wrap=not self._live)
+
+    def _what_is_left(self) -> str:
+        progress = self._progress
+        if progress is None:
+            return ""
+        if progress.seconds and progress.seconds >= 1:
+            return f"{progress.text}, about {format_duration(progress.seconds)}"
+        return progress.text
+
+    def _rows(self) -> Group:
+        """Draw one frame of the live display."""
+        with self._lock:
+            activities = list(self._activities.values())
+        now = time.monotonic()
+        rows = [self._row(activity, now) for activity in activities[:_MOST_ROWS]]
+        if len(activities) > _MOST_ROWS:
+            rows.append(Text(f"   and {len(activities) - _MOST_ROWS} more"))
+        rows.append(Text(f"   {self._what_is_left()}", "dim"))
+        for row in rows:
+            row.no_wrap = True
+            row.overflow = "ellipsis"
+        return Group(*rows)
+
+    def _row(self, activity: _Activity, now: float) -> Text:
+        frames = self._spinner.frames
+        frame = frames[int(now * _FRAMES_PER_SECOND) % len(frames)]
+        taken = Text(f"  {format_duration(now - activity.since)}", "dim")
+        return Text.assemble(" ", frame, f" {activity.text:<10} ", styled(Code(activity.label)), taken)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from matrix_bisect.support.text import printable
 
@@ -25,49 +25,102 @@ from .document import (
     spans,
 )
 
+_SYNTAX = re.compile(
+    r"""
+      [\\`*\[\]|~$]                   # these have a meaning anywhere
+    | (?<![^\W_])_ | _(?![^\W_])      # an underscore has one, unless it stands between letters or digits
+    | ^[#>+=-]                        # these have one at the start of a line
+    """,
+    re.VERBOSE,
+)
+_MENTION = re.compile(r"(?<!\w)@(?=\w)")
+_ZERO_WIDTH_SPACE = "&#8203;"
+_SAFE_ADDRESS = re.compile(r"https?://[^\s<>|`]+")
 
-def _fence(text: str, least: int) -> str:
-    return "`" * max(least, *(len(run) + 1 for run in re.findall(r"`+", text)), 0)
+
+def markdown(blocks: Iterable[Block]) -> str:
+    """Return a whole Markdown document."""
+    return _blocks(blocks) + "\n"
+
+
+def _blocks(blocks: Iterable[Block]) -> str:
+    texts = [_block(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text)
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"{'#' * block.level} {_line(block.line)}"
+        case Paragraph():
+            return _line(block.line)
+        case Bullets():
+            return "\n".join(f"- {_line(line)}" for line in block.lines)
+        case Facts():
+            return "\n".join(f"- **{fact.label}:** {_line(fact.line)}" for fact in block.shown)
+        case Table():
+            return _table(block)
+        case Verbatim():
+            return _code_block(block.text)
+        case InFull():
+            return _blocks(block.blocks)
+
+
+def _table(table: Table) -> str:
+    if not table.rows:
+        return ""
+    rule = f"| {' | '.join('---' for _ in table.header)} |"
+    return "\n".join([_row(table.header), rule, *map(_row, table.rows)])
+
+
+def _row(cells: Sequence[Line]) -> str:
+    texts = [_line(cell, in_table=True) for cell in cells]
+    return f"| {' | '.join(texts)} |"
+
+
+def _code_block(text: str) -> str:
+    if not text:
+        return ""
+    fence = _fence(text, shortest=3)
+    return "\n".join([fence, printable(text).strip("\n"), fence])
+
+
+def _line(line: Line, *, in_table: bool = False) -> str:
+    return "".join(_span(span, in_table) for span in spans(line))
 
 
 def _span(span: str, in_table: bool) -> str:
     text = printable(span).replace("\n", " ")
-    if isinstance(span, Link) and re.fullmatch(r"https?://[^\s<>|`]+", text):
+    if isinstance(span, Link) and _SAFE_ADDRESS.fullmatch(text):
         return f"<{text}>"
     if isinstance(span, Code | Link):
-        fence, space = _fence(text, 1), " " if "`" in text else ""
-        return f"{fence}{space}{text.replace('|', chr(92) + '|') if in_table else text}{space}{fence}" if text else ""
-    text = text.replace("&", "&amp;").replace("<", "&lt;")
-    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]", r"\\\g<0>", text)
-    text = re.sub(r"(?<!\w)@(?=\w)", "@&#8203;", text)
+        return _code_span(text, in_table)
     if isinstance(span, Status):
-        return f"{mark_of(span)[0].replace('~', '≈')} {text}"
-    return f"**{text}**" if isinstance(span, Strong) else text
+        symbol = mark_of(span).symbol.replace("~", "≈")  # tildes would strike text through
+        return f"{symbol} {_escape(text)}"
+    if isinstance(span, Strong):
+        return f"**{_escape(text)}**"
+    return _escape(text)
 
 
-def inline(line: Line, *, in_table: bool = False) -> str:
-    return "".join(_span(span, in_table) for span in spans(line))
+def _code_span(text: str, in_table: bool) -> str:
+    if not text:
+        return ""
+    fence = _fence(text, shortest=1)
+    if in_table:  # a bar ends a cell even inside code
+        text = text.replace("|", "\\|")
+    if "`" in text:  # so that it cannot touch the fence
+        text = f" {text} "
+    return f"{fence}{text}{fence}"
 
 
-def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
-    for block in blocks:
-        match block:
-            case Heading():
-                yield f"{'#' * block.level} {inline(block.line)}"
-            case Paragraph():
-                yield inline(block.line)
-            case Bullets():
-                yield "\n".join(f"- {inline(line)}" for line in block.lines)
-            case Facts():
-                yield "\n".join(f"- **{label}:** {inline(line)}" for label, line in block.rows if line)
-            case Table() if block.rows:
-                rows = [[inline(cell, in_table=True) for cell in row] for row in (block.header, *block.rows)]
-                yield "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
-            case Verbatim() if block.text:
-                yield f"{_fence(block.text, 3)}\n{printable(block.text).strip(chr(10))}\n{_fence(block.text, 3)}"
-            case InFull():
-                yield from _blocks(block.blocks)
+def _fence(text: str, shortest: int) -> str:
+    """Return a row of backticks that is longer than any in the text."""
+    longest = max((len(row) for row in re.findall("`+", text)), default=0)
+    return "`" * max(shortest, longest + 1)
 
 
-def markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, _blocks(blocks))) + "\n"
+def _escape(text: str) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    text = _SYNTAX.sub(r"\\\g<0>", text)
+    return _MENTION.sub(f"@{_ZERO_WIDTH_SPACE}", text)

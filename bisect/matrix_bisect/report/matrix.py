@@ -1,4 +1,4 @@
-"""A matrix as a grid."""
+"""A matrix as a grid, with the reasons why cells failed."""
 
 from __future__ import annotations
 
@@ -12,81 +12,121 @@ from matrix_bisect.support.units import count
 
 from .document import Block, Bullets, Code, Heading, Line, Paragraph, Status, Table, Verbatim, joined
 
-_WIDEST = 6
-
-
-def grid(cells: Sequence[CellResult]) -> Table:
-    """The axis with the most values that still fit goes across."""
-    axes = {
-        axis: list(dict.fromkeys(cell.values.get(axis, "") for cell in cells))
-        for axis in (cells[0].values if cells else ())
-    }
-    fitting = [axis for axis, values in axes.items() if 1 < len(values) <= _WIDEST and len(axes) > 1]
-    across = max(fitting, key=lambda axis: len(axes[axis]), default=None)
-    down = [axis for axis in axes if axis != across]
-    rows: dict[tuple[str, ...], dict[str, Line]] = defaultdict(dict)
-    for cell in cells:
-        rows[tuple(cell.values.get(axis, "") for axis in down)][cell.values.get(across or "", "")] = Status(cell.status)
-    columns = axes[across] if across else [""]
-    header = [*down, *(f"{across}={value}" if across else "status" for value in columns)]
-    return Table(header, [[*key, *(row.get(value, "") for value in columns)] for key, row in rows.items()])
-
-
-def _reason_key(cell: CellResult) -> tuple[object, ...]:
-    if not cell.signature:
-        return cell.status, cell.reason
-    # Only the message is masked. The rest of the reason names the test, whose numbers matter.
-    text = cell.signature.text
-    return cell.status, cell.reason.replace(text, mask(text)), cell.signature.codes
-
-
-def reasons(cells: Sequence[CellResult]) -> Iterator[Block]:
-    """List why cells did not pass. Cells that differ only in noise share a line, in the words of the first."""
-    groups: dict[tuple[object, ...], list[CellResult]] = defaultdict(list)
-    for cell in cells:
-        if cell.status != "pass":
-            groups[_reason_key(cell)].append(cell)
-    lines: list[Line] = []
-    for some in list(groups.values())[:40]:
-        status, reason = some[0].status, some[0].reason
-        shared = [
-            f"{axis}={value}"
-            for axis, value in some[0].values.items()
-            if all(c.values.get(axis) == value for c in some)
-        ]
-        which = (
-            [Code(some[0].id)]
-            if len(some) == 1
-            else [count(len(some), "cell"), *([" with ", Code(",".join(shared))] if shared else [])]
-        )
-        log = [f" (log: {some[0].log})"] if some[0].log and status not in ("known", "unavailable") else []
-        lines.append([Status(status), " ", *which, ": ", shorten(reason, 700), *log])
-    yield Bullets(lines)
-
-
-def rule_blocks(rules: Sequence[Rule]) -> Iterator[Block]:
-    for rule in rules:
-        yield Heading(
-            [Code(shorten(rule.signature, 120)), f": {rule.text}"] if rule.signature else f"The matrix {rule.text}", 3
-        )
-        if rule.signature or len(rules) == 1:
-            yield Verbatim(rule.deeper)
+_MOST_COLUMNS = 6
+_MOST_REASONS = 40
 
 
 def matrix_blocks(result: MatrixResult) -> Iterator[Block]:
-    shard = f", shard {result.shard}" if result.shard else ""
+    """Lay out the result of `bisect matrix`."""
     if result.cells or not result.listed:
-        yield Heading(f"{count(len(result.cells), 'cell')}{shard}: {result.summary}".removesuffix(": "), 1)
+        yield Heading(_title(result), 1)
     yield grid(result.cells)
     yield Paragraph("")
-    yield from reasons(result.cells)
-    if all(cell.status == "unavailable" for cell in result.cells) and not result.listed:
+    yield reasons(result.cells)
+    if not result.listed and all(cell.status == "unavailable" for cell in result.cells):
         yield Paragraph("No cell ran, and that is not a success.")
     if result.left_out:
-        yield Paragraph(
-            [
-                f"--pairwise left out {count(len(result.left_out), 'cell')}: ",
-                *joined([Code(id) for id in result.left_out], "; "),
-            ]
-        )
+        ids = joined([Code(id) for id in result.left_out], "; ")
+        yield Paragraph([f"--pairwise left out {count(len(result.left_out), 'cell')}: ", *ids])
     yield from rule_blocks(result.rules)
+
+
+def _title(result: MatrixResult) -> str:
+    title = count(len(result.cells), "cell")
+    if result.shard:
+        title += f", shard {result.shard}"
+    if result.summary:
+        title += f": {result.summary}"
+    return title
+
+
+def grid(cells: Sequence[CellResult]) -> Table:
+    """Return the status of every cell. One axis goes across, if one fits, and the others go down."""
+    axes = list(cells[0].values) if cells else []
+    across = _axis_across(cells, axes)
+    if across is None:
+        return Table([*axes, "status"], _rows(cells, axes, "", [""]))
+    down = [axis for axis in axes if axis != across]
+    columns = _values_of(cells, across)
+    header = down + [f"{across}={value}" for value in columns]
+    return Table(header, _rows(cells, down, across, columns))
+
+
+def _values_of(cells: Sequence[CellResult], axis: str) -> list[str]:
+    return list(dict.fromkeys(cell.values.get(axis, "") for cell in cells))
+
+
+def _axis_across(cells: Sequence[CellResult], axes: Sequence[str]) -> str | None:
+    """Return the axis with the most values that still fit. A matrix of one axis is shown as a list."""
+    if len(axes) < 2:
+        return None
+    sizes = {axis: len(_values_of(cells, axis)) for axis in axes}
+    fitting = [axis for axis in axes if 1 < sizes[axis] <= _MOST_COLUMNS]
+    return max(fitting, key=lambda axis: sizes[axis], default=None)
+
+
+def _rows(cells: Sequence[CellResult], down: Sequence[str], across: str, columns: Sequence[str]) -> list[list[Line]]:
+    """Return a row for each combination of the axes that go down. Where there is no cell, the row has a gap."""
+    statuses: dict[tuple[str, ...], dict[str, Status]] = defaultdict(dict)  # by row, and then by column
+    for cell in cells:
+        heads = tuple(cell.values.get(axis, "") for axis in down)
+        column = cell.values.get(across, "")
+        statuses[heads][column] = Status(cell.status)
+    rows: list[list[Line]] = []
+    for heads, by_column in statuses.items():
+        shown = [by_column.get(column, "") for column in columns]
+        rows.append([*heads, *shown])
+    return rows
+
+
+def reasons(cells: Sequence[CellResult]) -> Bullets:
+    """List why cells did not pass. Cells that differ only in noise share a line, in the words of the first."""
+    groups: dict[object, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        if cell.status != "pass":
+            groups[_reason_key(cell)].append(cell)
+    shown = list(groups.values())[:_MOST_REASONS]
+    return Bullets([_reason(group) for group in shown])
+
+
+def _reason_key(cell: CellResult) -> object:
+    """Return a value that is equal for cells that failed in the same way."""
+    if not cell.signature:
+        return cell.status, cell.reason
+    # Only the message is masked. The rest of the reason names the test, whose numbers matter.
+    message = cell.signature.text
+    return cell.status, cell.reason.replace(message, mask(message)), cell.signature.codes
+
+
+def _reason(cells: Sequence[CellResult]) -> Line:
+    first = cells[0]
+    line = [Status(first.status), " ", *_which(cells), ": ", shorten(first.reason, 700)]
+    if first.log and first.status not in ("known", "unavailable"):
+        line.append(f" (log: {first.log})")
+    return line
+
+
+def _which(cells: Sequence[CellResult]) -> list[str]:
+    """Name one cell by its id, and several by the values that they share."""
+    if len(cells) == 1:
+        return [Code(cells[0].id)]
+    shared = []
+    for axis, value in cells[0].values.items():
+        if all(cell.values.get(axis) == value for cell in cells):
+            shared.append(f"{axis}={value}")
+    line = [count(len(cells), "cell")]
+    if shared:
+        line += [" with ", Code(",".join(shared))]
+    return line
+
+
+def rule_blocks(rules: Sequence[Rule]) -> Iterator[Block]:
+    """Lay out the rules, with the commands that go deeper."""
+    for rule in rules:
+        if rule.signature:
+            yield Heading([Code(shorten(rule.signature, 120)), f": {rule.text}"], 3)
+        else:
+            yield Heading(f"The matrix {rule.text}", 3)
+        # Where each failure has a rule of its own, the rule about all of them needs no command.
+        if rule.signature or len(rules) == 1:
+            yield Verbatim(rule.deeper)

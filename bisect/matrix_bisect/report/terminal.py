@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -16,6 +16,7 @@ from .document import (
     Block,
     Bullets,
     Code,
+    Fact,
     Facts,
     Heading,
     Line,
@@ -28,6 +29,10 @@ from .document import (
     spans,
 )
 
+_WIDTH_OF_A_LOG = 10_000  # a log has no width, and a wrapped id cannot be searched for
+_RULE = "──"  # how Rich begins the line under a table's header
+_LONGEST_RULE = 100
+
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
@@ -37,63 +42,77 @@ class _Console(Console):
 
 
 def make_console(*, stderr: bool) -> Console:
+    """Return a console on stdout or stderr that reads no markup in what it prints."""
     console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:  # a log has no width, and a wrapped id cannot be searched for
-        console.width = 10_000
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_LOG
     return console
 
 
-def text(line: Line, style: str = "") -> Text:
-    whole = Text(style=style, overflow="fold")
+def styled(line: Line, style: str = "") -> Text:
+    """Return a line as Rich's text, with each span in its own style on top of `style`."""
+    text = Text(style=style, overflow="fold")
     for span in spans(line):
+        words = printable(span)
         if isinstance(span, Status):
-            mark, colour = mark_of(span)
-            whole.append(f"{mark} {printable(span)}", colour)
+            mark = mark_of(span)
+            text.append(f"{mark.symbol} {words}", mark.colour)
+        elif isinstance(span, Strong):
+            text.append(words, "bold")
+        elif isinstance(span, Code):
+            text.append(words, "cyan")
         else:
-            whole.append(
-                printable(span), "bold" if isinstance(span, Strong) else "cyan" if isinstance(span, Code) else ""
-            )
-    return whole
+            text.append(words)
+    return text
 
 
 def show(console: Console, blocks: Iterable[Block]) -> None:
+    """Print blocks. Those inside `InFull` are left out."""
     for block in blocks:
         match block:
             case Heading():
                 console.print()
-                console.print(text(block.line, "bold"))
+                console.print(styled(block.line, "bold"))
             case Paragraph():
-                console.print(text(block.line))
+                console.print(styled(block.line))
             case Bullets():
-                _rows(console, [("  •", line) for line in block.lines])
+                _print_labelled(console, [Fact("•", line) for line in block.lines])
             case Facts():
-                _rows(console, [(f"  {label}", line) for label, line in block.rows if line])
+                _print_labelled(console, block.shown)
             case Table() if block.rows:
-                table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-                for title in block.header:
-                    table.add_column(text(title), overflow="fold")
-                for row in block.rows:
-                    table.add_row(*map(text, row))
-                _print_trimmed(console, table)
-            case Verbatim() if block.text:  # unwrapped, so that it can be copied
-                console.print(text("  " + block.text.replace("\n", "\n  ")), soft_wrap=True)
+                _print_table(console, block)
+            case Verbatim() if block.text:
+                indented = "  " + block.text.replace("\n", "\n  ")
+                console.print(styled(indented), soft_wrap=True)  # unwrapped, so that it can be copied
 
 
-def _rows(console: Console, rows: list[tuple[str, Line]]) -> None:
+def _print_labelled(console: Console, facts: Sequence[Fact]) -> None:
+    if not facts:
+        return
     grid = RichTable.grid(padding=(0, 1))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
-    for label, line in rows:
-        grid.add_row(Text(label), text(line))
-    if rows:
-        _print_trimmed(console, grid)
+    for fact in facts:
+        grid.add_row(Text(f"  {fact.label}"), styled(fact.line))
+    _print_trimmed(console, grid)
+
+
+def _print_table(console: Console, table: Table) -> None:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in table.header:
+        drawn.add_column(styled(title), overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(styled, row))
+    _print_trimmed(console, drawn)
 
 
 def _print_trimmed(console: Console, table: RichTable) -> None:
-    """Rich pads every row to the longest, which in a log is a page of spaces."""
+    """Print a table without its padding. Rich pads every row to the longest, which in a log is a page of spaces."""
     for segments in console.render_lines(table, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line = Text()
+        for segment in segments:
+            line.append(segment.text, segment.style)
         line.rstrip()
-        console.print(
-            line if not line.plain.startswith("──") else line[: min(len(line), 100, console.width)], soft_wrap=True
-        )
+        if line.plain.startswith(_RULE):
+            line = line[: min(len(line), _LONGEST_RULE, console.width)]
+        console.print(line, soft_wrap=True)

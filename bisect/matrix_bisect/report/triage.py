@@ -3,118 +3,129 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from matrix_bisect.model.probe import Point
 from matrix_bisect.model.results import TestVerdict, TriageResult
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
-from .document import Block, Bullets, Code, Facts, Heading, InFull, Line, Paragraph, Status, Table, Verbatim, joined
+from .document import Block, Bullets, Code, Heading, InFull, Line, Paragraph, Status, Table, Verbatim
+from .filing import cases_block, environment_blocks
 
+# The heading of each verdict, in the order in which they are listed.
 _CONFIRMED = {"hang": "Hangs", "crash": "Crashes", "fail": "Failures", "flaky": "Flaky"}
 _RULED_OUT = {"collateral": "Collateral", "pass": "Pass alone", "skipped": "Skipped", "missing": "Missing"}
-
-
-def cases_block(tests: Iterable[str]) -> str:
-    lines = []
-    for test in tests:
-        head, bracket, parameters = test.partition("[")
-        file, *names = head.split("::")
-        if names:
-            scope = ".".join([file.removesuffix(".py").replace("/", "."), *names[:-1]])
-            lines.append(f"op_ut,{scope},{names[-1]}{bracket}{parameters}")
-    return "\n".join(["Cases:", *lines]) if lines else ""
-
-
-def environment(point: Point) -> list[Block]:
-    facts: list[tuple[str, Line]] = [
-        ("Python", point.python),
-        ("Hardware", "; ".join(point.hardware) or "no GPU"),
-        ("Variables", joined([Code(f"{name}={value}") for name, value in point.env.items()])),
-    ]
-    packages = "\n".join(f"{name}=={version}" for name, version in point.installed.items())
-    return [Heading("Environment"), Facts(facts), Verbatim(packages)]
-
-
-def _by_scope(tests: Sequence[TestVerdict]) -> list[Block]:
-    scopes = defaultdict(list)
-    for test in tests:
-        head = test.id.partition("[")[0]
-        scopes[head.rpartition("::")[0] or head].append(test)
-    return [
-        block
-        for scope, some in scopes.items()
-        for block in (
-            Paragraph([Code(scope), f" ({len(some)})"]),
-            Bullets(
-                [
-                    [
-                        Code(t.id),
-                        " (sibling)" if t.sibling else "",
-                        *([": ", Code(shorten(t.reason, 200))] if t.reason else []),
-                    ]
-                    for t in some
-                ]
-            ),
-        )
-    ]
+_MOST_TRACEBACKS = 10
+_MOST_COMMANDS = 40
 
 
 def triage_blocks(result: TriageResult) -> Iterator[Block]:
-    tests = {
-        verdict: [test for test in result.tests if test.verdict == verdict] for verdict in (*_CONFIRMED, *_RULED_OUT)
-    }
-    confirmed = [test for verdict in _CONFIRMED for test in tests[verdict]]
-    yield Heading(f"{count(len(result.tests), 'test')}: {result.summary}".removesuffix(": "), 1)
+    """Lay out the result of `bisect triage`."""
+    yield Heading(_title(result), 1)
     yield Paragraph(f"Each test ran alone, in a fresh process, under a cap of {format_duration(result.cap)}.")
     yield Bullets(gaps(result))
+    yield from _patterns(result)
+    yield from _sections(result, _CONFIRMED, level=2)
+    if any(test.verdict in _RULED_OUT for test in result.tests):
+        yield InFull([Heading("Ruled out")])
+    yield from _sections(result, _RULED_OUT, level=3)
+    yield InFull(list(_reproducers(result)))
+    yield from _next_steps(result)
+    yield InFull(environment_blocks(result.point))
+
+
+def gaps(result: TriageResult) -> list[str]:
+    """Return a sentence for each thing that the inputs themselves leave unsaid."""
+    sentences = []
+    if result.unnamed:
+        sentences.append(f"The inputs show {count(result.unnamed, 'failure')} that they do not name.")
+    if result.never_ran:
+        sentences.append(f"{count(result.never_ran, 'test')} in the inputs were collected and never reported.")
+    return sentences
+
+
+def _title(result: TriageResult) -> str:
+    title = count(len(result.tests), "test")
+    if result.summary:
+        title += f": {result.summary}"
+    return title
+
+
+def _patterns(result: TriageResult) -> Iterator[Block]:
+    """Lay out what the failing tests have in common: parts of their names, and their signatures."""
     if result.patterns:
         yield Heading("Pattern")
         yield Bullets([pattern.text for pattern in result.patterns])
     if result.groups:
+        rows = []
+        for group in result.groups:
+            rows.append([Status(group.verdict), str(len(group.tests)), Code(shorten(group.signature, 160))])
         yield Heading("By signature")
-        yield Table(
-            ["Verdict", "Tests", "Signature"],
-            [[Status(g.verdict), str(len(g.tests)), Code(shorten(g.signature, 160))] for g in result.groups],
-        )
-    for verdict, title in _CONFIRMED.items():
-        if tests[verdict]:
-            yield Heading(f"{title} ({len(tests[verdict])})")
-            yield from _by_scope(tests[verdict])
-    if any(tests[verdict] for verdict in _RULED_OUT):
-        yield InFull([Heading("Ruled out")])
-    for verdict, title in _RULED_OUT.items():
-        if tests[verdict]:
-            yield Heading(f"{title} ({len(tests[verdict])})", 3)
-            yield from _by_scope(tests[verdict])
+        yield Table(["Verdict", "Tests", "Signature"], rows)
+
+
+def _with_verdict(result: TriageResult, verdict: str) -> list[TestVerdict]:
+    return [test for test in result.tests if test.verdict == verdict]
+
+
+def _sections(result: TriageResult, titles: dict[str, str], level: int) -> Iterator[Block]:
+    """Lay out a section for each of these verdicts that some test has."""
+    for verdict, title in titles.items():
+        tests = _with_verdict(result, verdict)
+        if tests:
+            yield Heading(f"{title} ({len(tests)})", level)
+            yield from _by_scope(tests)
+
+
+def _by_scope(tests: Sequence[TestVerdict]) -> Iterator[Block]:
+    """List tests under their class, or under their file if they are in no class."""
+    scopes = defaultdict(list)
+    for test in tests:
+        id = TestId(test.id)
+        classes = id.names[:-1]
+        scopes[TestId.of(id.file, *classes)].append(test)
+    for scope, members in scopes.items():
+        yield Paragraph([Code(scope), f" ({len(members)})"])
+        yield Bullets([_test_line(test) for test in members])
+
+
+def _test_line(test: TestVerdict) -> Line:
+    line: list[str] = [Code(test.id)]
+    if test.sibling:
+        line.append(" (sibling)")
+    if test.reason:
+        line += [": ", Code(shorten(test.reason, 200))]
+    return line
+
+
+def _examples(result: TriageResult) -> list[TestVerdict]:
+    """Return one test for each signature."""
     by_id = {test.id: test for test in result.tests}
-    examples = [by_id[group.tests[0]] for group in result.groups]
-    details = [
-        block for test in examples[:10] if test.detail for block in (Paragraph(Code(test.id)), Verbatim(test.detail))
-    ]
+    return [by_id[group.tests[0]] for group in result.groups]
+
+
+def _reproducers(result: TriageResult) -> Iterator[Block]:
+    examples = _examples(result)
+    detailed = [test for test in examples[:_MOST_TRACEBACKS] if test.detail]
+    if detailed:
+        yield Heading("One of each")
+    for test in detailed:
+        yield Paragraph(Code(test.id))
+        yield Verbatim(test.detail)
     if examples:
-        yield InFull(
-            [
-                *([Heading("One of each"), *details] if details else []),
-                Heading("To reproduce them"),
-                Verbatim("\n".join(test.reproduce for test in examples)),
-            ]
-        )
-    if confirmed:
-        yield Heading("To find the commit")
-        yield Verbatim("\n".join(test.hunt for test in (confirmed if len(confirmed) <= 40 else examples) if test.hunt))
-        yield InFull([Heading("Cases"), Verbatim(cases_block(test.id for test in confirmed))])
-    yield InFull(environment(result.point))
+        yield Heading("To reproduce them")
+        yield Verbatim("\n".join(test.reproduce for test in examples))
 
 
-def gaps(result: TriageResult) -> list[Line]:
-    """What the inputs themselves leave unsaid."""
-    return [
-        *([f"The inputs show {count(result.unnamed, 'failure')} that they do not name."] if result.unnamed else []),
-        *(
-            [f"{count(result.never_ran, 'test')} in the inputs were collected and never reported."]
-            if result.never_ran
-            else []
-        ),
-    ]
+def _next_steps(result: TriageResult) -> Iterator[Block]:
+    """Lay out the commands that bisect the confirmed tests, and the list of them for a tracker."""
+    confirmed = []
+    for verdict in _CONFIRMED:
+        confirmed += _with_verdict(result, verdict)
+    if not confirmed:
+        return
+    to_bisect = confirmed if len(confirmed) <= _MOST_COMMANDS else _examples(result)
+    yield Heading("To find the commit")
+    yield Verbatim("\n".join(test.hunt for test in to_bisect if test.hunt))
+    yield InFull([Heading("Cases"), cases_block(test.id for test in confirmed)])

@@ -21,59 +21,87 @@ _TRACEBACKS_IN_ALL = 300
 
 @dataclass(frozen=True)
 class CellEntry:
+    """A cell, with what the list of cells shows of it."""
+
     cell: CellResult
     anchor: str
-    outcomes: list[tuple[str, int]]
+    outcomes: dict[str, int]  # how many tests had each
     failing: int
-    shown: Sequence[TestResult]
+    shown: Sequence[TestResult]  # the first of the failing tests
     tracebacks: int  # how many of the tests shown come with theirs
     states: Sequence[str]  # of the findings that hit it
 
 
-def tally(statuses: Iterable[str | None]) -> list[tuple[str, int]]:
-    return sorted(Counter(filter(None, statuses)).items(), key=lambda pair: rank(pair[0]))
+def tally(statuses: Iterable[str | None]) -> dict[str, int]:
+    """Return how often each status occurs, the most urgent first."""
+    counts = Counter(status for status in statuses if status)
+    return {status: counts[status] for status in sorted(counts, key=rank)}
 
 
 def findings(found: Sequence[Finding]) -> list[Finding]:
+    """Return the findings, the most urgent first."""
     return sorted(found, key=lambda finding: rank(finding.state))
 
 
 def verdicts(tests: Sequence[TestVerdict]) -> list[TestVerdict]:
-    return sorted(tests, key=lambda test: rank(test.verdict or "listed"))[:MOST_VERDICTS]
+    """Return as many tests of a triage as a page lists, the most urgent first."""
+    by_urgency = sorted(tests, key=lambda test: rank(test.verdict or "listed"))
+    return by_urgency[:MOST_VERDICTS]
 
 
 def columns(rows: Sequence[dict[str, str]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
+    """Return the name of every column that some row has."""
+    names: list[str] = []
+    for row in rows:
+        names += row
+    return list(dict.fromkeys(names))
 
 
 def cells(results: Sequence[CellResult], found: Sequence[Finding] = ()) -> dict[str, CellEntry]:
-    """By id, the most urgent first."""
-    states: dict[str, dict[str, None]] = defaultdict(dict)
-    for finding in found:
-        for id in finding.cells:
-            states[id][finding.state] = None
-    failing = {cell.id: _failing(cell) for cell in results}
-    sharers = max(1, sum(map(bool, failing.values())))
-    most = min(100, max(3, _TESTS_IN_ALL // sharers))
-    return {
-        cell.id: CellEntry(
+    """Return an entry for each cell, by its id, the most urgent first."""
+    states = _states_by_cell(found)
+    anchors = {cell.id: f"cell-{number}" for number, cell in enumerate(results, 1)}
+    failing = {cell.id: _failing_tests(cell) for cell in results}
+    failing_cells = sum(1 for tests in failing.values() if tests)
+    most_tests = _share(_TESTS_IN_ALL, failing_cells, least=3, most=100)
+    most_tracebacks = _share(_TRACEBACKS_IN_ALL, failing_cells, least=1, most=10)
+
+    entries = {}
+    for cell in sorted(results, key=lambda cell: rank(cell.status)):
+        entries[cell.id] = CellEntry(
             cell=cell,
-            anchor=f"cell-{number}",
+            anchor=anchors[cell.id],
             outcomes=tally(test.outcome for test in cell.tests),
             failing=len(failing[cell.id]),
-            shown=failing[cell.id][:most],
-            tracebacks=min(10, max(1, _TRACEBACKS_IN_ALL // sharers)),
-            states=list(states[cell.id]),
+            shown=failing[cell.id][:most_tests],
+            tracebacks=most_tracebacks,
+            states=states[cell.id],
         )
-        for number, cell in sorted(enumerate(results, 1), key=lambda pair: rank(pair[1].status))
-    }
+    return entries
 
 
 def statuses_of(finding: Finding, entries: dict[str, CellEntry]) -> list[str]:
-    """Filtering by a cell's status keeps the findings that explain it."""
-    return list(dict.fromkeys([finding.state, *(entries[id].cell.status for id in finding.cells if id in entries)]))
+    """Return the statuses whose filter keeps a finding: its own state, and those of the cells that it explains."""
+    statuses = [entries[id].cell.status for id in finding.cells if id in entries]
+    return list(dict.fromkeys([finding.state, *statuses]))
 
 
-def _failing(cell: CellResult) -> list[TestResult]:
-    failed = (test for test in cell.tests if test.outcome in FAILURES or test.outcome == "unfinished")
+def _states_by_cell(found: Sequence[Finding]) -> dict[str, list[str]]:
+    states: dict[str, list[str]] = defaultdict(list)
+    for finding in found:
+        for id in finding.cells:
+            if finding.state not in states[id]:
+                states[id].append(finding.state)
+    return states
+
+
+def _share(total: int, sharers: int, *, least: int, most: int) -> int:
+    """Return an equal share of a total, kept within bounds."""
+    share = total // max(1, sharers)
+    return min(most, max(least, share))
+
+
+def _failing_tests(cell: CellResult) -> list[TestResult]:
+    """Return the tests that failed or did not end. Known failures come last."""
+    failed = [test for test in cell.tests if test.outcome in FAILURES or test.outcome == "unfinished"]
     return sorted(failed, key=lambda test: (test.id in cell.known, rank(test.outcome)))

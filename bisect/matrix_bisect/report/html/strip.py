@@ -10,42 +10,78 @@ from matrix_bisect.store.history import Night
 from matrix_bisect.support.units import count
 
 from .outline import tally
-from .words import look
+from .words import day, look
 
 PITCH = 5  # the style sheet's dashes cut a stretch into bars this far apart
 HEIGHT = 16
-# Top and height. Failures stand tall and nights that say nothing float, so the strip reads in grey.
-BARS = {"bad": (0, 16), "warn": (6, 10), "good": (11, 5), "odd": (0, 4), "quiet": (7, 2)}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """The shape of one night, in pixels from the top of the strip."""
+
+    top: int
+    height: int
+
+    @property
+    def middle(self) -> float:
+        """Where to draw a line that is as thick as the bar is high."""
+        return self.top + self.height / 2
+
+
+# By tone. Failures stand tall and nights that say nothing float, so the strip can be read without colour.
+BARS = {
+    "bad": Bar(top=0, height=16),
+    "warn": Bar(top=6, height=10),
+    "good": Bar(top=11, height=5),
+    "odd": Bar(top=0, height=4),
+    "quiet": Bar(top=7, height=2),
+}
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Nights in a row with one status. Drawn as one dashed line, since 500 cells have 30,000 nights."""
+    """Nights in a row with one status. They are drawn as one dashed line, since 500 cells have 30,000 nights."""
 
     tone: str
     start: int
     end: int
-    middle: float
-    height: int
+    bar: Bar
     title: str
 
 
 @dataclass(frozen=True)
 class Strip:
+    """The recent nights of one cell."""
+
     width: int
-    label: str
+    label: str  # for those who cannot see it
     stretches: list[Stretch]
 
 
 def draw(nights: Sequence[Night], slots: int) -> Strip:
-    """The newest `slots` of `nights`, which come newest first."""
-    shown, end, stretches = nights[:slots], slots * PITCH, []
+    """Return a strip with room for `slots` nights. The `nights` come newest first, and the oldest may not fit."""
+    shown = nights[:slots]
+    width = slots * PITCH
+    stretches = []
+    end = width
     for status, group in groupby(shown, key=lambda night: night.status):
-        days = [night.time[:10] for night in group]
-        when = days[0] if len(days) == 1 else f"{count(len(days), 'night')}, {days[-1]} to {days[0]}"
-        tone, start = look(status).tone, end - len(days) * PITCH
-        top, height = BARS[tone]
-        stretches.append(Stretch(tone, start, end, top + height / 2, height, f"{status}: {when}"))
+        in_a_row = list(group)
+        start = end - len(in_a_row) * PITCH
+        tone = look(status).tone
+        stretches.append(Stretch(tone, start, end, BARS[tone], f"{status}: {_when(in_a_row)}"))
         end = start
-    counts = ", ".join(f"{number} {status}" for status, number in tally(night.status for night in shown))
-    return Strip(slots * PITCH, f"Last {count(len(shown), 'night')}: {counts}", stretches)
+    return Strip(width, _label(shown), stretches)
+
+
+def _when(nights: Sequence[Night]) -> str:
+    newest = day(nights[0].time)
+    if len(nights) == 1:
+        return newest
+    return f"{count(len(nights), 'night')}, {day(nights[-1].time)} to {newest}"
+
+
+def _label(nights: Sequence[Night]) -> str:
+    counts = tally(night.status for night in nights)
+    listed = ", ".join(f"{number} {status}" for status, number in counts.items())
+    return f"Last {count(len(nights), 'night')}: {listed}"

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from matrix_bisect.model.results import ALARMS, CELL_FAILURES, Level, RunResult, SweepResult
-from matrix_bisect.report.headline import headline as found_headline
+from matrix_bisect.report.headline import headline
 from matrix_bisect.support.units import count
 
 
-class Look(NamedTuple):
+@dataclass(frozen=True)
+class Look:
+    """How a status is drawn."""
+
     glyph: str
     tone: str  # a class of the style sheet
 
@@ -47,7 +50,7 @@ LOOKS = {
     "inconclusive": Look("…", "warn"),
 }
 _RANKS = {status: rank for rank, status in enumerate(LOOKS)}
-_UNFOUND = {
+_HEADLINES = {
     "range": "Untestable candidates hide the culprit",
     "good-end-fails": "The good end fails too",
     "no-culprit": "The failure comes and goes on both sides",
@@ -55,62 +58,96 @@ _UNFOUND = {
     "cannot-run": "An end cannot run",
     "inconclusive": "The search ended before it had an answer",
 }
-_SPACES = {"axis": "axes", "version": "releases"}
+# What a level searches, where that is not its kind with an "s".
+_PLURALS = {"axis": "axes", "version": "releases"}
+
+_LEADING_COMMIT = re.compile(r"^([0-9a-f]{10})[0-9a-f]{30,54}\b")  # the group is the part that is shown
+_TIMESTAMP = re.compile(r"^(?P<day>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d)[\d:.]*Z$")
+_WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f]+", re.IGNORECASE)  # with no space or control character
 
 
 def look(status: str) -> Look:
+    """Return how a status is drawn. One that is not listed gets a quiet dot."""
     return LOOKS.get(status, Look("·", "quiet"))
 
 
 def rank(status: str) -> int:
+    """Return the place of a status in lists. The most urgent has the lowest number."""
     return _RANKS.get(status, len(_RANKS))
 
 
 def sweep_headline(result: SweepResult) -> str:
+    """Return the title of a sweep's page."""
     alarms = sum(finding.state in ALARMS for finding in result.findings)
+    if alarms == 1:
+        return "1 finding needs attention"
     if alarms:
-        return f"{count(alarms, 'finding')} need{'s' if alarms == 1 else ''} attention"
-    return "The sweep could not check everything" if result.exit_status else "Nothing new tonight"
+        return f"{count(alarms, 'finding')} need attention"
+    if result.exit_status:
+        return "The sweep could not check everything"
+    return "Nothing new tonight"
 
 
 def matrix_headline(statuses: list[str]) -> str:
+    """Return the title of a matrix's page, given the status of each cell."""
     cells = count(len(statuses), "cell")
-    if failing := sum(status in CELL_FAILURES for status in statuses):
+    failing = sum(status in CELL_FAILURES for status in statuses)
+    if failing:
         return f"{failing:,} of {cells} failed"
-    if set(statuses) <= {"listed"}:
+    if all(status == "listed" for status in statuses):
         return cells
     return f"{statuses.count('pass'):,} of {cells} passed"
 
 
 def run_headline(result: RunResult) -> str:
-    if result.status != "found" or not result.culprits:
-        return _UNFOUND.get(result.status, "Found")
-    return "".join(found_headline(result))
+    """Return the title of a search's page."""
+    if result.status == "found" and result.culprits:
+        return "".join(headline(result))
+    return _HEADLINES.get(result.status, "Found")
 
 
 def level_title(level: Level) -> str:
-    space = _SPACES.get(level.kind, f"{level.kind}s")
-    return f"{space.capitalize()} of {level.name}" if level.name else space.capitalize()
+    """Return what a level searched, such as "Releases of numpy"."""
+    searched = _PLURALS.get(level.kind, f"{level.kind}s").capitalize()
+    if level.name:
+        return f"{searched} of {level.name}"
+    return searched
 
 
 def brief(name: str | None) -> str:
-    """A commit by its first ten digits; any other name as it is."""
-    return re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,54}\b", r"\1", name or "")
+    """Return a commit by its first ten digits, and any other name as it is."""
+    return _LEADING_COMMIT.sub(r"\1", name or "")
 
 
 def moment(stamp: str) -> str:
-    return re.sub(r"^(\d{4}-\d\d-\d\d)T(\d\d:\d\d)[\d:.]*Z$", r"\1 \2 UTC", stamp)
+    """Return a timestamp to the minute, as people write it."""
+    return _TIMESTAMP.sub(r"\g<day> \g<minute> UTC", stamp)
+
+
+def day(stamp: str) -> str:
+    """Return the date of a timestamp."""
+    return stamp[: len("2026-07-01")]
+
+
+def thousands(number: int) -> str:
+    """Return a number with commas between its thousands."""
+    return f"{number:,}"
 
 
 def percent(share: float) -> str:
-    """Never rounded up to certainty."""
-    return ">99.9%" if 0.999 < share < 1 else f"{share * 100:.3g}%"
+    """Return a share in percent. It is never rounded up to certainty."""
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share * 100:.3g}%"
 
 
 def ending(text: str, size: int) -> str:
-    """The end of a traceback, which is where it names the error."""
-    return text if len(text) <= size else "…" + text[-size:]
+    """Return the end of a traceback, which is where it names the error."""
+    if len(text) <= size:
+        return text
+    return "…" + text[-size:]
 
 
 def is_web_address(url: str) -> bool:
-    return re.fullmatch(r"(?i)https?://[^\s\x00-\x1f\x7f]+", url) is not None
+    """Return whether an address is safe to make a link of."""
+    return _WEB_ADDRESS.fullmatch(url) is not None

@@ -1,0 +1,155 @@
+"""The bug report that a sweep drafts for each new finding."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from matrix_bisect.model.results import CellResult, Finding, Sighting, SweepResult
+from matrix_bisect.support.text import shorten
+from matrix_bisect.support.units import count
+
+from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Link, Paragraph, Status, Table, Verbatim, joined
+from .filing import cases_block, environment_blocks
+from .names import change, short_commits
+from .run import advice, search_facts
+from .sweep import tracker_line, unfinished_line
+
+_SUMMARIES = {
+    "new": "This failure is new: the cell passed it before.",
+    "new-lane": "This lane is new, so no commit is to blame. It is compared with the nearest cell that passes.",
+    "lost": "These tests passed before, and no longer run although their source is still there.",
+}
+_MOST_FAILURES = 15
+_MOST_CASES = 200
+
+
+def draft_title(finding: Finding) -> str:
+    """Return the title of a draft. It ends with the narrowest culprit, if there is one."""
+    title = shorten(f"[{finding.state}] {finding.title}", 200)
+    if finding.culprits:
+        title += f" ({finding.culprits[-1]})"
+    return title
+
+
+def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
+    """Lay out the draft of one finding of a sweep."""
+    cells = [cell for cell in result.cells if cell.id in finding.cells]
+    example = _example_cell(finding, cells)
+    yield Heading(Code(draft_title(finding)), 1)
+    yield from _summary(finding, cells)
+    yield from _lanes(cells)
+    yield from _window(finding)
+    yield from _culprit_and_evidence(finding)
+    yield from _failures(finding)
+    yield from _tracker_check(finding, result.trackers)
+    yield from environment_blocks(example.point)
+    yield from _reproducer(finding, example)
+    if finding.search:
+        yield from advice(finding.search)
+    yield Paragraph(["Fingerprint: ", Code(finding.fingerprint)])
+
+
+def _example_cell(finding: Finding, cells: Sequence[CellResult]) -> CellResult:
+    """Return the cell whose environment the draft shows: where the failure was first seen, or else the first."""
+    for cell in cells:
+        if finding.first_bad and cell.id == finding.first_bad.cell:
+            return cell
+    return cells[0]
+
+
+def _summary(finding: Finding, cells: Sequence[CellResult]) -> Iterator[Block]:
+    affected = count(len(cells), "lane")
+    if finding.tests:
+        affected = f"{count(len(finding.tests), 'test')} in {affected}"
+    yield Heading("Summary")
+    yield Paragraph(f"{_SUMMARIES[finding.state]} It affects {affected}.")
+    if finding.hardware_change:
+        yield Paragraph(f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}.")
+
+
+def _lanes(cells: Sequence[CellResult]) -> Iterator[Block]:
+    rows: list[list[Line]] = []
+    for cell in cells:
+        jobs = joined([Link(url) for url in cell.job_urls])
+        rows.append([Code(cell.id), Status(cell.status), jobs or "not run in CI"])
+    yield Heading("Affected lanes")
+    yield Table(["Lane", "Status", "Job"], rows)
+
+
+def _window(finding: Finding) -> Iterator[Block]:
+    good_label = "Nearest passing cell" if finding.state == "new-lane" else "Last good"
+    changes = [Code(change(name, before, after)) for name, (before, after) in finding.changes.items()]
+    facts = [
+        Fact(good_label, _when(finding.last_good)),
+        Fact("First bad", _when(finding.first_bad)),
+        Fact("What differs", joined(changes, most=30)),
+    ]
+    yield Heading("Introduction window")
+    yield Facts(facts)
+
+
+def _when(sighting: Sighting | None) -> Line:
+    if sighting is None:
+        return "never"
+    line = [Code(sighting.cell), f" at {sighting.time}"]
+    if sighting.commit:
+        line += [", commit ", Code(short_commits(sighting.commit))]
+    return line
+
+
+def _culprit_and_evidence(finding: Finding) -> Iterator[Block]:
+    search = finding.search
+    yield Heading("Culprit and evidence")
+    if search:
+        yield Facts(search_facts(search, logs=False))  # the reader of a filed report is on another machine
+    remarks = []
+    if finding.pending:
+        remarks.append(unfinished_line(finding))
+    if search and search.reason:
+        remarks.append(short_commits(search.reason))
+    yield Bullets([*remarks, *finding.notes])
+
+
+def _failures(finding: Finding) -> Iterator[Block]:
+    triaged = {test.id: test for test in finding.verdicts}
+    lines = []
+    for id in finding.tests[:_MOST_FAILURES]:
+        line: list[str] = [Code(id)]
+        if id in triaged:
+            test = triaged[id]
+            line += [" alone: ", Status(test.verdict or ""), " ", Code(shorten(test.reason, 200))]
+        lines.append(line)
+    yield Heading("Representative failures")
+    yield Bullets(lines)
+    if finding.detail:
+        yield Verbatim(finding.detail)
+    elif finding.signature:
+        yield Verbatim(finding.signature.text)
+    yield cases_block(finding.tests[:_MOST_CASES])
+
+
+def _tracker_check(finding: Finding, trackers: Sequence[str]) -> Iterator[Block]:
+    yield Heading("Tracker check")
+    if trackers:
+        yield Paragraph(f"No open issue in {', '.join(trackers)} has this test with this failure.")
+    else:
+        yield Paragraph("No tracker export was given, so only the known failures of the matrix file were checked.")
+    yield Bullets([tracker_line(match) for match in finding.tracker])
+
+
+def _reproducer(finding: Finding, cell: CellResult) -> Iterator[Block]:
+    yield Heading("Reproducer")
+    yield Verbatim(finding.reproduce)
+    if not cell.point.key:  # the cell was never resolved
+        return
+
+    # Another machine may resolve to other versions, so hold the packages that changed.
+    command = finding.elsewhere
+    for name, version in cell.installed.items():
+        if name in finding.changes and name not in cell.point.built:
+            command += f" --override {shlex.quote(f'{name}=={version}')}"
+    if cell.commit:
+        command = f"git checkout {cell.commit}\n{command}"
+    yield Paragraph("On another machine, from the top of the project:")
+    yield Verbatim(command)
