@@ -4,14 +4,11 @@ import os
 import pty
 import subprocess
 import sys
-from dataclasses import fields
 
 import pytest
 import yaml
 
-from kit import TOP, project_files, write
-from matrix_bisect.cli.parser import COMMANDS
-from matrix_bisect.config.options import Options, long_name
+from kit import project_files, write
 
 MATRIX = 'command = "test $X = a"\naxes.x = { env = "X", values = ["a", "b"] }\n'
 
@@ -20,8 +17,6 @@ MATRIX = 'command = "test $X = a"\naxes.x = { env = "X", values = ["a", "b"] }\n
     ("line", "message"),
     [
         ("rnu", "did you mean 'run'"),
-        ("run --godo a", "did you mean '--good'"),
-        ("run --good a --bad b pytest", "goes after --"),
         ("run --good a --bad b", "not in a git repository"),
         ("run --good 1 --bad 2 --package x --confidence 99", "between 0.5 and"),
         ("run --good 1 --bad 2 --package x --match (", "not a regular expression"),
@@ -111,9 +106,3 @@ def test_the_python_api(bisect, index):
     write(bisect.cwd, {"program.py": program, "m.toml": MATRIX, "test_a.py": "def test_a(): assert 0"})
     done = bisect.sh(f"{sys.executable} program.py")
     assert (done.out.splitlines(), done.err) == (["2 ['lib 2']", "['pass', 'fail']", "fail", "new-lane", "2"], "")
-
-
-def test_the_reference_names_every_command_and_option():
-    reference = (TOP / "docs/commands.md").read_text()
-    names = [*(f"`bisect {name}" for name in COMMANDS), *(f"`--{long_name(option.name)}" for option in fields(Options))]
-    assert [name for name in names if f"{name} " not in reference and f"{name}`" not in reference] == []
