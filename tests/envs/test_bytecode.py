@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from kit import write
-from matrix_bisect.envs.venv.bytecode import _link
+from matrix_bisect.envs.venv.bytecode import share_folder
 
 
 def test_a_module_that_pytest_rewrote_is_shared_under_its_new_path_and_a_changed_one_is_not(tmp_path, bisect):
@@ -13,7 +13,7 @@ def test_a_module_that_pytest_rewrote_is_shared_under_its_new_path_and_a_changed
     old = write(tmp_path / "old", {"test_same.py": same, "test_changed.py": "def test_it(): pass"})
     new = write(tmp_path / "new", {"test_same.py": same, "test_changed.py": "def test_it(): ...."})
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=old, env=bisect.env, check=True)
-    _link(str(old), str(new))
+    share_folder(old, new)
     (shared,) = (new / "__pycache__").iterdir()
     code = shared.read_bytes()
     assert marshal.loads(code[16:]).co_filename == str(new / "test_same.py")

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,33 +14,24 @@ from uv import find_uv_bin
 from matrix_bisect.model.probe import Kind
 from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder
-from matrix_bisect.support.process import Control
-from matrix_bisect.support.secrets import without_credentials
 from matrix_bisect.support.serial import digest
 
 from . import uv_errors
 from .errors import SetupFailed
 from .indexes.health import check_after_failure
-from .indexes.network import fetch, place_of
-from .indexes.settings import UV_INDEX_VARIABLES, InstallerSettings, Location, credential_prefix
+from .indexes.locations import Location, place_of
+from .indexes.network import fetch
+from .indexes.settings import FIRST_MATCH, InstallerSettings
 from .indexes.trust import trusted_bundle
+from .jobs import Job, scratch
+from .uv_config import UvIndex, config_table, config_variables
 from .uv_errors import missing_package
 
 __all__ = ["BuildTools", "Job", "Uv", "missing_package", "scratch"]
 
-_MOST_WAITS = 3
+_MOST_WAITS = 3  # for a busy index, in one command
 _MOST_TRIES = 10  # each further try has mended one cause
-_DROPPED: tuple[str, ...] = (
-    *UV_INDEX_VARIABLES,
-    "UV_CONFIG_FILE",
-    "UV_NO_CONFIG",
-    "UV_PYTHON",
-    "UV_SYSTEM_PYTHON",
-    "UV_NO_SOURCES",
-    "UV_INDEX_STRATEGY",
-    "UV_BUILD_CONSTRAINT",
-)
-_DROPPED += ("UV_PROJECT", "UV_WORKING_DIR", "UV_VENV_SEED", "VIRTUAL_ENV", "PYTHONPATH", "PYTHONHOME")
+_TWO_HOURS = 2 * 3600
 
 
 @dataclass(frozen=True)
@@ -54,35 +43,23 @@ class BuildTools:
     undated: tuple[str, ...] = ()  # the date does not limit these
 
     def __bool__(self) -> bool:
+        """Return whether these differ from the default."""
         return bool(self.constraints or self.as_of)
 
     @property
     def cache(self) -> Path:
         """
-        Return a cache for uv that only these tools use. uv reuses a built wheel, and the files that its build
-        generated, whichever tools made them.
+        A cache for uv that only these tools use.
+
+        uv reuses a built wheel, and the files that its build generated, whichever tools made them.
         """
         return cache_folder() / "uv" / "build-tools" / digest(self.constraints, self.as_of)
 
 
 @dataclass(frozen=True)
-class Job:
-    """Where one probe's preparation writes its output, and how it is stopped."""
-
-    log: Path
-    control: Control = field(default_factory=Control)
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    parent = cache_folder() / "tmp"
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
-
-
-@dataclass(frozen=True)
 class Uv:
+    """uv, set up for one job. It tries a command again where the cause of a failure can be removed."""
+
     settings: InstallerSettings
     job: Job
     first: Sequence[Location] = ()  # named indexes, searched before all others
@@ -91,146 +68,155 @@ class Uv:
     ties: Mapping[str, Location] = field(default_factory=dict)  # the only index of each of these packages
     waits: int = 0  # how often this command has waited for a busy index
 
-    @property
-    def places(self) -> list[Location]:
-        """Return where uv looks for packages, in its order, without the public index unless that was named."""
-        return [place for _, place in self.indexes()]
-
-    def _folders_beside_indexes(self) -> list[Location]:
-        """
-        Return the folders that uv gets as --find-links. As an index, the first folder with any release of a
-        package would hide all its other releases.
-        """
-        if not self.settings.first_index_wins:
-            return []
-        return [
-            place for place in (*self.local, *self.settings.others) if place.flat and place.local and not place.name
-        ]
-
-    def indexes(self) -> list[tuple[dict[str, Any], Location]]:
-        """Each gets a name, as credentials reach uv through variables and never through a file."""
-        settings, empty = self.settings, cache_folder() / "empty"
-        empty.mkdir(parents=True, exist_ok=True)
-        default = Location(str(empty), flat=True) if settings.no_index else settings.default
-        beside = self._folders_beside_indexes()
-        others = [place for place in (*self.local, *settings.others) if place not in beside]
-        places = [*self.first, *others, *filter(None, [default])]
-        entries: list[dict[str, Any]] = [
-            {
-                "name": f"bisect-{at}",
-                "url": without_credentials(place.url),
-                **({"format": "flat"} if place.flat else {}),
-                **place.options,
-            }
-            for at, place in enumerate(places)
-        ]
-        if default:
-            entries[-1]["default"] = True
-        return list(zip(entries, places, strict=True))
-
-    def _configure(self, folder: Path, more: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
-        settings, indexes = self.settings, self.indexes()
-        config = {
-            "cache-dir": str(cache_folder() / "uv"),  # on one file system with the environments, for hard links
-            "link-mode": "hardlink",
-            "index-strategy": settings.strategy,
-            "find-links": [place.url for place in self._folders_beside_indexes()],
-            **settings.uv,
-            "allow-insecure-host": list(settings.insecure_hosts),
-            "index": [entry for entry, _ in indexes],
-            **more,
-        }
-        env = {name: value for name, value in variables.items() if name not in _DROPPED}
-        if self.first and not settings.first_index_wins:
-            # What a tied package depends on is as private as it is, so its index is asked first.
-            env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
-        (folder / "uv.toml").write_text(tomli_w.dumps(config))
-        env |= {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1", "NO_COLOR": "1"}
-        env |= {"UV_CONFIG_FILE": str(folder / "uv.toml"), "UV_HTTP_TIMEOUT": str(round(settings.timeout))}
-        env["UV_HTTP_RETRIES"] = str(settings.retries)
-        for kind, value in settings.proxies.items():
-            env[f"{kind}_proxy"] = env[f"{kind.upper()}_PROXY"] = value
-        if settings.cert:
-            env["SSL_CERT_DIR" if os.path.isdir(settings.cert) else "SSL_CERT_FILE"] = settings.cert
-        if settings.client_cert:
-            env["SSL_CLIENT_CERT"] = settings.client_cert
-        if self.build_tools:
-            env["UV_CACHE_DIR"] = str(self.build_tools.cache)
-        for entry, place in indexes:
-            if place.credentials:
-                prefix = credential_prefix(entry["name"])
-                env[f"{prefix}_USERNAME"], password = place.credentials
-                if password:  # given an empty one, uv would not ask the keyring
-                    env[f"{prefix}_PASSWORD"] = password
-        return env
-
-    def _build_options(self, arguments: Sequence[str | Path], folder: Path) -> list[str]:
-        """Return the options that make this command build with the chosen tools."""
-        tools, options = self.build_tools, []
-        if tools.constraints and arguments[0] in ("pip", "build"):
-            (folder / "build-constraints.txt").write_text("\n".join(tools.constraints))
-            options.append(f"--build-constraints={(folder / 'build-constraints.txt').as_uri()}")
-        # uv's date limits all that it resolves. These two commands resolve nothing but build tools.
-        if tools.as_of and (arguments[0] == "build" or arguments[:2] == ("pip", "install")):
-            options.append(f"--exclude-newer={tools.as_of}")
-            options += [f"--exclude-newer-package={name}=false" for name in tools.undated]
-        return options
-
     def run(
         self,
         *arguments: str | Path,
         cwd: Path | None = None,
         config: Mapping[str, Any] | None = None,
         variables: Mapping[str, str] = os.environ,
-        cap: float = 2 * 3600,
+        cap: float = _TWO_HOURS,
     ) -> str:
         """Run one command of uv and return its warnings. Raise SetupFailed if it fails."""
+        words = [str(argument) for argument in arguments]
         uv = self
         for _ in range(_MOST_TRIES):
-            with scratch() as folder:
-                env = uv._configure(folder, config or {}, variables)
-                command = [find_uv_bin(), *map(str, arguments), *uv._build_options(arguments, folder)]
-                ended = process.run(
-                    command, cwd=cwd or folder, env=env, log=self.job.log, cap=cap, control=self.job.control
-                )
+            ended = uv._run_once(words, cwd, config or {}, variables, cap)
             if ended.returncode == 0:
                 return ended.stderr
             if ended.returncode is None or ended.returncode < 0:
-                kind: Kind = "unbuildable" if ended.timed_out and arguments[0] == "build" else "infra"
-                raise SetupFailed(kind, f"uv {arguments[0]} did not finish: {ended.unstarted or 'it was stopped'}")
-            if (mended := uv._mend(ended.stderr)) is None:
+                raise _unfinished(words[0], ended)
+            mended = uv._mend(ended.stderr)
+            if mended is None:
                 break
             uv = mended
+
         failure = uv_errors.damaged_file(ended.stderr) or uv_errors.explain(ended.stderr)
-        if failure.kind != "infra" and "--offline" not in arguments and not self.settings.offline:
+        is_offline = "--offline" in words or self.settings.offline
+        if failure.kind != "infra" and not is_offline:
             uv._check_indexes(ended.stderr)
         raise failure
 
+    def with_default_tools(self) -> Uv:
+        """Return this uv with today's build tools, and so with the cache that all environments share."""
+        return replace(self, build_tools=BuildTools())
+
+    @property
+    def places(self) -> list[Location]:
+        """Where uv looks for packages, in its order, without the public index unless that was named."""
+        return [index.place for index in self.indexes()]
+
+    def indexes(self) -> list[UvIndex]:
+        """Return the indexes that uv is given, in the order in which it asks them."""
+        find_links = self._find_links()
+        others = [place for place in (*self.local, *self.settings.others) if place not in find_links]
+        indexes = [UvIndex(f"bisect-{number}", place) for number, place in enumerate([*self.first, *others])]
+        default = self._default_index()
+        if default:
+            indexes.append(UvIndex(f"bisect-{len(indexes)}", default, is_default=True))
+        return indexes
+
+    def _default_index(self) -> Location | None:
+        """Return what takes the place of the public index, if anything does."""
+        if not self.settings.no_index:
+            return self.settings.default
+        empty = cache_folder() / "empty"
+        empty.mkdir(parents=True, exist_ok=True)
+        return Location(str(empty), flat=True)
+
+    def _find_links(self) -> list[Location]:
+        """
+        Return the folders that uv gets as --find-links, and not as indexes.
+
+        Where the first index wins, the first folder with any release of a package would hide all its other releases.
+        """
+        if not self.settings.first_index_wins:
+            return []
+        places = [*self.local, *self.settings.others]
+        return [place for place in places if place.flat and place.local and not place.name]
+
+    def _run_once(
+        self, words: list[str], cwd: Path | None, config: Mapping[str, Any], inherited: Mapping[str, str], cap: float
+    ) -> process.Ended:
+        indexes = self.indexes()
+        table = config_table(self.settings, indexes, self._find_links())
+        table.update(config)
+        variables = config_variables(self.settings, indexes, inherited)
+        if self.first and not self.settings.first_index_wins:
+            # What a tied package depends on is as private as it is, so its index is asked first.
+            variables["UV_INDEX_STRATEGY"] = FIRST_MATCH
+        if self.build_tools:
+            variables["UV_CACHE_DIR"] = str(self.build_tools.cache)
+
+        with scratch() as folder:
+            config_file = folder / "uv.toml"
+            config_file.write_text(tomli_w.dumps(table))
+            variables["UV_CONFIG_FILE"] = str(config_file)
+            command = [find_uv_bin(), *words, *self._build_options(words, folder)]
+            job = self.job
+            return process.run(command, cwd=cwd or folder, env=variables, log=job.log, cap=cap, control=job.control)
+
+    def _build_options(self, words: list[str], folder: Path) -> list[str]:
+        """Return the options that make this command build with the chosen tools."""
+        tools = self.build_tools
+        options = []
+        if tools.constraints and words[0] in ("pip", "build"):
+            file = folder / "build-constraints.txt"
+            file.write_text("\n".join(tools.constraints))
+            options.append(f"--build-constraints={file.as_uri()}")
+        # uv's date limits all that it resolves, so only these two commands can be given one.
+        resolves_only_build_tools = words[0] == "build" or words[:2] == ["pip", "install"]
+        if tools.as_of and resolves_only_build_tools:
+            options.append(f"--exclude-newer={tools.as_of}")
+            options += [f"--exclude-newer-package={name}=false" for name in tools.undated]
+        return options
+
     def _mend(self, stderr: str) -> Uv | None:
         """Return a uv for another try, if the cause of a failure is one that we can remove."""
-        settings, tools = self.settings, self.build_tools
+        tools = self.build_tools
         undated = uv_errors.without_upload_times(stderr) - set(tools.undated)
         if tools.as_of and undated:
-            return replace(self, build_tools=replace(tools, undated=(*tools.undated, *sorted(undated))))
+            tools = replace(tools, undated=(*tools.undated, *sorted(undated)))
+            return replace(self, build_tools=tools)
+
         # pip trusts the system's authorities by default, and uv does not.
-        if uv_errors.distrusts_certificate(stderr) and (bundle := trusted_bundle(settings.cert)) != settings.cert:
-            return replace(self, settings=replace(settings, cert=bundle))
-        # uv ignores Retry-After. Our own request waits as long as it asks, and raises if that does not help.
-        if (url := uv_errors.busy_url(stderr)) and self.waits < _MOST_WAITS:
-            if response := fetch(url, place_of(url, self.places), settings, stream=True, pause=self._pause):
-                response.close()
+        if uv_errors.distrusts_certificate(stderr):
+            bundle = trusted_bundle(self.settings.cert)
+            if bundle != self.settings.cert:
+                return replace(self, settings=replace(self.settings, cert=bundle))
+
+        busy_url = uv_errors.busy_url(stderr)
+        if busy_url and self.waits < _MOST_WAITS:
+            self._wait_for_index(busy_url)
             return replace(self, waits=self.waits + 1)
         return None
 
+    def _wait_for_index(self, url: str) -> None:
+        """Wait as long as Retry-After asks, which uv ignores. Raise SetupFailed if that does not help."""
+        response = fetch(url, place_of(url, self.places), self.settings, stream=True, pause=self._pause)
+        if response is not None:
+            response.close()
+
     def _pause(self, seconds: float) -> None:
-        self.job.control.report("waiting for the index")
-        self.job.control.cancelled.wait(seconds)
-        self.job.control.check()
+        control = self.job.control
+        control.report("waiting for the index")
+        control.cancelled.wait(seconds)
+        control.check()
 
     def _check_indexes(self, stderr: str) -> None:
         """Raise SetupFailed if uv missed a package only because an index is at fault."""
         package = uv_errors.unavailable_package(stderr)
-        if package and package in self.ties:
+        if not package:
+            return
+        if package in self.ties:
             check_after_failure(package, [self.ties[package]], self.settings)
-        elif package:
+        else:
             check_after_failure(package, [*self.first, *self.settings.locations], self.settings)
+
+
+def _unfinished(subcommand: str, ended: process.Ended) -> SetupFailed:
+    """Return the failure for a command that was killed or never started."""
+    kind: Kind = "infra"
+    if ended.timed_out and subcommand == "build":
+        kind = "unbuildable"
+    cause = ended.unstarted or "it was stopped"
+    return SetupFailed(kind, f"uv {subcommand} did not finish: {cause}")

@@ -10,9 +10,12 @@ from packaging.utils import canonicalize_name
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import format_moment, parse_moment
 
-from .settings import InstallerSettings, Location
+from .locations import Location
+from .settings import InstallerSettings
 
-_AMOUNT = r"(\d+(?:\.\d+)?)\s*([wdhms])[a-z]*"
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_STARTS_WITH_YEAR = re.compile(r"\d{4}-")
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([wdhms])[a-z]*")  # a number, and the first letter of its unit
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
@@ -20,8 +23,11 @@ def cutoff_for(package: str, place: Location, settings: InstallerSettings) -> st
     """Return the cutoff for one package on one index. A package's own wins, then the index's, then the general one."""
     if place.flat:
         return None
-    by_package = {str(canonicalize_name(n)): v for n, v in settings.uv.get("exclude-newer-package", {}).items()}
-    value = by_package.get(package, place.options.get("exclude-newer", settings.uv.get("exclude-newer", False)))
+    value = settings.uv.get("exclude-newer", False)
+    value = place.options.get("exclude-newer", value)
+    for name, own_value in settings.uv.get("exclude-newer-package", {}).items():
+        if canonicalize_name(name) == package:
+            value = own_value
     return parse_cutoff(str(value), datetime.now(timezone.utc))
 
 
@@ -30,11 +36,16 @@ def parse_cutoff(text: str, now: datetime) -> str | None:
     lowered = text.strip().lower()
     if lowered == "false":
         return None
-    if re.fullmatch(r"\d{4}-\d\d-\d\d", lowered):
-        return format_moment(datetime.fromisoformat(lowered) + timedelta(days=1))
-    if re.match(r"\d{4}-", lowered):
+    if _DATE.fullmatch(lowered):
+        end_of_day = datetime.fromisoformat(lowered) + timedelta(days=1)
+        return format_moment(end_of_day)
+    if _STARTS_WITH_YEAR.match(lowered):
         return parse_moment(text)
-    amounts = re.findall(_AMOUNT, lowered)
+
+    amounts = _AMOUNT.findall(lowered)
     if not amounts:
         raise UsageError(f"exclude-newer is {text!r}; write a date, or a duration such as '7 days'")
-    return format_moment(now - sum((timedelta(**{_UNITS[unit]: float(n)}) for n, unit in amounts), timedelta()))
+    duration = timedelta()
+    for number, unit in amounts:
+        duration += timedelta(**{_UNITS[unit]: float(number)})
+    return format_moment(now - duration)

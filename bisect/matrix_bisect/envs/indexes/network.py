@@ -10,7 +10,8 @@ import functools
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -18,18 +19,32 @@ from urllib.parse import unquote, urlsplit
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.support.secrets import without_credentials
 
-from .credentials import basic, stored_authorization
-from .settings import InstallerSettings, Location
+from .credentials import basic_authorization, stored_authorization
+from .locations import Location, host_of, place_of
+from .settings import InstallerSettings
 from .trust import trusted_bundle
 
 if TYPE_CHECKING:
     import requests
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
-_LONGEST_WAIT = 60.0  # for one request, over all the times that an index says Retry-After
+__all__ = ["Refused", "download", "fetch", "place_of"]
 
-_authorizations: dict[str, str] = {}  # by the URL of an index: what a store of credentials gave last
+# JSON comes first, as few HTML pages give upload times.
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+_UNAUTHORIZED = 401
+_FORBIDDEN = 403
+_NOT_FOUND = 404
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+
+_FIRST_PAUSE = 0.3  # seconds; each further try waits twice as long
+_LONGEST_WAIT = 60.0  # for one request, over all the times that an index says Retry-After
+_LONGEST_TIMEOUT = 60.0
+_BLOCK_SIZE = 1 << 20
+# requests wraps the cause of an error in several layers of text. These are the common causes.
+_PLAIN_CAUSE = re.compile(r"timed out|connection refused|certificate verify failed|failed to resolve", re.IGNORECASE)
+
+# By the URL of an index: what a store of credentials gave last. It is empty where no store had any.
+_stored_authorizations: dict[str, str] = {}
 
 
 class Refused(SetupFailed):
@@ -38,21 +53,12 @@ class Refused(SetupFailed):
     def __init__(self, url: str, response: requests.Response) -> None:
         self.status = response.status_code
         self.had_credentials = "Authorization" in response.request.headers
-        remedy = "; check its credentials" if self.status in (401, 403) else ""
+        reason = f"the index {url} answered {self.status} {response.reason}"
         if "Retry-After" in response.headers:
-            remedy = f"; it asks to wait (Retry-After: {response.headers['Retry-After']}), so try again later"
-        super().__init__("infra", f"the index {url} answered {self.status} {response.reason}{remedy}")
-
-
-def host_of(url: str) -> str:
-    return urlsplit(without_credentials(url)).netloc
-
-
-def place_of(url: str, places: Iterable[Location]) -> Location:
-    """Return the index that a URL belongs to, as its credentials are those of the URL too."""
-    on_host = [place for place in places if host_of(place.url) == host_of(url)]
-    above = [place for place in on_host if url.startswith(without_credentials(place.url).rstrip("/") + "/")]
-    return next(iter(above or on_host), Location(url))
+            reason += f"; it asks to wait (Retry-After: {response.headers['Retry-After']}), so try again later"
+        elif self.status in (_UNAUTHORIZED, _FORBIDDEN):
+            reason += "; check its credentials"
+        super().__init__("infra", reason)
 
 
 def fetch(
@@ -67,54 +73,156 @@ def fetch(
     url = without_credentials(url)
     if settings.offline:
         raise SetupFailed("infra", f"cannot ask the index {url}, as uv is set to be offline")
-    if place.options.get("authenticate") == "always":
-        _look_for_credentials(url, place, settings, again=False)
-    sent = _authorizations.get(place.url)
-    response = _get(url, place, settings, stream)
-    # A stored token may have been renewed. 403 and 404 mostly mean an absent package, too often to look each time.
-    if response.status_code in (401, 403, 404):
-        _look_for_credentials(url, place, settings, again=response.status_code == 401)
-        if _authorizations.get(place.url, "") not in ("", sent):
-            response.close()
-            response = _get(url, place, settings, stream)
-    retries, waited = 0, 0.0
-    while response.status_code in _PASSING_FAULTS:
-        wait = _asked_wait(response)
-        if wait is None and retries < settings.retries:
-            wait = 0.3 * 2**retries
-            retries += 1
-        if wait is None or waited + wait > _LONGEST_WAIT:
-            break
-        response.close()
-        pause(wait)
-        waited += wait
-        response = _get(url, place, settings, stream)
+    request = _Request(url, place, settings, stream)
+    response = request.send_and_authenticate()
+    response = request.outlast_passing_faults(response, pause)
     if response.ok:
         return response
     response.close()
-    if response.status_code == 404:
+    if response.status_code == _NOT_FOUND:
         return None
     raise Refused(url, response)
 
 
+def download(url: str, place: Location, settings: InstallerSettings) -> Iterator[bytes]:
+    """Yield the content of a file. A download that is cut short raises SetupFailed."""
+    if url.startswith("file:"):
+        with Path(unquote(urlsplit(url).path)).open("rb") as file:
+            while block := file.read(_BLOCK_SIZE):
+                yield block
+        return
+    response = fetch(url, place, settings, stream=True)
+    if response is None:
+        raise SetupFailed("infra", f"{url} is no longer on its index")
+    with response:
+        try:
+            yield from response.iter_content(_BLOCK_SIZE)
+        except OSError as error:
+            raise SetupFailed("infra", f"the download of {url} was cut short: {error}") from None
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A request for one URL, which may have to be sent several times."""
+
+    url: str
+    place: Location  # the index that the URL belongs to
+    settings: InstallerSettings
+    stream: bool
+
+    def send_and_authenticate(self) -> requests.Response:
+        """Send the request, and once more if it is turned down and a store has credentials that were not yet tried."""
+        if self.place.options.get("authenticate") == "always":
+            self._look_for_credentials(again=False)
+        tried = _stored_authorizations.get(self.place.url)
+        response = self._send()
+        if response.status_code not in (_UNAUTHORIZED, _FORBIDDEN, _NOT_FOUND):
+            return response
+
+        # A stored token may have been renewed. 403 and 404 mostly mean an absent package, too often to look each time.
+        self._look_for_credentials(again=response.status_code == _UNAUTHORIZED)
+        stored = _stored_authorizations.get(self.place.url)
+        if not stored or stored == tried:
+            return response
+        response.close()
+        return self._send()
+
+    def outlast_passing_faults(
+        self, response: requests.Response, pause: Callable[[float], object]
+    ) -> requests.Response:
+        """Send the request again while the index is busy or briefly down, and return its last answer."""
+        retries = 0
+        waited = 0.0
+        while response.status_code in _PASSING_FAULTS:
+            wait = _asked_wait(response)
+            if wait is None:  # only the tries that the index did not ask for are counted
+                if retries >= self.settings.retries:
+                    break
+                wait = _FIRST_PAUSE * 2**retries
+                retries += 1
+            if waited + wait > _LONGEST_WAIT:
+                break
+            response.close()
+            pause(wait)
+            waited += wait
+            response = self._send()
+        return response
+
+    @property
+    def _is_on_index_host(self) -> bool:
+        """Whether the URL is on the index's own host. No other host may see its credentials."""
+        return host_of(self.url) == host_of(self.place.url)
+
+    def _look_for_credentials(self, *, again: bool) -> None:
+        """Look for stored credentials, for the following requests to this index."""
+        place = self.place
+        has_password = place.credentials and place.credentials.password
+        if has_password or not self._is_on_index_host or place.options.get("authenticate") == "never":
+            return
+        if again or place.url not in _stored_authorizations:
+            _stored_authorizations[place.url] = stored_authorization(place, self.settings) or ""
+
+    def _send(self) -> requests.Response:
+        settings = self.settings
+        try:
+            return _session(settings.retries).get(
+                self.url,
+                headers={"Accept": _ACCEPT, "Cache-Control": "max-age=0"},
+                timeout=min(settings.timeout, _LONGEST_TIMEOUT),
+                auth=self._authorizer(),
+                cert=settings.client_cert,
+                verify=False if self._is_insecure_host() else trusted_bundle(settings.cert),
+                proxies=self._proxies(),
+                stream=self.stream,
+            )
+        except (OSError, ValueError) as error:
+            causes = _PLAIN_CAUSE.findall(str(error))
+            cause = causes[-1] if causes else error
+            raise SetupFailed("infra", f"cannot reach the index {self.url}: {cause}") from None
+
+    def _authorizer(self) -> Callable[[requests.PreparedRequest], requests.PreparedRequest] | None:
+        """Return a function that adds the index's credentials to a request. Given None, requests looks in .netrc."""
+        authorization = _stored_authorizations.get(self.place.url)
+        if not authorization and self.place.credentials:
+            authorization = basic_authorization(self.place.credentials)
+        if not authorization or not self._is_on_index_host:
+            return None
+
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = authorization
+            return request
+
+        return authorize
+
+    def _is_insecure_host(self) -> bool:
+        """Return whether the user trusts this host, whatever its certificate."""
+        parts = urlsplit(self.url)
+        trusted = {re.sub(r"^\w+://", "", host) for host in self.settings.insecure_hosts}
+        return parts.netloc in trusted or parts.hostname in trusted
+
+    def _proxies(self) -> dict[str, str]:
+        """Return the configured proxies as requests takes them. It reads those of the environment by itself."""
+        from requests.utils import should_bypass_proxies
+
+        proxies = self.settings.proxies
+        if not proxies:
+            return {}
+        exempt = proxies.get("no") or os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        if exempt == "*" or should_bypass_proxies(self.url, exempt):
+            return {"http": "", "https": "", "all": ""}
+        return {scheme: proxy for scheme, proxy in proxies.items() if scheme != "no"}
+
+
 def _asked_wait(response: requests.Response) -> float | None:
-    """Return the seconds that Retry-After asks for. It may hold a number or a date."""
+    """Return the seconds that Retry-After asks for, and at least one. It may hold a number or a date."""
     from urllib3.exceptions import InvalidHeader
     from urllib3.util import Retry
 
     try:
-        return max(1.0, Retry().parse_retry_after(response.headers.get("Retry-After", "")))
+        seconds = Retry().parse_retry_after(response.headers.get("Retry-After", ""))
     except InvalidHeader:
         return None
-
-
-def _look_for_credentials(url: str, place: Location, settings: InstallerSettings, *, again: bool) -> None:
-    """Look for stored credentials, for the following requests to this index."""
-    has_password = bool(place.credentials and place.credentials[1])
-    if has_password or host_of(url) != host_of(place.url) or place.options.get("authenticate") == "never":
-        return
-    if again or place.url not in _authorizations:
-        _authorizations[place.url] = stored_authorization(place, settings) or ""
+    return max(1.0, seconds)
 
 
 @functools.cache
@@ -125,60 +233,7 @@ def _session(retries: int) -> requests.Session:
 
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        retry = Retry(retries, backoff_factor=0.3, respect_retry_after_header=False)
+        # This only tries a broken connection again. We honour Retry-After ourselves, within a bound.
+        retry = Retry(retries, backoff_factor=_FIRST_PAUSE, respect_retry_after_header=False)
         session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
     return session
-
-
-def _get(url: str, place: Location, settings: InstallerSettings, stream: bool) -> requests.Response:
-    parts = urlsplit(url)
-    authorization = _authorizations.get(place.url) or (place.credentials and basic(*place.credentials))
-
-    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = str(authorization)
-        return request
-
-    insecure = {parts.netloc, parts.hostname} & {re.sub(r"^\w+://", "", name) for name in settings.insecure_hosts}
-    try:
-        return _session(settings.retries).get(
-            url,
-            headers={"Accept": _ACCEPT, "Cache-Control": "max-age=0"},
-            timeout=min(settings.timeout, 60),
-            # Without one of our own, requests looks in .netrc.
-            auth=authorize if authorization and parts.netloc == host_of(place.url) else None,
-            cert=settings.client_cert,
-            verify=False if insecure else trusted_bundle(settings.cert),
-            proxies=_proxies(url, settings),
-            stream=stream,
-        )
-    except (OSError, ValueError) as error:
-        found = re.findall(r"(?i)timed out|connection refused|certificate verify failed|failed to resolve", str(error))
-        raise SetupFailed("infra", f"cannot reach the index {url}: {found[-1] if found else error}") from None
-
-
-def _proxies(url: str, settings: InstallerSettings) -> dict[str, str]:
-    """Return the configured proxies as requests takes them. It reads those of the environment by itself."""
-    from requests.utils import should_bypass_proxies
-
-    if not settings.proxies:
-        return {}
-    exempt = settings.proxies.get("no") or os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-    if exempt == "*" or should_bypass_proxies(url, exempt):
-        return {"http": "", "https": "", "all": ""}
-    return {scheme: proxy for scheme, proxy in settings.proxies.items() if scheme != "no"}
-
-
-def download(url: str, place: Location, settings: InstallerSettings) -> Iterator[bytes]:
-    """Yield the content of a file. A download that is cut short raises SetupFailed."""
-    if url.startswith("file:"):
-        with Path(unquote(urlsplit(url).path)).open("rb") as file:
-            yield from iter(lambda: file.read(1 << 20), b"")
-        return
-    response = fetch(url, place, settings, stream=True)
-    if response is None:
-        raise SetupFailed("infra", f"{url} is no longer on its index")
-    with response:
-        try:
-            yield from response.iter_content(1 << 20)
-        except OSError as error:
-            raise SetupFailed("infra", f"the download of {url} was cut short: {error}") from None

@@ -8,14 +8,10 @@ must never read as one without releases, so we read the pages ourselves.
 from __future__ import annotations
 
 import re
-import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from email.parser import BytesHeaderParser
-from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from matrix_bisect.envs.venv.pythons import Python
@@ -23,15 +19,20 @@ from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import parse_moment
 
 from .cutoffs import cutoff_for
+from .filenames import Filename, parse_filename, supports_python
 from .listings import MaybeAbsent, files_on
-from .pages import File, parse_page
-from .settings import InstallerSettings, Location
+from .locations import Location
+from .pages import File
+from .settings import FIRST_MATCH, InstallerSettings
 
-__all__ = ["Release", "list_releases", "parse_page"]
+# Such as the 20250131 of 2.7.0.dev20250131. A time of day may follow.
+_DATE_AS_NUMBER = re.compile(r"(?P<year>20\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>[0-2]\d|3[01])\d*")
 
 
 @dataclass(frozen=True)
 class Release:
+    """One version of a package, as all the indexes together offer it."""
+
     version: str
     fits: bool  # it can be installed with this Python, on this platform
     wheel: str | None = None  # the URL of one that fits
@@ -41,17 +42,36 @@ class Release:
     too_new: bool = False  # the installer's cutoff (exclude-newer) rules it out, so it does not fit
     rank: int = 0  # a release of a lower rank is preferred, however old, as its index comes first
 
+    def is_later_than(self, moment: str) -> bool:
+        """Return whether it is known to have been uploaded after this moment."""
+        return bool(self.uploaded and self.uploaded > moment)
+
 
 @dataclass(frozen=True)
 class _Offer:
     """One file of a release, on one index."""
 
     file: File
-    is_wheel: bool
-    tags_fit: bool
+    name: Filename
     uploaded: str | None
-    too_new: bool
+    cutoff: str | None
     rank: int
+
+    @property
+    def too_new(self) -> bool:
+        """Whether the cutoff rules it out. For uv, it rules out a file without an upload time too."""
+        if not self.cutoff:
+            return False
+        return self.uploaded is None or self.uploaded > self.cutoff
+
+    def fits(self, python: Python, *, may_build: bool) -> bool:
+        """Return whether it can be installed with this Python, on this platform."""
+        if self.name.is_wheel:
+            if python.wheel_tags.isdisjoint(self.name.tags):
+                return False
+        elif not may_build:
+            return False
+        return supports_python(self.file, python.version)
 
 
 def list_releases(
@@ -62,90 +82,79 @@ def list_releases(
 
     A source distribution makes a release fit if the release has no wheels at all, or with `allow_sdist`.
     """
-    offers: dict[Version, list[_Offer]] = {}
-    on_an_index, doubt = False, None
+    by_version: dict[Version, list[_Offer]] = defaultdict(list)
+    for offer in _all_offers(package, places, settings):
+        by_version[offer.name.version].append(offer)
+    return [_release(version, by_version[version], python, allow_sdist) for version in sorted(by_version)]
+
+
+def _all_offers(package: str, places: Iterable[Location], settings: InstallerSettings) -> list[_Offer]:
+    """Return the package's files on every index that the installer would ask."""
+    offers: list[_Offer] = []
+    is_on_an_index = False
+    doubt = None
     for position, place in enumerate(places):
-        if on_an_index and settings.first_index_wins and not place.flat:
+        if is_on_an_index and settings.first_index_wins and not place.flat:
             continue
+        rank = position if settings.strategy == FIRST_MATCH else 0
         try:
-            files = files_on(place, package, settings)
+            found = _offers_on(place, package, settings, rank)
         except MaybeAbsent as failure:
-            files, doubt = [], failure
-        cutoff = cutoff_for(package, place, settings)
-        rank = position if settings.strategy == "unsafe-first-match" else 0
-        for file in files:
-            if parsed := _parse_name(file, package, python):
-                version, is_wheel, tags_fit = parsed
-                uploaded = _moment(file)
-                too_new = bool(cutoff and (uploaded is None or uploaded > cutoff))
-                offers.setdefault(version, []).append(_Offer(file, is_wheel, tags_fit, uploaded, too_new, rank))
-                on_an_index |= not place.flat
+            doubt = failure
+            continue
+        offers += found
+        if found and not place.flat:
+            is_on_an_index = True
     if doubt and not offers:
         raise doubt
-    return [_release(version, some, python, allow_sdist) for version, some in sorted(offers.items())]
+    return offers
+
+
+def _offers_on(place: Location, package: str, settings: InstallerSettings, rank: int) -> list[_Offer]:
+    files = files_on(place, package, settings)
+    cutoff = cutoff_for(package, place, settings)
+    offers = []
+    for file in files:
+        name = parse_filename(file.name)
+        if name and name.package == package:
+            offers.append(_Offer(file, name, _upload_time(file), cutoff, rank))
+    return offers
 
 
 def _release(version: Version, offers: Sequence[_Offer], python: Python, allow_sdist: bool) -> Release:
-    has_wheels = any(offer.is_wheel for offer in offers)
-    fitting = [
-        offer
-        for offer in offers
-        if (offer.tags_fit or (not offer.is_wheel and (allow_sdist or not has_wheels))) and _allows(offer, python)
-    ]
+    """Sum up all the files of one version."""
+    has_wheels = any(offer.name.is_wheel for offer in offers)
+    may_build = allow_sdist or not has_wheels
+    fitting = [offer for offer in offers if offer.fits(python, may_build=may_build)]
     usable = [offer for offer in fitting if not offer.too_new]
+    wheels = [offer.file.url for offer in usable if offer.name.is_wheel]
+    upload_times = [offer.uploaded for offer in offers if offer.uploaded]
+    deciding = usable or offers
     return Release(
         str(version),
         fits=bool(usable),
-        wheel=next((offer.file.url for offer in usable if offer.is_wheel), None),
+        wheel=wheels[0] if wheels else None,
         has_wheels=has_wheels,
-        yanked=all(offer.file.yanked for offer in usable or offers),
-        uploaded=min(filter(None, (offer.uploaded for offer in offers)), default=None) or _date_in(version),
+        yanked=all(offer.file.yanked for offer in deciding),
+        uploaded=min(upload_times, default=None) or _date_of_nightly(version),
         too_new=bool(fitting) and not usable,
-        rank=min(offer.rank for offer in usable or offers),
+        rank=min(offer.rank for offer in deciding),
     )
 
 
-def _parse_name(file: File, package: str, python: Python) -> tuple[Version, bool, bool] | None:
-    """Return a file's version, whether it is a wheel, and whether its tags fit. None if it is not this package's."""
-    try:
-        if file.name.endswith(".whl"):
-            name, version, _, tags = parse_wheel_filename(file.name)
-            return (version, True, not python.wheel_tags.isdisjoint(tags)) if name == package else None
-        found = re.fullmatch(r"(.+?)-(\d.*)\.(tar\.gz|zip)", file.name)
-        return (Version(found[2]), False, False) if found and canonicalize_name(found[1]) == package else None
-    except ValueError:
+def _upload_time(file: File) -> str | None:
+    """Return when a file was uploaded, if its index says so in a way that can be read."""
+    if not isinstance(file.uploaded, str):
         return None
-
-
-def _allows(offer: _Offer, python: Python) -> bool:
-    """Return whether the file's Requires-Python allows this Python."""
-    required, local = offer.file.requires_python, Location(offer.file.url).local
-    # A folder has no page that could say it. A wheel for just one Python has said it in its name.
-    if not required and local and offer.is_wheel and not re.search(r"-cp\d+-cp\d+", local.name):
-        required = _requires_python_of(local)
     try:
-        return SpecifierSet(required).contains(python.version, prereleases=True)
-    except InvalidSpecifier:
-        return True
-
-
-def _requires_python_of(wheel: Path) -> str:
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-            return str(BytesHeaderParser().parsebytes(archive.read(name)).get("Requires-Python", ""))
-    except (OSError, zipfile.BadZipFile, StopIteration):
-        return ""  # installing it will say what is wrong
-
-
-def _moment(file: File) -> str | None:
-    try:
-        return parse_moment(file.uploaded) if isinstance(file.uploaded, str) else None
+        return parse_moment(file.uploaded)
     except UsageError:
         return None
 
 
-def _date_in(version: Version) -> str | None:
-    """A nightly's version is its date, which matters as its index seldom gives upload times."""
-    found = re.fullmatch(r"(20\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])\d*", str(version.dev))
-    return f"{found[1]}-{found[2]}-{found[3]}T12:00:00Z" if found else None
+def _date_of_nightly(version: Version) -> str | None:
+    """Return noon of the day that a nightly's version names. This matters as its index seldom gives upload times."""
+    date = _DATE_AS_NUMBER.fullmatch(str(version.dev))
+    if not date:
+        return None
+    return f"{date['year']}-{date['month']}-{date['day']}T12:00:00Z"

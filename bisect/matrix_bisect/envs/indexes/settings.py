@@ -4,77 +4,50 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
-
-from packaging.utils import canonicalize_name
 
 from matrix_bisect.config.table import locate
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.inputs.packages.requirements import read_requirements
-from matrix_bisect.model.recipe import Indexes, NamedIndex
+from matrix_bisect.model.recipe import Indexes
 from matrix_bisect.support import secrets
-from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.units import format_moment
 
-from .installer_files import is_true, pip_options, uv_tables
+from .config_files import is_true
+from .locations import Location, find_links, locate_index, unmasked
+from .pip_settings import EVERY_PACKAGE, PipSettings, read_pip_settings
+from .uv_settings import UvSettings, read_uv_settings
 
-# We work out the indexes and hand uv the result, so it must not read these a second time.
-UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
-EVERY_PACKAGE = ":all:"
-_UV_KEYS = (
-    *("native-tls", "system-certs", "keyring-provider", "allow-insecure-host", "offline", "index-strategy"),
-    *("exclude-newer", "exclude-newer-package", "link-mode", "cache-dir", "concurrent-downloads"),
-    *("http-proxy", "https-proxy", "no-proxy", "build-constraint-dependencies"),
-)
-_UV_VARIABLE_KEYS = ("index-strategy", "keyring-provider", "exclude-newer")  # those that we need to know too
-_UV_INDEX_KEYS = ("authenticate", "cache-control", "exclude-newer", "ignore-error-codes")
+__all__ = ["BEST_MATCH", "FIRST_INDEX", "FIRST_MATCH", "InstallerSettings", "Location", "load_settings", "locate_index"]
 
+# uv's names for the ways in which several indexes combine.
+FIRST_INDEX = "first-index"  # only the first index that has the package counts; this is uv's rule
+FIRST_MATCH = "unsafe-first-match"  # a later index counts if no release on the earlier ones will do
+BEST_MATCH = "unsafe-best-match"  # the best release of all indexes; this is pip's rule
 
-@dataclass(frozen=True)
-class Location:
-    url: str
-    flat: bool = False  # a folder or a page of files, not a PEP 503 index
-    name: str = ""
-    options: dict[str, Any] = field(default_factory=dict, compare=False)  # from its table in uv's configuration
-
-    @property
-    def local(self) -> Path | None:
-        if "://" not in self.url:
-            return Path(self.url)
-        return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
-
-    @property
-    def credentials(self) -> tuple[str, str] | None:
-        parts, prefix = urlsplit(self.url), credential_prefix(self.name)
-        if parts.username or parts.password:
-            return unquote(parts.username or ""), unquote(parts.password or "")
-        user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-        return (user, password) if self.name and (user or password) else None
-
-
-def credential_prefix(name: str) -> str:
-    return "UV_INDEX_" + re.sub(r"[^A-Z\d]", "_", name.upper())
+_DEFAULT_TIMEOUT = 30.0
+_DEFAULT_RETRIES = 3
+# These options of uv's become fields of InstallerSettings, and are not handed on as they are. A proxy's URL may hold
+# a password, so it is kept out of the file that uv gets.
+_OPTIONS_WITH_A_FIELD = ("index-strategy", "http-proxy", "https-proxy", "no-proxy", "build-constraint-dependencies")
 
 
 @dataclass(frozen=True)
 class InstallerSettings:
+    """The settings in force, both for uv and for our own requests."""
+
     default: Location | None = None  # None: the installer's own default
     others: tuple[Location, ...] = ()
     no_index: bool = False
-    strategy: str = "unsafe-best-match"  # uv's name for how several indexes combine; this one is pip's rule
-    constraints: tuple[str, ...] = ()
+    strategy: str = BEST_MATCH
+    constraints: tuple[str, ...] = ()  # paths or URLs of constraints files
     cert: str | None = None
     client_cert: str | None = None
     insecure_hosts: tuple[str, ...] = ()
-    timeout: float = 30.0
+    timeout: float = _DEFAULT_TIMEOUT
     uv: dict[str, Any] = field(default_factory=dict)  # handed to uv as its configuration
-    retries: int = 3
+    retries: int = _DEFAULT_RETRIES
     proxies: dict[str, str] = field(default_factory=dict)  # under "http", "https" and "no"
     build_constraints: tuple[str, ...] = ()  # lines of a constraints file
     # These four hold the names of packages, or EVERY_PACKAGE.
@@ -84,37 +57,42 @@ class InstallerSettings:
     only_final: tuple[str, ...] = ()
 
     @property
+    def locations(self) -> list[Location]:
+        """Every place where packages are looked for, in the order in which they are asked."""
+        if self.no_index:
+            return list(self.others)
+        return [*self.others, self.default or _public_index()]
+
+    @property
     def first_index_wins(self) -> bool:
-        return self.strategy == "first-index"
+        """Whether the first index that has a package hides its releases on all others."""
+        return self.strategy == FIRST_INDEX
 
     @property
     def keyring(self) -> bool:
+        """Whether passwords are looked for in the keyring."""
         return self.uv.get("keyring-provider") == "subprocess"
 
     @property
     def offline(self) -> bool:
+        """Whether uv is told to keep off the network."""
         return bool(self.uv.get("offline")) or is_true(os.environ.get("UV_OFFLINE"))
 
     @property
     def only_uv_can_follow(self) -> bool:
         """Whether pip could choose other releases, or fail to reach them, as it does not know these settings."""
-        has_cutoff = "exclude-newer" in self.uv or "exclude-newer-package" in self.uv
-        has_options = any(place.options or (place.name and place.credentials) for place in self.locations)
-        return (
-            has_cutoff
-            or has_options
-            or self.strategy != InstallerSettings.strategy
-            or self.keyring
-            or bool(self.proxies)
-        )
+        if "exclude-newer" in self.uv or "exclude-newer-package" in self.uv:
+            return True
+        for place in self.locations:
+            if place.options or (place.name and place.credentials):
+                return True
+        return self.strategy != BEST_MATCH or self.keyring or bool(self.proxies)
 
     def allows_prereleases(self, package: str) -> bool:
         """Return whether pip's configuration asks for this package's pre-releases."""
-        return package in self.all_releases or (EVERY_PACKAGE in self.all_releases and package not in self.only_final)
-
-    @property
-    def locations(self) -> list[Location]:
-        return [*self.others, *([] if self.no_index else [self.default or _public_index()])]
+        if package in self.all_releases:
+            return True
+        return EVERY_PACKAGE in self.all_releases and package not in self.only_final
 
 
 def _public_index() -> Location:
@@ -123,167 +101,149 @@ def _public_index() -> Location:
     return Location(PyPI.simple_url)
 
 
-def _uv_settings() -> InstallerSettings:
-    found = InstallerSettings()
-    for data, folder in uv_tables():
-        default, others = data.get("index-url") and Location(locate(data["index-url"], folder)), []
-        for index in data.get("index", []):
-            options = {key: index[key] for key in _UV_INDEX_KEYS if key in index}
-            flat = index.get("format") == "flat"
-            location = Location(locate(index["url"], folder), flat, index.get("name", ""), options)
-            default = location if index.get("default") else default
-            others += [] if index.get("default") or index.get("explicit") else [location]
-        others += [Location(locate(url, folder)) for url in data.get("extra-index-url", [])]
-        others += [Location(locate(place, folder), flat=True) for place in data.get("find-links", [])]
-        kept = {**found.uv, **{key: data[key] for key in _UV_KEYS if key in data}}
-        if "exclude-newer-package" in data:
-            kept["exclude-newer-package"] = found.uv.get("exclude-newer-package", {}) | data["exclude-newer-package"]
-        no_index = data.get("no-index", found.no_index)
-        found = InstallerSettings(default or found.default, (*others, *found.others), no_index, uv=kept)
-
-    def named(text: str) -> Location:
-        name, url = parts.groups() if (parts := re.fullmatch(r"([\w.-]+)=(.*)", text)) else ("", text)
-        return Location(locate(url, Path.cwd()), name=name)
-
-    urls, first, second, extra, links = (os.environ.get(name, "") for name in UV_INDEX_VARIABLES)
-    others = [*map(named, urls.split() + extra.split()), *_flat(filter(None, links.split(",")))]
-    default = named(first or second) if first or second else found.default
-    variables = {key: os.environ.get("UV_" + key.upper().replace("-", "_")) for key in _UV_VARIABLE_KEYS}
-    kept = found.uv | {key: value for key, value in variables.items() if value}
-    return replace(found, default=default, others=(*others, *found.others), uv=kept)
-
-
-def _flat(places: Iterable[str]) -> list[Location]:
-    return [Location(locate(place, Path.cwd()), flat=True) for place in places]
-
-
 def load_settings(indexes: Indexes) -> InstallerSettings:
-    """Return the settings in force. Where pip's and uv's configuration disagree, uv's wins."""
-    pip, uv = pip_options(), _uv_settings()
-    configured = [*uv.others, *map(Location, pip.get("extra-index-url", "").split())]
-    configured += _flat(pip.get("find-links", "").split())
-    default = uv.default or (Location(pip["index-url"]) if "index-url" in pip else None)
-    if "PIP_INDEX_URL" in os.environ and not {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys():
-        default = Location(pip["index-url"]) if "index-url" in pip else default
-    secrets.learn(repr((pip, uv)))
-    everything = [*configured, *filter(None, [default])]
-    given = [_unmasked(Location(url), everything) for url in indexes.extra_index_urls]
-    given += [_unmasked(place, everything) for place in _flat(indexes.find_links)]
-    default = _unmasked(Location(indexes.index_url), everything) if indexes.index_url else default
-    for place in (*given, *([default] if indexes.index_url and default else [])):
-        if place.local and not place.local.exists():
-            raise SetupFailed("infra", f"{place.url} does not exist, so packages cannot be looked for there")
-    no_index = indexes.no_index or uv.no_index or is_true(pip.get("no-index"))
-    # pip passes over a configured folder that is missing, where uv would stop.
-    others = [*given, *(place for place in configured if not place.local or place.local.exists())]
-    timeout = os.environ.get("UV_HTTP_TIMEOUT") or pip.get("timeout") or pip.get("default-timeout") or ""
-    retries = os.environ.get("UV_HTTP_RETRIES") or pip.get("retries", "")
-    # Those who gave uv its indexes expect its rule. pip takes the best release of all indexes.
-    strategy = "first-index" if any(not place.flat for place in uv.others) else "unsafe-best-match"
-    config = dict(uv.uv)
-    settings = InstallerSettings(
-        default=default,
-        others=tuple(dict.fromkeys(place for place in others if place.flat or not no_index)),
-        no_index=no_index,
-        strategy=config.pop("index-strategy", strategy),
-        constraints=tuple(locate(file, Path.cwd()) for file in pip.get("constraint", "").split()),
+    """Return the settings in force. Our options win, and where pip's and uv's configuration disagree, uv's wins."""
+    pip = read_pip_settings()
+    uv = read_uv_settings()
+    secrets.learn(repr((pip, uv)))  # any value may be a URL with a password
+    settings = _combine(pip, uv)
+    settings = _with_our_indexes(settings, indexes)
+    settings = _without_unusable_places(settings)
+    return _with_pips_cutoff(settings, pip)
+
+
+def _combine(pip: PipSettings, uv: UvSettings) -> InstallerSettings:
+    """Return what the two installers' configurations say together."""
+    return InstallerSettings(
+        default=_default_index(pip, uv),
+        others=(*uv.others, *pip.others),
+        no_index=uv.no_index or pip.is_on("no-index"),
+        strategy=_strategy(uv),
+        constraints=tuple(locate(file, Path.cwd()) for file in pip.values("constraint")),
         cert=pip.get("cert") or os.environ.get("SSL_CERT_FILE"),
         client_cert=pip.get("client-cert") or os.environ.get("SSL_CLIENT_CERT"),
-        insecure_hosts=(*pip.get("trusted-host", "").split(), *uv.uv.get("allow-insecure-host", ())),
-        timeout=float(timeout) if re.fullmatch(r"\d+(\.\d*)?", timeout) and float(timeout) >= 1 else 30.0,
-        retries=int(retries) if retries.isdigit() else InstallerSettings.retries,
-        # A proxy's URL may hold a password, so it is kept out of the file that uv gets.
-        proxies=_proxies(pip, {kind: config.pop(f"{kind}-proxy", None) for kind in ("http", "https", "no")}),
-        build_constraints=(*config.pop("build-constraint-dependencies", ()), *_build_constraints(pip)),
-        only_binary=_package_list(pip.get("only-binary", "")),
-        no_binary=_package_list(pip.get("no-binary", "")),
-        all_releases=(EVERY_PACKAGE,) if is_true(pip.get("pre")) else _package_list(pip.get("all-releases", "")),
-        only_final=_package_list(pip.get("only-final", "")),
-        uv=config,
+        insecure_hosts=(*pip.values("trusted-host"), *uv.options.get("allow-insecure-host", ())),
+        timeout=_timeout(pip),
+        uv=_options_for_uv(pip, uv),
+        retries=_retries(pip),
+        proxies=_proxies(pip, uv),
+        build_constraints=_build_constraints(pip, uv),
+        only_binary=pip.packages("only-binary"),
+        no_binary=pip.packages("no-binary"),
+        all_releases=pip.all_releases,
+        only_final=pip.packages("only-final"),
     )
-    return _with_pips_cutoff(_with_pips_keyring(settings, pip), pip)
 
 
-def _package_list(text: str) -> tuple[str, ...]:
-    """Read a list as pip's --only-binary takes it, where `:none:` empties it."""
-    words = text.rpartition(":none:")[2].replace(",", " ").split()
-    return tuple(map(canonicalize_name, words))
+def _default_index(pip: PipSettings, uv: UvSettings) -> Location | None:
+    """Return the index that takes the place of the public one. A variable of pip's wins over a file of uv's."""
+    uv_has_variable = "UV_DEFAULT_INDEX" in os.environ or "UV_INDEX_URL" in os.environ
+    if "PIP_INDEX_URL" in os.environ and not uv_has_variable:
+        return pip.default or uv.default
+    return uv.default or pip.default
 
 
-def _proxies(pip: Mapping[str, str], uv: Mapping[str, Any]) -> dict[str, str]:
+def _strategy(uv: UvSettings) -> str:
+    """Return how several indexes combine. Those who gave uv its indexes expect its rule, and the others pip's."""
+    if "index-strategy" in uv.options:
+        return str(uv.options["index-strategy"])
+    if any(not place.flat for place in uv.others):
+        return FIRST_INDEX
+    return BEST_MATCH
+
+
+def _timeout(pip: PipSettings) -> float:
+    text = os.environ.get("UV_HTTP_TIMEOUT") or pip.get("timeout") or pip.get("default-timeout")
+    is_number = re.fullmatch(r"\d+(\.\d*)?", text)
+    if is_number and float(text) >= 1:  # uv counts whole seconds
+        return float(text)
+    return _DEFAULT_TIMEOUT
+
+
+def _retries(pip: PipSettings) -> int:
+    text = os.environ.get("UV_HTTP_RETRIES") or pip.get("retries")
+    return int(text) if text.isdigit() else _DEFAULT_RETRIES
+
+
+def _options_for_uv(pip: PipSettings, uv: UvSettings) -> dict[str, Any]:
+    options = {option: value for option, value in uv.options.items() if option not in _OPTIONS_WITH_A_FIELD}
+    if pip.uses_keyring():
+        options.setdefault("keyring-provider", "subprocess")
+    return options
+
+
+def _proxies(pip: PipSettings, uv: UvSettings) -> dict[str, str]:
+    """Return the proxy for each scheme, and under "no" the hosts that are reached without one."""
     proxies = {}
-    if "proxy" in pip:
-        proxies = dict.fromkeys(("http", "https"), pip["proxy"])
-    elif is_true(pip.get("no-proxy-env")) and not any(uv.values()):
-        proxies = {"no": "*"}
-    proxies |= {kind: value for kind, value in uv.items() if value and kind != "no"}
-    if uv["no"]:
-        proxies["no"] = ",".join(uv["no"])
-    return {kind: url if "://" in url or kind == "no" else f"http://{url}" for kind, url in proxies.items()}
+    for scheme in ("http", "https"):
+        url = uv.options.get(f"{scheme}-proxy") or pip.get("proxy")
+        if url:
+            proxies[scheme] = url if "://" in url else f"http://{url}"
+    if exempt_hosts := uv.options.get("no-proxy"):
+        proxies["no"] = ",".join(exempt_hosts)
+    if not proxies and pip.is_on("no-proxy-env"):
+        proxies["no"] = "*"
+    return proxies
 
 
-def _build_constraints(pip: Mapping[str, str]) -> list[str]:
-    lines = []
-    for file in [*pip.get("build-constraint", "").split(), *os.environ.get("UV_BUILD_CONSTRAINT", "").split()]:
-        if local := Location(locate(file, Path.cwd())).local:
-            lines += read_requirements(local).requirements
+def _build_constraints(pip: PipSettings, uv: UvSettings) -> tuple[str, ...]:
+    lines = list(uv.options.get("build-constraint-dependencies", ()))
+    files = pip.values("build-constraint") + os.environ.get("UV_BUILD_CONSTRAINT", "").split()
+    for file in files:
+        path = Location(locate(file, Path.cwd())).local
+        if path:
+            lines += read_requirements(path).requirements
         else:
-            lines.append(f"--constraint {file}")
-    return lines
+            lines.append(f"--constraint {file}")  # uv fetches it
+    return tuple(lines)
 
 
-def _with_pips_keyring(settings: InstallerSettings, pip: Mapping[str, str]) -> InstallerSettings:
-    """Unless told otherwise, pip asks the keyring whenever there is one and it may prompt."""
-    provider = pip.get("keyring-provider", "auto")
-    if provider == "auto":
-        has_index = "index-url" in pip or "extra-index-url" in pip
-        is_used = has_index and not is_true(pip.get("no-input")) and shutil.which("keyring") is not None
-    else:
-        is_used = provider != "disabled"
-    return replace(settings, uv={"keyring-provider": "subprocess", **settings.uv}) if is_used else settings
+def _with_our_indexes(settings: InstallerSettings, indexes: Indexes) -> InstallerSettings:
+    """Put the places that our own options give before the configured ones. Raise SetupFailed if one is missing."""
+    configured = list(settings.others)
+    if settings.default:
+        configured.append(settings.default)
+
+    def checked(place: Location) -> Location:
+        place = unmasked(place, configured)
+        if place.is_missing:
+            raise SetupFailed("infra", f"{place.url} does not exist, so packages cannot be looked for there")
+        return place
+
+    ours = [checked(Location(url)) for url in indexes.extra_index_urls]
+    ours += [checked(find_links(place)) for place in indexes.find_links]
+    default = settings.default
+    if indexes.index_url:
+        default = checked(Location(indexes.index_url))
+    no_index = indexes.no_index or settings.no_index
+    return replace(settings, default=default, others=(*ours, *settings.others), no_index=no_index)
 
 
-def _with_pips_cutoff(settings: InstallerSettings, pip: Mapping[str, str]) -> InstallerSettings:
-    """Turn pip's uploaded-prior-to into uv's exclude-newer."""
-    text = pip.get("uploaded-prior-to", "")
-    if not text or "exclude-newer" in settings.uv:
+def _without_unusable_places(settings: InstallerSettings) -> InstallerSettings:
+    # pip passes over a configured folder that is missing, where uv would stop.
+    others = [place for place in settings.others if not place.is_missing]
+    if settings.no_index:
+        others = [place for place in others if place.flat]
+    return replace(settings, others=tuple(dict.fromkeys(others)))
+
+
+def _with_pips_cutoff(settings: InstallerSettings, pip: PipSettings) -> InstallerSettings:
+    """Turn pip's uploaded-prior-to into uv's exclude-newer, unless uv has its own."""
+    if "exclude-newer" in settings.uv:
         return settings
-    try:
-        # To pip a bare date is the start of that day, and to uv its end.
-        cutoff = text if text.startswith("P") else format_moment(datetime.fromisoformat(text.replace("Z", "+00:00")))
-    except ValueError:
-        raise UsageError(f"pip's uploaded-prior-to is {text!r}; write a date, or days as in P7D") from None
-
-    def exempt_if_local(place: Location) -> Location:
-        return replace(place, options={"exclude-newer": False}) if place.local and not place.flat else place
-
+    cutoff = pip.cutoff()
+    if not cutoff:
+        return settings
     return replace(
         settings,
-        default=settings.default and exempt_if_local(settings.default),
-        others=tuple(map(exempt_if_local, settings.others)),
+        default=_exempt_if_local(settings.default) if settings.default else None,
+        others=tuple(_exempt_if_local(place) for place in settings.others),
         uv={**settings.uv, "exclude-newer": cutoff},
     )
 
 
-def _unmasked(place: Location, configured: list[Location]) -> Location:
-    """A URL that was stored, or sent to another machine, takes its credentials from where it is now."""
-    if f"{secrets.MASK}@" not in place.url:
-        return place
-    bare = secrets.without_credentials(place.url)
-    for other in configured:
-        if urlsplit(secrets.without_credentials(other.url)).netloc == urlsplit(bare).netloc and other.credentials:
-            userinfo = urlsplit(other.url).netloc.rpartition("@")[0]
-            return replace(place, url=bare.replace("://", f"://{userinfo}@", 1) if userinfo else bare, name=other.name)
-    return replace(place, url=bare)
-
-
-def locate_index(index: NamedIndex) -> Location:
-    """Raises "unavailable" before anything is downloaded."""
-    url = (index.url_env and os.environ.get(index.url_env)) or index.url or index.find_links
-    if not url:
-        raise SetupFailed("unavailable", f"needs the index {index.name!r}: set {index.url_env} to its URL")
-    secrets.learn(url)
-    place = _unmasked(Location(locate(url.strip(), Path.cwd()), bool(index.find_links), index.name), [])
-    if place.local and not place.local.exists():
-        raise SetupFailed("unavailable", f"needs the index {index.name!r}: {place.url} does not exist")
+def _exempt_if_local(place: Location) -> Location:
+    """Free an index on this machine from the cutoff, as pip does."""
+    if place.local and not place.flat:
+        return replace(place, options={"exclude-newer": False})
     return place

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.support.files import cache_folder, write_atomically
@@ -17,34 +18,51 @@ _VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BU
 _SYSTEM_FOLDERS = ("/etc/ssl/certs", "/etc/pki/tls/certs")
 
 
+@dataclass(frozen=True)
+class _Bundle:
+    """A file of certificates, which is named by its content."""
+
+    filename: str
+    content: str
+
+
 def trusted_bundle(configured: str | None) -> str:
     """
-    Return one file with every authority that pip or uv would trust: the public ones, the system's, those in
-    the usual variables, and those in the file or folder `configured`.
+    Return the path of one file with every authority that pip or uv would trust.
+
+    Those are the public ones, the system's, those in the usual variables, and those in the file or folder `configured`.
     """
+    bundle = _combine(_trusted_places(configured))
+    path = cache_folder() / "fetched" / bundle.filename
+    if not path.exists():
+        write_atomically(path, bundle.content)
+    return str(path)
+
+
+def _trusted_places(configured: str | None) -> frozenset[Path]:
+    """Return the files and folders that hold trusted certificates."""
     import ssl
 
     import certifi
 
     system = ssl.get_default_verify_paths()
     places = [certifi.where(), system.cafile, system.capath, configured]
-    places += [place for name in _VARIABLES for place in os.environ.get(name, "").split(os.pathsep)]
-    if not os.environ.get("SSL_CERT_FILE") and not os.environ.get("SSL_CERT_DIR"):
+    for variable in _VARIABLES:
+        places += os.environ.get(variable, "").split(os.pathsep)
+    replaces_the_systems = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    if not replaces_the_systems:
         places += _SYSTEM_FOLDERS
-    name, content = _combine(frozenset(Path(place).expanduser() for place in places if place))
-    bundle = cache_folder() / "fetched" / name
-    if not bundle.exists():
-        write_atomically(bundle, content)
-    return str(bundle)
+    return frozenset(Path(place).expanduser() for place in places if place)
 
 
 @functools.cache
-def _combine(places: frozenset[Path]) -> tuple[str, str]:
-    """Return a name and the content for a file with all the certificates in these files and folders."""
-    found: set[bytes] = set()
+def _combine(places: frozenset[Path]) -> _Bundle:
+    """Return a bundle of all the certificates in these files and folders."""
+    certificates: set[bytes] = set()
     for place in places:
-        for file in place.glob("*") if os.path.isdir(place) else [place]:
+        files = place.glob("*") if os.path.isdir(place) else [place]
+        for file in files:
             with contextlib.suppress(OSError):  # as for the installers, what cannot be read is not trusted
-                found.update(_CERTIFICATE.findall(file.read_bytes()))
-    text = b"\n".join(sorted(found)).decode()
-    return f"authorities-{digest(text)}.pem", text + "\n"
+                certificates.update(_CERTIFICATE.findall(file.read_bytes()))
+    text = b"\n".join(sorted(certificates)).decode()
+    return _Bundle(f"authorities-{digest(text)}.pem", text + "\n")

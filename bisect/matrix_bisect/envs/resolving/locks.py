@@ -2,187 +2,174 @@
 
 from __future__ import annotations
 
-import os
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.indexes.settings import load_settings
-from matrix_bisect.envs.uv import Job, scratch
-from matrix_bisect.envs.venv.cache import use_environment
+from matrix_bisect.envs.jobs import Job
+from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.venv.pythons import Python, find_python
 from matrix_bisect.inputs.packages.requirements import pins_of, read_requirements
 from matrix_bisect.model.recipe import Packages, Recipe
-from matrix_bisect.support import process
 from matrix_bisect.support.serial import digest
-from matrix_bisect.support.text import read_text, read_toml, shorten
+from matrix_bisect.support.text import read_text, read_toml
 
+from .pip_tools import PipCompile
+from .resolution import Resolution
 from .resolver import Resolver
+
+_HEADER_LINE = re.compile(r"^\s*# (target|inputs): (\S+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Lock:
+    """The versions that a cell is held to. Its file has pip's format, and a header of comments."""
+
     pins: dict[str, str]
     target: str | None  # the Python and platform that it was made for
     inputs: str | None  # a digest of what it was made from
 
     def contradicts(self, wanted: Packages) -> str | None:
-        """A requirement that it does not meet, as after an edit by hand."""
-        overridden = {canonicalize_name(Requirement(line).name) for line in wanted.overrides}
-        for requirement in map(Requirement, wanted.requirements):
-            name = canonicalize_name(requirement.name)
-            exempt = requirement.marker or requirement.url or name in overridden or name in wanted.floating
-            if not exempt and not (name in self.pins and requirement.specifier.contains(self.pins[name], True)):
+        """Return a requirement that it does not meet, as after an edit by hand."""
+        exempt = {name_of(line) for line in wanted.overrides}.union(wanted.floating)
+        for line in wanted.requirements:
+            requirement = Requirement(line)
+            name = name_of(line)
+            if requirement.marker or requirement.url or name in exempt:
+                continue
+            if name not in self.pins or not requirement.specifier.contains(self.pins[name], prereleases=True):
                 return str(requirement)
         return None
 
     def text(self, cell: str) -> str:
-        header = [
-            f"Written by `bisect lock` for the cell {cell}",
-            "format: 1",
-            f"target: {self.target}",
-            f"inputs: {self.inputs}",
+        """Return the content of its file."""
+        lines = [
+            f"# Written by `bisect lock` for the cell {cell}",
+            "# format: 1",
+            f"# target: {self.target}",
+            f"# inputs: {self.inputs}",
         ]
-        return "".join([*(f"# {line}\n" for line in header), *(f"{n}=={v}\n" for n, v in sorted(self.pins.items()))])
+        lines += [f"{name}=={version}" for name, version in sorted(self.pins.items())]
+        return "\n".join(lines) + "\n"
 
 
 def read_lock(path: Path, markers: Mapping[str, str]) -> Lock | None:
+    """Return the lock in a file, or None if there is no such file."""
     if not path.exists():
         return None
-    header = dict(re.findall(r"(?m)^\s*# (target|inputs): (\S+)", read_text(path)))
+    return _read_existing_lock(path, markers)
+
+
+def _read_existing_lock(path: Path, markers: Mapping[str, str]) -> Lock:
+    header = dict(_HEADER_LINE.findall(read_text(path)))
     pins = pins_of(read_requirements(path).requirements, markers, path)
-    return Lock({name: pin for name, pin in pins.items() if pin[0] != "@"}, header.get("target"), header.get("inputs"))
+    return Lock(_without_urls(pins), header.get("target"), header.get("inputs"))
 
 
-def project_requirements(recipe: Recipe) -> list[str]:
-    """What the project that the cell installs says it needs, as far as pyproject.toml tells."""
-    folder = recipe.project and project_folder(Path(recipe.project.path), Path("/"), levels=3)
-    if not recipe.project or not folder or not (folder / "pyproject.toml").exists():
-        return []
-    project = read_toml(folder / "pyproject.toml").get("project", {})
-    extras = recipe.project.build.extras if recipe.project.build else ()
-    optional = [line for extra in extras for line in project.get("optional-dependencies", {}).get(extra, [])]
-    itself = re.compile(rf"{re.escape(project.get('name', '-'))}\s*\[")
-    return [line for line in (*project.get("dependencies", []), *optional) if not itself.match(line)]
+def _without_urls(pins: Mapping[str, str]) -> dict[str, str]:
+    return {name: pin for name, pin in pins.items() if not pin.startswith("@")}
 
 
 def lock_inputs(recipe: Recipe) -> str:
-    """Nothing in it depends on the machine, so a lock is fresh or stale everywhere alike."""
+    """
+    Return a digest of all that a recipe's lock is made from.
+
+    Nothing in it depends on the machine, so a lock is fresh or stale everywhere alike.
+    """
     wanted = recipe.wanted
-    python = wanted.python if wanted.python and "/" not in wanted.python else None
+    python = None
+    if wanted.python and "/" not in wanted.python:  # a path only means something on one machine
+        python = wanted.python
+    lines = [sorted(wanted.requirements), sorted(wanted.overrides), sorted(_project_requirements(recipe))]
     ties = {package: index.name for package, index in wanted.ties.items()}
-    lines = [sorted(lines) for lines in (wanted.requirements, wanted.overrides, project_requirements(recipe))]
     inputs: list[object] = [python, lines, ties, wanted.pre, sorted(wanted.floating)]
     if wanted.lowest:  # only then, so that the locks of other cells stay fresh
         inputs.append(wanted.lowest)
     return digest(*inputs)
 
 
+def _project_requirements(recipe: Recipe) -> list[str]:
+    """Return what the project that the cell installs needs, as far as its pyproject.toml tells."""
+    source = recipe.project
+    if not source:
+        return []
+    folder = project_folder(Path(source.path), Path("/"), levels=3)
+    if not folder or not (folder / "pyproject.toml").exists():
+        return []
+
+    project = read_toml(folder / "pyproject.toml").get("project", {})
+    lines = list(project.get("dependencies", []))
+    if source.build:
+        for extra in source.build.extras:
+            lines += project.get("optional-dependencies", {}).get(extra, [])
+    # One extra may ask for another, as in "project[test]". The project itself is on no index.
+    own_extra = re.compile(re.escape(project.get("name", "-")) + r"\s*\[")
+    return [line for line in lines if not own_extra.match(line)]
+
+
 def apply_lock(recipe: Recipe, path: Path, as_written: Recipe) -> tuple[Recipe, str | None]:
-    """It binds where it was made for just this; otherwise it guides, and the note says why."""
-    wanted = recipe.wanted
+    """
+    Return the recipe with its lock's versions, and a note if there is something to say.
+
+    A lock binds where it was made for just this recipe, Python and platform. Elsewhere it only guides, and the note
+    says why. `as_written` is the recipe as the matrix file has it, before the command's options changed it.
+    """
     if not path.exists():
         return recipe, None
+    wanted = recipe.wanted
     try:
         python = find_python(wanted.python, wanted.base_env)
     except SetupFailed:
         python = None  # another machine may have it
-    lock = read_lock(path, python.markers if python else {})
-    assert lock
-    note = None
-    if (lock.inputs and lock.inputs != lock_inputs(as_written)) or lock.contradicts(as_written.wanted):
-        note = f"{path.name} is stale, so it only guided the resolution; `bisect lock` renews it"
-    elif python and lock.target and lock.target != python.target:
-        note = f"the lock was made for {lock.target} and this is {python.target}, so it only guided the resolution"
-    return recipe.with_packages(preferred=lock.pins, locked=bool(python and not note and not wanted.floating)), note
+    lock = _read_existing_lock(path, python.markers if python else {})
+    note = _why_it_only_guides(lock, path, python, as_written)
+    is_binding = python is not None and not note and not wanted.floating
+    return recipe.with_packages(preferred=lock.pins, locked=is_binding), note
+
+
+def _why_it_only_guides(lock: Lock, path: Path, python: Python | None, as_written: Recipe) -> str | None:
+    has_other_inputs = lock.inputs and lock.inputs != lock_inputs(as_written)
+    if has_other_inputs or lock.contradicts(as_written.wanted):
+        return f"{path.name} is stale, so it only guided the resolution; `bisect lock` renews it"
+    if python and lock.target and lock.target != python.target:
+        return f"the lock was made for {lock.target} and this is {python.target}, so it only guided the resolution"
+    return None
 
 
 def make_lock(
     recipe: Recipe, as_written: Recipe, keep: Mapping[str, str], resolver: Resolver, job: Job
 ) -> tuple[Lock, str]:
-    """With the name of the tool that resolved it. Versions in `keep` stay where they can."""
-    wanted = replace(recipe.wanted, preferred=dict(keep), base_env=None)
-    wanted = replace(wanted, requirements=(*wanted.requirements, *project_requirements(recipe)))
-    python = find_python(wanted.python)
+    """Return a new lock, and the name of the tool that resolved it. Versions in `keep` stay where they can."""
+    requirements = (*recipe.wanted.requirements, *_project_requirements(recipe))
+    wanted = replace(recipe.wanted, requirements=requirements, preferred=dict(keep), base_env=None)
     # uv goes first in any case: it explains a conflict better, and tells it from an index that is down.
     resolution = resolver.resolve(wanted, job)
-    pins, tool = ({name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url}, "uv")
-    if pins and not wanted.overrides and not wanted.ties and not resolution.settings.only_uv_can_follow:
-        sources = {name for name, pin in resolution.pins.items() if "wheels" not in pin.entry}
-        oldest = [f"{name}=={pins[name]}" for name in wanted.lowest if name in pins]  # pip-tools has no "lowest"
-        wanted = replace(wanted, requirements=(*wanted.requirements, *oldest))
-        compiled = _pip_compile(wanted, python, set(wanted.subjects) - sources, resolver, job)
-        pins, tool = (
-            (compiled, "pip-tools") if compiled else (pins, f"uv, as pip-tools cannot be had for {python.version}")
-        )
-    pins = {name: version for name, version in pins.items() if name not in wanted.floating and version[0] != "@"}
+    python = resolution.python
+    pins = {name: pin.version for name, pin in resolution.pins.items() if pin.version and not pin.url}
+    tool = "uv"
+
+    needs_uv = wanted.overrides or wanted.ties or resolution.settings.only_uv_can_follow
+    if pins and not needs_uv:
+        compiled = _pip_compile(resolution, pins, job).run(resolver)
+        if compiled:
+            pins = _without_urls(compiled)
+            tool = "pip-tools"
+        else:
+            tool = f"uv, as pip-tools cannot be had for {python.version}"
+
+    pins = {name: version for name, version in pins.items() if name not in wanted.floating}
     return Lock(pins, python.target, lock_inputs(as_written)), tool
 
 
-def _pip_compile(
-    wanted: Packages, python: Python, wheels_only: set[str], resolver: Resolver, job: Job
-) -> dict[str, str] | None:
-    """pip-tools resolves for the interpreter that runs it, so another Python needs a copy of its own."""
-    if python.base == find_python(None).base:
-        return _run_pip_compile(sys.executable, wanted, python, wheels_only, job)
-    try:
-        tools = resolver.resolve(Packages(wanted.python, ("pip-tools",), indexes=wanted.indexes), job)
-    except SetupFailed as failure:
-        if failure.kind == "conflict":
-            return None
-        raise
-    with use_environment(tools, job) as lease:
-        return _run_pip_compile(str(lease.environment.prefix / "bin/python"), wanted, python, wheels_only, job)
-
-
-def _run_pip_compile(
-    executable: str, wanted: Packages, python: Python, wheels_only: set[str], job: Job
-) -> dict[str, str]:
-    settings = load_settings(wanted.indexes)
-    indexes = [
-        place.local.as_uri() if place.local else place.url for place in settings.locations[::-1] if not place.flat
-    ]
-    variables = {
-        **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-        "PIP_FIND_LINKS": " ".join(p.local.as_uri() if p.local else p.url for p in settings.locations if p.flat),
-        "PIP_ONLY_BINARY": ",".join(sorted(wheels_only)),
-        "PIP_NO_INPUT": "1",
-        **(
-            {"PIP_INDEX_URL": indexes[0], "PIP_EXTRA_INDEX_URL": " ".join(indexes[1:])}
-            if indexes
-            else {"PIP_NO_INDEX": "1"}
-        ),
-    }
-    job.control.report("locking")
-    with scratch() as folder:
-        (folder / "cell.in").write_text("\n".join(wanted.requirements))
-        (folder / "cell.txt").write_text("".join(f"{name}=={version}\n" for name, version in wanted.preferred.items()))
-        command = [
-            executable,
-            "-m",
-            "piptools",
-            "compile",
-            "cell.in",
-            "--output-file=cell.txt",
-            "--quiet",
-            "--no-config",
-        ]
-        command += ["--no-header", "--no-annotate", "--no-emit-options", "--strip-extras", "--allow-unsafe"]
-        ended = process.run(
-            [*command, *(["--pre"] if wanted.pre else [])],
-            cwd=folder,
-            env=variables,
-            log=job.log,
-            cap=3600,
-            control=job.control,
-        )
-        if ended.returncode != 0:
-            raise SetupFailed("conflict", f"pip-compile failed: {shorten(ended.stderr[-400:], 400)}")
-        return pins_of(read_requirements(folder / "cell.txt").requirements, python.markers, "pip-compile")
+def _pip_compile(resolution: Resolution, versions: Mapping[str, str], job: Job) -> PipCompile:
+    """Return a run of pip-compile for the same requirements, with what it cannot work out taken from uv's answer."""
+    wanted = resolution.wanted
+    oldest = [f"{name}=={versions[name]}" for name in wanted.lowest if name in versions]  # pip-tools has no "lowest"
+    wanted = replace(wanted, requirements=(*wanted.requirements, *oldest))
+    without_wheels = {name for name, pin in resolution.pins.items() if not pin.wheels}
+    return PipCompile(wanted, resolution.python, set(wanted.subjects) - without_wheels, job)

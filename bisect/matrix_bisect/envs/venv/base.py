@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from importlib.metadata import PathDistribution
+from importlib.metadata import EntryPoint
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -17,88 +18,114 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from matrix_bisect.envs.indexes.locations import Location
+from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.inputs.packages.requirements import applies
 from matrix_bisect.support.files import cache_folder, write_atomically
 from matrix_bisect.support.serial import digest
 
-from .installed import Distribution, distributions
+from .installed import Distribution, distributions, is_for_an_extra
 from .pythons import Python
+
+_VALID_EXTRA = re.compile(r"\w([\w.-]*\w)?")
+# Both sh and Python can read this. sh starts Python on it, which works however long or odd the path of that Python is.
+_SCRIPT = """\
+#!/bin/sh
+'''exec' {python} "$0" "$@"
+' '''
+import sys, {module}; sys.exit({module}.{function}())
+"""
 
 
 @dataclass(frozen=True)
 class Base:
+    """A base environment, as it was when it was read."""
+
     python: Python
     installed: dict[str, Distribution]
-    versions: dict[str, str]
-    key: str
+    versions: dict[str, str]  # of the installed packages whose version is valid
+    key: str  # changes whenever a package is installed or removed
 
-    def stand_ins(self) -> Path:
+    def stand_ins(self) -> Location:
         """
-        A folder of empty wheels, one for each package. A container's own torch is on no index, yet the
-        resolver must be able to choose it.
+        Return a folder of empty wheels, one for each package.
+
+        A container's own torch is on no index, yet the resolver must be able to choose it.
         """
         folder = cache_folder() / "base" / self.key
         folder.mkdir(parents=True, exist_ok=True)
         for name, version in self.versions.items():
-            stem = f"{name.replace('-', '_')}-{version}"
-            if not (wheel := folder / f"{stem}-py3-none-any.whl").exists():
-                with zipfile.ZipFile(content := BytesIO(), "w") as archive:
-                    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-                    archive.writestr(f"{stem}.dist-info/METADATA", metadata)
-                    archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-                    archive.writestr(f"{stem}.dist-info/RECORD", "")
-                write_atomically(wheel, content.getvalue())
-        return folder
+            _make_empty_wheel(folder, name, version)
+        return Location(str(folder), flat=True)
 
     def metadata(self) -> list[dict[str, Any]]:
-        """It is taken as complete and as it is, so only what its extras ask for is left to resolve."""
-        return [
-            {
-                "name": name,
-                "version": version,
-                "requires-dist": [str(r) for r in self.installed[name].requirements if "extra" in str(r.marker)],
-                "provides-extra": [
-                    e for e in self.installed[name].headers["provides-extra"] if re.fullmatch(r"\w([\w.-]*\w)?", e)
-                ],
-            }
-            for name, version in self.versions.items()
-        ]
+        """
+        Return the packages' dependencies as uv's `dependency-metadata`.
+
+        The environment is taken as complete and as it is, so only what extras ask for is left to resolve.
+        """
+        entries = []
+        for name, version in self.versions.items():
+            distribution = self.installed[name]
+            optional = [str(requirement) for requirement in distribution.requirements if is_for_an_extra(requirement)]
+            extras = [extra for extra in distribution.extras if _VALID_EXTRA.fullmatch(extra)]
+            entries.append({"name": name, "version": version, "requires-dist": optional, "provides-extra": extras})
+        return entries
 
     def may_satisfy(self, requirements: Iterable[str], overrides: Iterable[str]) -> bool:
         """Return whether each requirement is installed here or is a local wheel. Dependencies are not followed."""
-        overridden = {canonicalize_name(Requirement(line).name) for line in overrides}
-        for requirement in map(Requirement, requirements):
-            name = canonicalize_name(requirement.name)
-            if not applies(requirement, self.python.markers):
-                continue
-            if requirement.url:
-                is_met = requirement.url.startswith("file:") and urlsplit(requirement.url).path.endswith(".whl")
-            else:
-                version = self.versions.get(name)
-                is_met = name in overridden or bool(version and requirement.specifier.contains(version, True))
-            if not is_met:
-                return False
-        return True
+        overridden = {name_of(line) for line in overrides}
+        return all(self._may_satisfy(Requirement(line), overridden) for line in requirements)
+
+    def _may_satisfy(self, requirement: Requirement, overridden: Collection[str]) -> bool:
+        if not applies(requirement, self.python.markers):
+            return True
+        if requirement.url:
+            return requirement.url.startswith("file:") and urlsplit(requirement.url).path.endswith(".whl")
+        name = canonicalize_name(requirement.name)
+        if name in overridden:
+            return True
+        return name in self.versions and requirement.specifier.contains(self.versions[name], prereleases=True)
 
     def link(self, prefix: Path, site_packages: Path) -> None:
-        """Its scripts are written anew, as theirs would start its Python, which cannot see our layer."""
+        """Let the environment at `prefix` import these packages, and run their scripts."""
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in self.python.site_folders]
         (site_packages / "~base.pth").write_text("".join(lines))  # sorts last, so that our own paths win
+        # The scripts are written anew, as its own would start its Python, which cannot see our layer.
         for distribution in self.installed.values():
-            for point in PathDistribution(distribution.folder).entry_points.select(group="console_scripts"):
-                if not (script := prefix / "bin" / point.name).exists() and point.attr and "/" not in point.name:
-                    code = f"import sys, {point.module}; sys.exit({point.module}.{point.attr}())"
-                    python = shlex.quote(str(prefix / "bin/python"))
-                    script.write_text(f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n{code}\n")
-                    script.chmod(0o755)
+            for entry_point in distribution.console_scripts:
+                _write_script(entry_point, prefix)
 
 
 def read_base(python: Python) -> Base:
-    installed, versions = distributions(python.site_folders), {}
+    """Read the environment that a Python belongs to."""
+    installed = distributions(python.site_folders)
+    versions = {}
     for name, distribution in installed.items():
-        try:
+        with contextlib.suppress(InvalidVersion):
             versions[name] = str(Version(distribution.version))
-        except InvalidVersion:
-            continue
-    stamps = [distribution.folder.stat().st_mtime_ns for distribution in installed.values()]
-    return Base(python, installed, versions, digest(python.prefix, versions, stamps))
+    install_times = [distribution.folder.stat().st_mtime_ns for distribution in installed.values()]
+    return Base(python, installed, versions, key=digest(python.prefix, versions, install_times))
+
+
+def _make_empty_wheel(folder: Path, name: str, version: str) -> None:
+    stem = f"{name.replace('-', '_')}-{version}"
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    if wheel.exists():
+        return
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        archive.writestr(f"{stem}.dist-info/RECORD", "")
+    write_atomically(wheel, content.getvalue())
+
+
+def _write_script(entry_point: EntryPoint, prefix: Path) -> None:
+    """Write the script for an entry point, unless the environment has one of that name itself."""
+    script = prefix / "bin" / entry_point.name
+    if script.exists() or not entry_point.attr or "/" in entry_point.name:
+        return
+    python = shlex.quote(str(prefix / "bin/python"))
+    script.write_text(_SCRIPT.format(python=python, module=entry_point.module, function=entry_point.attr))
+    script.chmod(0o755)

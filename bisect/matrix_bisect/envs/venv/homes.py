@@ -7,169 +7,85 @@ Removing the folder removes the links, and never what they point to.
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import itertools
 import os
 import uuid
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.files import cache_folder, make_own_folder, remove
+from matrix_bisect.support.files import make_own_folder, remove
 from matrix_bisect.support.serial import digest
+
+from .shared_files import Links, cache_links, create_main_downloads, home_links
 
 SHARED_CACHES_VARIABLE = "BISECT_SHARED_CACHES"
 
-# Compile caches that lie directly in the home folder, each with the downloads that it also holds.
-_COMPILE_CACHES: Mapping[str, tuple[str, ...]] = {
-    ".triton": ("llvm", "nvidia", "json", "pybind11", "archives"),
-    ".cupy": ("cuda_lib",),
-    **dict.fromkeys((".nv", ".numba", ".pyxbld", ".cython", ".theano", ".aesara", ".pytensor", ".tvm"), ()),
-    **dict.fromkeys((".tilelang", ".deep_gemm", ".aiter", ".tensorrt_llm"), ()),
-}
-# Downloads in the cache folder. These are created in the user's own, where their tools would put them.
-_MAIN_DOWNLOADS = ("huggingface", "torch/hub", "pip", "uv")
-# Where the user does not have one of these, all points share one in our cache.
-_OTHER_DOWNLOADS = (
-    *("torch/checkpoints", "torch/sentence_transformers", "torch/transformers", "vllm/assets", "modelscope"),
-    *("whisper", "clip", "kagglehub", "llama.cpp", "gpt4all", "chroma", "cached_path", "pooch", "scikit-image"),
-    *("scipy-data", "ms-playwright", "selenium", "pypoetry", "pdm", "rattler", "conda", "yarn", "node-gyp"),
-    # These are named by the whole content of their inputs, and a large build takes hours without them.
-    *("ccache", "sccache", "go-build", "bazel", "bazelisk"),
-)
-_CREDENTIALS = ("git/credential",)  # the socket of git's credential cache
+# The places in the folder that we make.
+_HOME = "home"
+_CACHE_IN_HOME = "home/.cache"
+_CACHE_ELSEWHERE = "xdg-cache"  # only where the user's XDG_CACHE_HOME is not ~/.cache
+
 # Tools that would build everything again if the path of their folder changed.
 _TOOL_HOMES = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup"}
-
-_DATA_SUFFIXES = (
-    *(".safetensors", ".gguf", ".pt", ".pth", ".ckpt", ".bin", ".onnx", ".h5", ".nemo", ".npz", ".npy"),
-    *(".parquet", ".arrow", ".csv", ".jsonl", ".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".zst"),
-)
-_LARGE = 32 << 20
-_MOST_ENTRIES = 2000  # that are looked at in each unknown cache
-
-Links = dict[str, str]  # targets, by the link's relative path
 
 
 def private_home(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """Make a home folder inside `folder`, and return the variables that lead a command to it."""
-    home = Path(os.path.abspath(variables.get("HOME") or os.path.expanduser("~")))
-    asked = _asked_to_share(variables)
-    cache, own_cache = home / ".cache", "home/.cache"
-    if os.path.isabs(xdg := variables.get("XDG_CACHE_HOME", "")) and Path(xdg) != cache:
-        cache, own_cache = Path(xdg), "xdg-cache"
-    _create_main_downloads(cache)
-    links = _under("home", _home_links(home))
-    for place, real in {"home/.cache": home / ".cache", own_cache: cache}.items():
-        links |= _under(place, _cache_links(real, asked))
-    # The mark keeps searches for files, such as for a build's wheel, from following the links.
+    users_home = Path(os.path.abspath(variables.get("HOME") or os.path.expanduser("~")))
+    also_shared = _asked_to_share(variables)
+
+    users_caches = {_CACHE_IN_HOME: users_home / ".cache"}  # by our place for each
+    main_cache = _CACHE_IN_HOME
+    xdg_cache = Path(variables.get("XDG_CACHE_HOME", ""))
+    if xdg_cache.is_absolute() and xdg_cache != users_home / ".cache":
+        main_cache = _CACHE_ELSEWHERE
+        users_caches[_CACHE_ELSEWHERE] = xdg_cache
+    create_main_downloads(users_caches[main_cache])
+
+    links = _under(_HOME, home_links(users_home))
+    for place, cache in users_caches.items():
+        links.update(_under(place, cache_links(cache, also_shared)))
+    # Marking the folder as ours keeps searches for files, such as for a build's wheel, from following the links.
     made = make_own_folder(folder) / digest(links)[:8]
     if not made.exists():
-        _publish(made, links, folders=("home/.cache", own_cache))
-    tools = {name: str(home / place) for name, place in _TOOL_HOMES.items() if os.path.isdir(home / place)}
-    return {
-        **{name: place for name, place in tools.items() if name not in variables},
-        "HOME": str(made / "home"),
-        "XDG_CACHE_HOME": str(made / own_cache),
-    }
+        _publish(made, links, folders=users_caches.keys())
+    return {**_tool_homes(users_home, variables), "HOME": str(made / _HOME), "XDG_CACHE_HOME": str(made / main_cache)}
 
 
 def _asked_to_share(variables: Mapping[str, str]) -> list[str]:
-    names = [name.strip() for name in variables.get(SHARED_CACHES_VARIABLE, "").split(",") if name.strip()]
-    for name in names:
-        if os.path.isabs(name) or name.startswith("~") or ".." in Path(name).parts or not Path(name).parts:
+    """Return the further folders of the cache that the user wants all points to share."""
+    folders = []
+    for item in variables.get(SHARED_CACHES_VARIABLE, "").split(","):
+        name = item.strip()
+        if not name:
+            continue
+        path = Path(name)
+        leads_outside = path.is_absolute() or name.startswith("~") or ".." in path.parts
+        if leads_outside or not path.parts:
             raise UsageError(f"{SHARED_CACHES_VARIABLE}: {name!r} must be a folder inside ~/.cache, such as mylib/data")
-    return [Path(name).as_posix() for name in names]
+        folders.append(path.as_posix())
+    return folders
+
+
+def _tool_homes(users_home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """Return variables that keep some tools in the user's own folders."""
+    homes = {}
+    for variable, name in _TOOL_HOMES.items():
+        if variable not in variables and os.path.isdir(users_home / name):
+            homes[variable] = str(users_home / name)
+    return homes
 
 
 def _under(place: str, links: Links) -> Links:
     return {f"{place}/{name}": target for name, target in links.items()}
 
 
-def _create_main_downloads(cache: Path) -> None:
-    if os.path.isdir(cache.parent):
-        for name in _MAIN_DOWNLOADS:
-            with contextlib.suppress(OSError):  # a home may be read-only
-                (cache / name).mkdir(parents=True, exist_ok=True)
-
-
-def _home_links(home: Path) -> Links:
-    links = {}
-    for entry in _entries(home):
-        if entry.name in _COMPILE_CACHES:
-            for download in _COMPILE_CACHES[entry.name]:
-                if os.path.exists(target := f"{entry.path}/{download}"):
-                    links[f"{entry.name}/{download}"] = target
-        elif entry.name != ".cache":
-            links[entry.name] = entry.path
-    return links
-
-
-def _cache_links(cache: Path, asked: list[str]) -> Links:
-    links = {}
-    ours = make_own_folder(cache_folder() / "downloads")
-    for name in (*_MAIN_DOWNLOADS, *_OTHER_DOWNLOADS, *asked):
-        if os.path.exists(target := f"{cache}/{name}"):
-            links[name] = target
-        else:
-            links[name] = f"{ours}/{digest(name)}"
-            os.makedirs(links[name], exist_ok=True)
-    for name in (*_CREDENTIALS, *_large_downloads(cache)):
-        if os.path.exists(target := f"{cache}/{name}"):
-            links[name] = target
-    # A link inside a linked folder would be written into the user's own.
-    return {name: target for name, target in links.items() if not _has_parent_in(name, links)}
-
-
-def _has_parent_in(name: str, links: Links) -> bool:
-    while name := os.path.dirname(name):
-        if name in links:
-            return True
-    return False
-
-
-@functools.cache
-def _large_downloads(cache: Path) -> tuple[str, ...]:
-    """
-    Return the large data files that unknown caches held before the run began.
-
-    They are shared one by one. Their folders are not, since a library may keep its kernels beside its models.
-    """
-    found = []
-    for top in _entries(cache):
-        if top.name in (*_MAIN_DOWNLOADS, *_OTHER_DOWNLOADS, "matrix-bisect") or Path(top.path) == cache_folder():
-            continue
-        for entry in itertools.islice(_breadth_first(top), _MOST_ENTRIES):
-            with contextlib.suppress(OSError):
-                if entry.name.endswith(_DATA_SUFFIXES) and entry.is_file() and entry.stat().st_size >= _LARGE:
-                    found.append(os.path.relpath(entry.path, cache))
-    return tuple(found)
-
-
-def _breadth_first(top: os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
-    waiting = deque([top])
-    while waiting:
-        entry = waiting.popleft()
-        yield entry
-        if entry is top or entry.is_dir(follow_symlinks=False):  # people move a large cache, and leave a link
-            waiting.extend(_entries(entry.path, _MOST_ENTRIES))
-
-
-def _entries(folder: Path | str, most: int | None = None) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(itertools.islice(entries, most))
-    except OSError:
-        return []
-
-
-def _publish(place: Path, links: Links, folders: tuple[str, ...]) -> None:
-    """Build the folder aside, since another probe at the same point may be doing the same."""
+def _publish(place: Path, links: Links, folders: Iterable[str]) -> None:
+    """Make a folder with these links and folders. It is built aside, since another probe may be doing the same."""
     aside = place.with_name(uuid.uuid4().hex)
+    parents = {os.path.dirname(name) for name in links}
     try:
-        for folder in {*folders, *map(os.path.dirname, links)}:
+        for folder in parents.union(folders):
             (aside / folder).mkdir(parents=True, exist_ok=True)
         for name, target in links.items():
             os.symlink(target, f"{aside}/{name}")

@@ -23,113 +23,187 @@ from matrix_bisect.envs.errors import SetupFailed
 # Finding uv and listing wheel tags read these. Before Python 3.12, a second thread can see them half filled in.
 sysconfig.get_config_vars()
 
-_QUESTION = """
+# An interpreter runs this to tell us the fields of `Python`. It may be much older than ours.
+_DESCRIBE_YOURSELF = """
 import json, os, platform, sys
-version = platform.python_version()
-print(json.dumps([os.path.realpath(getattr(sys, "_base_executable", sys.executable)), sys.prefix,
-    getattr(sys, "abiflags", ""), [p for p in sys.path if os.path.isdir(p)], {
-    "python_version": "%d.%d" % sys.version_info[:2], "python_full_version": version.rstrip("+"),
-    "implementation_name": sys.implementation.name, "implementation_version": version.rstrip("+"),
-    "platform_python_implementation": platform.python_implementation(),
-    "sys_platform": sys.platform, "platform_machine": platform.machine()}]))
+version = platform.python_version().rstrip("+")
+print(json.dumps({
+    "base": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
+    "prefix": sys.prefix,
+    "abiflags": getattr(sys, "abiflags", ""),
+    "path": [folder for folder in sys.path if os.path.isdir(folder)],
+    "markers": {
+        "python_version": "%d.%d" % sys.version_info[:2],
+        "python_full_version": version,
+        "implementation_name": sys.implementation.name,
+        "implementation_version": version,
+        "platform_python_implementation": platform.python_implementation(),
+        "sys_platform": sys.platform,
+        "platform_machine": platform.machine(),
+    },
+}))
 """
+_LONGEST_START = 60  # seconds
+
+_VERSION = re.compile(r"(?:c?python)?(\d+(?:\.\d+){0,2}t?)")  # such as 3.12, python3.12.4 or 3.13t
+_SPECIFIER = re.compile(r"(,? ?(<|>|[<>=!~]=) ?\d+(\.\d+)+)+")  # such as >=3.10,<3.13
 
 
 @dataclass(frozen=True)
 class Python:
+    """An interpreter, as it describes itself."""
+
     executable: str
     base: str  # the interpreter behind a virtual environment
     prefix: str
-    abiflags: str
-    path: list[str]
-    markers: dict[str, str]
+    abiflags: str  # "t" is for a free-threaded build
+    path: list[str]  # the folders of sys.path
+    markers: dict[str, str]  # the values that the markers of requirements are held against
 
     @property
     def version(self) -> str:
+        """Its full version, such as 3.12.4."""
         return self.markers["python_full_version"]
 
     @property
     def target(self) -> str:
-        """What a lock is made for."""
+        """What a lock is made for, such as cpython-3.12-linux-x86_64."""
         names = ("implementation_name", "python_version", "sys_platform", "platform_machine")
         return "-".join(self.markers[name] for name in names)
 
     @property
     def site_folders(self) -> list[str]:
-        return [folder for folder in self.path if re.search(r"/(site|dist)-packages$", folder)]
+        """The folders that hold its installed packages."""
+        return [folder for folder in self.path if folder.endswith(("/site-packages", "/dist-packages"))]
 
     @functools.cached_property
     def wheel_tags(self) -> frozenset[tags.Tag]:
-        version = tuple(map(int, self.markers["python_version"].split(".")))
-        interpreter, platforms = "cp{}{}".format(*version), list(tags.platform_tags())
-        native = tags.cpython_tags(version, [interpreter + self.abiflags], platforms)
-        cpython = self.markers["implementation_name"] == "cpython"
-        return frozenset([*(native if cpython else ()), *tags.compatible_tags(version, interpreter, platforms)])
-
-
-@functools.cache
-def inspect(executable: str, isolated: bool = True) -> Python | None:
-    try:
-        command = [executable, "-B", *(["-I"] if isolated else []), "-c", _QUESTION]
-        answer = subprocess.run(command, capture_output=True, timeout=60, check=True, cwd="/").stdout
-        return Python(executable, *json.loads(answer.splitlines()[-1]))
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
-        return None
-
-
-def _fits(python: Python, wanted: str) -> bool:
-    if wanted.endswith("t") != ("t" in python.abiflags):
-        return False
-    specifier = wanted if wanted[0] in "<>=!~" else f"=={wanted.removesuffix('t')}.*"
-    return SpecifierSet(specifier).contains(python.version, prereleases=True)
-
-
-def installed_pythons(hint: str = "3") -> Iterator[Python]:
-    """Ours first, then those on PATH, then those of uv and pyenv."""
-
-    def executables() -> Iterator[str | Path | None]:
-        yield sys.executable
-        yield from (shutil.which(name) for name in (f"python{hint}", "python3", "python"))
-        managed = subprocess.run([find_uv_bin(), "python", "dir"], capture_output=True, text=True, check=False)
-        pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
-        for folder in filter(os.path.isdir, (Path(managed.stdout.strip() or pyenv), pyenv)):
-            yield from sorted(folder.glob(f"*{hint.removesuffix('t')}*/bin/python3"), reverse=True)
-        for folder in map(Path, os.get_exec_path()):
-            yield from sorted(file for file in folder.glob("python3.*") if file.suffix[1:].isdigit())
-
-    seen = set()
-    for executable in filter(None, executables()):
-        if (python := inspect(str(executable))) and python.base not in seen:
-            seen.add(python.base)
-            yield python
+        """The tags of the wheels that it can install."""
+        version = [int(part) for part in self.markers["python_version"].split(".")]
+        interpreter = f"cp{version[0]}{version[1]}"
+        platforms = list(tags.platform_tags())
+        supported = set(tags.compatible_tags(version, interpreter, platforms))
+        if self.markers["implementation_name"] == "cpython":
+            supported.update(tags.cpython_tags(version, [interpreter + self.abiflags], platforms))
+        return frozenset(supported)
 
 
 @functools.cache
 def find_python(wanted: str | None, base_env: str | None = None) -> Python:
-    """`wanted` is a version, a specifier, a name on PATH or a path; by default, the one that runs us."""
-    numbered = wanted and re.fullmatch(r"(?:c?python)?(\d+(\.\d+){0,2}t?)|((,? ?(<|>|[<>=!~]=) ?\d+(\.\d+)+)+)", wanted)
-    number = numbered and (numbered[1] or numbered[3])
+    """
+    Return the Python that is wanted, or raise SetupFailed.
+
+    `wanted` is a version, a specifier, a name on PATH or a path. None stands for the one that runs us. A base
+    environment brings its own Python, which must then be of the wanted version.
+    """
+    version = _version_or_specifier(wanted)
     if base_env:
-        found = next(filter(None, (inspect(f"{base_env}/bin/{name}") for name in ("python", "python3"))), None)
-        if not found:
-            raise SetupFailed("unavailable", f"the base environment {base_env} has no bin/python")
-        if number and not _fits(found, number):
-            raise SetupFailed("unavailable", f"needs Python {wanted}, but the base environment has {found.version}")
+        python = _python_of(base_env)
+        if version and not _fits(python, version):
+            raise SetupFailed("unavailable", f"needs Python {wanted}, but the base environment has {python.version}")
+        return python
+
+    if version:
+        for python in installed_pythons(_hint_for(version)):
+            if _fits(python, version):
+                return python
+        remedy = f"`uv python install '{version}'` installs it"
+        raise SetupFailed("unavailable", f"Python {wanted} was not found; {remedy}")
+
+    executable = sys.executable
+    if wanted:
+        executable = os.path.abspath(shutil.which(wanted) or wanted)
+    if found := _inspect(executable):
         return found
-    if number:
-        hint = ".".join(number.split(".")[:2]) if number[0].isdigit() else "3"
-        found = next((python for python in installed_pythons(hint) if _fits(python, number)), None)
-    else:
-        found = inspect(os.path.abspath(shutil.which(wanted) or wanted) if wanted else sys.executable)
-    if not found:
-        remedy = f"; `uv python install '{number}'` installs it" if number else ""
-        raise SetupFailed("unavailable", f"Python {wanted} was not found{remedy}")
-    return found
+    raise SetupFailed("unavailable", f"Python {wanted} was not found")
 
 
 def python_on_path() -> Python:
+    """Return the Python that the user's shell would start, with all that it would import. Raise if there is none."""
     executable = shutil.which("python") or shutil.which("python3")
-    found = executable and inspect(os.path.abspath(executable), isolated=False)
-    if not found:
-        raise SetupFailed("unavailable", "there is no working `python` on PATH; activate one, or use --with")
-    return found
+    if executable and (python := _inspect(os.path.abspath(executable), isolated=False)):
+        return python
+    raise SetupFailed("unavailable", "there is no working `python` on PATH; activate one, or use --with")
+
+
+def installed_pythons(hint: str = "3") -> Iterator[Python]:
+    """Yield each Python on this machine once. `hint` is a version, such as 3.12, that is looked for by name."""
+    seen = set()
+    for executable in _executables(hint):
+        python = _inspect(str(executable))
+        if python and python.base not in seen:
+            seen.add(python.base)
+            yield python
+
+
+def _executables(hint: str) -> Iterator[str | Path]:
+    """Yield what may be a Python: ours first, then the usual names on PATH, those of uv and pyenv, and the rest."""
+    yield sys.executable
+    for name in (f"python{hint}", "python3", "python"):
+        if executable := shutil.which(name):
+            yield executable
+    for folder in _folders_of_managed_pythons():
+        yield from sorted(folder.glob(f"*{hint.removesuffix('t')}*/bin/python3"), reverse=True)
+    for on_path in os.get_exec_path():
+        named_alike = sorted(Path(on_path).glob("python3.*"))
+        yield from (file for file in named_alike if file.suffix[1:].isdigit())  # not python3.12-config
+
+
+def _folders_of_managed_pythons() -> list[Path]:
+    """Return the folders into which uv and pyenv have installed Pythons."""
+    folders = []
+    answer = subprocess.run([find_uv_bin(), "python", "dir"], capture_output=True, text=True, check=False)
+    if of_uv := answer.stdout.strip():
+        folders.append(Path(of_uv))
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    folders.append(pyenv / "versions")
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+@functools.cache
+def _inspect(executable: str, isolated: bool = True) -> Python | None:
+    """Ask an interpreter about itself. Return None if it does not work."""
+    command = [executable, "-B"]
+    if isolated:
+        command.append("-I")
+    command += ["-c", _DESCRIBE_YOURSELF]
+    try:
+        output = subprocess.run(command, capture_output=True, timeout=_LONGEST_START, check=True, cwd="/").stdout
+        last_line = output.splitlines()[-1]  # a .pth file or sitecustomize may have printed before it
+        return Python(executable, **json.loads(last_line))
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
+        return None
+
+
+def _python_of(base_env: str) -> Python:
+    for name in ("python", "python3"):
+        if python := _inspect(f"{base_env}/bin/{name}"):
+            return python
+    raise SetupFailed("unavailable", f"the base environment {base_env} has no bin/python")
+
+
+def _version_or_specifier(wanted: str | None) -> str | None:
+    """Return the version or the specifier that is wanted. A path or any other name gives None."""
+    if not wanted:
+        return None
+    if version := _VERSION.fullmatch(wanted):
+        return version[1]
+    if _SPECIFIER.fullmatch(wanted):
+        return wanted
+    return None
+
+
+def _hint_for(version: str) -> str:
+    """Return the number that the name of such a Python is likely to have: 3.12 for 3.12.4, and 3 for a specifier."""
+    if not version[0].isdigit():
+        return "3"
+    return ".".join(version.split(".")[:2])
+
+
+def _fits(python: Python, version: str) -> bool:
+    """Return whether a Python is of this version, or meets this specifier. A free-threaded one must be asked for."""
+    if version.endswith("t") != ("t" in python.abiflags):
+        return False
+    is_specifier = version[0] in "<>=!~"
+    specifier = version if is_specifier else f"=={version.removesuffix('t')}.*"
+    return SpecifierSet(specifier).contains(python.version, prereleases=True)
