@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from kit import write
-from matrix_bisect.runners.pytest.stream import HOOKS, PLUGIN
+from matrix_bisect.runners.protocol import HOOKS
+from matrix_bisect.runners.pytest.runner import PLUGIN
 
 FILES = {
     "pytest.ini": "[pytest]\naddopts = --strict-markers\nmarkers =\n    slow(reason): the project's own",

@@ -124,7 +124,7 @@ def error_lines(text: str) -> list[str]:
     return kept
 
 
-def without_runners(text: str) -> str:
+def without_build_tools(text: str) -> str:
     """make and its like say only that something under them failed."""
     return "\n".join(line for line in text.split("\n") if not _RUNNER.match(line))
 

@@ -4,18 +4,36 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-_HEADER = "Traceback (most recent call last)"
-_FRAME = re.compile(r'\s*File "(.+)", line (\d+)(?:,? in (.+))?')
-_RAISED = re.compile(r"(?:[\w.<>]+\.)?([A-Za-z_]\w*)(?::\s?(.*)|$)")
-_BOX = "│┃║|"
+TRACEBACK = "Traceback (most recent call last)"
+FATAL_ERROR = "Fatal Python error: "
+
+_FRAME = re.compile(r'\s*File "(?P<file>.+)", line (?P<number>\d+)(?:,? in (?P<function>.+))?')
+_RAISED = re.compile(r"(?:[\w.<>]+\.)?(?P<exception>[A-Za-z_]\w*)(?::\s?(?P<message>.*)|$)")
+# A rule of unittest's, the next error, or the border of an exception group.
+_AFTER_A_MESSAGE = re.compile(r"-{30,}$|={30,}$|Exception ignored|Traceback \(|\s*\+-+")
+_MARGIN_OF_A_GROUP = re.compile(r"^ {2,}[|+] ")
 _MESSAGE_LINES = 40
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+
+_RICH_SIDES = "│┃║|"
+_RICH_INNER_BOX = "╭│╰┌└"  # around a frame's local variables
+_RICH_SOURCE = re.compile(r"(?P<arrow>❱|>)?\s*\d+ (?P<code>.*)")
+_RICH_HEADING = re.compile(r"(?P<file>.+):(?P<number>\d+) in (?P<function>\S+)")
+
+_PYTEST_ERROR = re.compile(r"E( |$)")
+_PYTEST_FUNCTION = re.compile(r"\s*(?:async )?def (?P<long>\w+)|\S+:\d+: in (?P<short>\S+)")  # by --tb style
+_PYTEST_FILE = re.compile(r"(?P<file>\S+\.py):\d+:")
+
+_THREAD = re.compile(r"(?m)^(Current thread|Thread|Stack) .*\(most recent call first\):$")
 
 
 @dataclass(frozen=True)
 class Frame:
+    """One call in a stack."""
+
     file: str
     function: str
     line: str = ""
@@ -24,47 +42,67 @@ class Frame:
 
 @dataclass(frozen=True)
 class Error:
+    """An exception, or what another language has in its place."""
+
     exception: str
     message: str
     frames: Sequence[Frame] = field(default_factory=list)  # outermost first
 
 
+@dataclass(frozen=True)
+class Dump:
+    """What faulthandler printed."""
+
+    fatal_error: str  # such as "Segmentation fault"; it is empty if the process went on
+    frames: Sequence[Frame]  # of the thread that it happened in, outermost first
+
+
 def read_error(text: str) -> Error | None:
-    """The last error that ended something, in whichever style it was printed."""
-    lines = [re.sub(r"^ {2,}[|+] ", "", line) for line in text.split("\n")]  # exception groups
-    for at in range(len(lines) - 1, -1, -1):
-        line = lines[at]
-        if _HEADER in line and not any("Exception ignored" in above for above in lines[max(0, at - 1) : at]):
-            error = _python(lines[at + 1 :]) if line.rstrip().endswith(":") else _rich(lines[at + 1 :])
-            if error:
-                return error
-    start = next((at for at, line in enumerate(lines) if _FRAME.fullmatch(line)), None)
-    return _pytest(lines) or (_syntax_error(lines[start:]) if start is not None else None)
+    """Return the last error that ended something, in whichever style it was printed."""
+    lines = [_MARGIN_OF_A_GROUP.sub("", line) for line in text.split("\n")]
+    return _last_traceback(lines) or _pytest_error(lines) or _syntax_error(lines)
+
+
+def _last_traceback(lines: Sequence[str]) -> Error | None:
+    for at in reversed(range(len(lines))):
+        if TRACEBACK not in lines[at]:
+            continue
+        if at > 0 and "Exception ignored" in lines[at - 1]:
+            continue  # it came from a destructor, and ended nothing
+        is_pythons = lines[at].rstrip().endswith(":")  # Rich has the same words in the border of a box
+        read = _python_error if is_pythons else _rich_error
+        if error := read(lines[at + 1 :]):
+            return error
+    return None
 
 
 def _syntax_error(lines: Sequence[str]) -> Error | None:
-    """In the script itself, one comes with no header."""
-    error = _python(lines)
-    return error if error and error.exception in ("SyntaxError", "IndentationError", "TabError") else None
+    """Return a syntax error in the script itself, which comes with no heading."""
+    for at, line in enumerate(lines):
+        if _FRAME.fullmatch(line):
+            error = _python_error(lines[at:])
+            return error if error and error.exception in _SYNTAX_ERRORS else None
+    return None
 
 
 def _raised(lines: Sequence[str], frames: Sequence[Frame]) -> Error | None:
+    """Return the error in lines that begin with `Exception: message`."""
     found = _RAISED.match(lines[0].rstrip()) if lines else None
     if not found:
         return None
-    rest = []
+    message = [found["message"] or ""]
     for line in lines[1:_MESSAGE_LINES]:
-        if re.match(r"-{30,}$|={30,}$|Exception ignored|Traceback \(|\s*\+-+", line):
+        if _AFTER_A_MESSAGE.match(line):
             break
-        rest.append(line)
-    return Error(found[1], "\n".join([found[2] or "", *rest]).strip(), frames)
+        message.append(line)
+    return Error(found["exception"], "\n".join(message).strip(), frames)
 
 
-def _python(lines: Sequence[str]) -> Error | None:
+def _python_error(lines: Sequence[str]) -> Error | None:
     frames: list[Frame] = []
     for at, line in enumerate(lines):
         if found := _FRAME.fullmatch(line):
-            frames.append(Frame(found[1], found[3] or "<module>", number=int(found[2])))
+            frames.append(Frame(found["file"], found["function"] or "<module>", number=int(found["number"])))
         elif line.startswith(" "):
             if frames and not frames[-1].line:
                 frames[-1] = replace(frames[-1], line=line.strip())
@@ -76,65 +114,90 @@ def _python(lines: Sequence[str]) -> Error | None:
     return None
 
 
-def _rich(lines: Sequence[str]) -> Error | None:
+def _rich_error(lines: Sequence[str]) -> Error | None:
     frames: list[Frame] = []
-    heading = ""
+    heading = ""  # of a frame; a long one is wrapped
     for at, line in enumerate(lines):
-        if not line.startswith(tuple(_BOX)):
-            after = list(lines[at + 1 :])
-            # Rich wraps the message at the width of the box.
-            while len(after) > 1 and after[1].strip() and len(after[0]) + len(after[1].split()[0]) >= len(line):
-                after[:2] = [f"{after[0].rstrip()} {after[1]}"]
-                line += " " * len(line)
-            return _raised(after, frames)
-        inner = line.strip().strip(_BOX).strip()
-        if code := re.match(r"(❱|>)?\s*\d+ (.*)", inner):
-            if code[1] and frames:
-                frames[-1] = replace(frames[-1], line=code[2].strip(_BOX + " "))
-        elif not inner or inner[0] in "╭│╰┌└":
+        if not line.startswith(tuple(_RICH_SIDES)):  # the bottom of the box
+            return _raised(_unwrapped(lines[at + 1 :], width=len(line)), frames)
+        inner = line.strip().strip(_RICH_SIDES).strip()
+        if source := _RICH_SOURCE.match(inner):
+            if source["arrow"] and frames:
+                frames[-1] = replace(frames[-1], line=source["code"].strip(_RICH_SIDES + " "))
+        elif not inner or inner[0] in _RICH_INNER_BOX:
             heading = ""
         else:
-            heading += inner if not inner.startswith("in ") and not heading.endswith(" in") else f" {inner}"
-            if found := re.fullmatch(r"(.+):(\d+) in (\S+)", heading):
-                frames.append(Frame(found[1], found[3], number=int(found[2])))
+            was_wrapped_at_a_space = inner.startswith("in ") or heading.endswith(" in")
+            heading += f" {inner}" if was_wrapped_at_a_space else inner
+            if found := _RICH_HEADING.fullmatch(heading):
+                frames.append(Frame(found["file"], found["function"], number=int(found["number"])))
     return None
 
 
-def _pytest(lines: Sequence[str]) -> Error | None:
-    """The first failure that pytest printed, by its `E` lines."""
-    start = next((at for at, line in enumerate(lines) if line.startswith("E   ")), None)
-    if start is None:
+def _unwrapped(wrapped: Sequence[str], width: int) -> list[str]:
+    """Return the lines with the first one whole again. Rich wraps a message at the width of its box."""
+    lines = list(wrapped)
+    while len(lines) > 1 and lines[1].strip():
+        next_word = lines[1].split()[0]
+        if len(lines[0]) + len(next_word) < width:
+            break  # the word would have fitted, so the message itself has a line break here
+        lines[:2] = [f"{lines[0].rstrip()} {lines[1]}"]
+        width *= 2
+    return lines
+
+
+def _pytest_error(lines: Sequence[str]) -> Error | None:
+    """Return the first failure that pytest printed, by its `E` lines."""
+    starts = [at for at, line in enumerate(lines) if line.startswith("E   ")]
+    if not starts:
         return None
-    end = next((at for at in range(start, len(lines)) if not re.match(r"E( |$)", lines[at])), len(lines))
+    start = end = starts[0]
+    while end < len(lines) and _PYTEST_ERROR.match(lines[end]):
+        end += 1
     block = [line[1:].strip() for line in lines[start:end]]
     if block[0].startswith("assert "):
         block[0] = f"AssertionError: {block[0]}"
-    marked = next((line[1:].strip() for line in reversed(lines[:start]) if line.startswith(">")), "")
-    above = (re.match(r"\s*(?:async )?def (\w+)|\S+:\d+: in (\S+)", line) for line in reversed(lines[:start]))
-    function = next((found[1] or found[2] for found in above if found), "")
-    files = (re.match(r"(\S+\.py):\d+:", line) for line in [*lines[end : end + 3], *reversed(lines[:start])])
-    file = next((found[1] for found in files if found), "")
-    return _raised(block, [Frame(file, function, marked)] if file else [])
+    return _raised(block, _pytest_frames(above=lines[:start][::-1], below=lines[end : end + 3]))
 
 
-def read_dump(text: str) -> tuple[str, list[Frame]]:
-    """What faulthandler called the fatal error, and the stack of the thread that it happened in."""
-    _, fatal, dump = text.rpartition("Fatal Python error: ")
-    threads = re.split(r"(?m)^(Current thread|Thread|Stack) .*\(most recent call first\):$", dump)
-    stacks = list(zip(threads[1::2], threads[2::2], strict=True))
-    current = next((body for kind, body in stacks if kind != "Thread"), stacks[-1][1] if stacks else "")
-    return dump.partition("\n")[0].strip() if fatal else "", list(_dump_frames(current))[::-1]
+def _pytest_frames(above: Sequence[str], below: Sequence[str]) -> list[Frame]:
+    """Return the innermost frame, from the lines around the `E` lines. Both lists have the nearest line first."""
+    file = _first_match(_PYTEST_FILE, [*below, *above])
+    if not file:
+        return []
+    function = _first_match(_PYTEST_FUNCTION, above)
+    name = (function["long"] or function["short"]) if function else ""
+    marked = [line[1:].strip() for line in above if line.startswith(">")]
+    return [Frame(file["file"], name, marked[0] if marked else "")]
 
 
-def _dump_frames(body: str) -> Iterator[Frame]:
-    for line in body.strip("\n").split("\n"):
-        if not (found := _FRAME.fullmatch(line)):
-            return
-        linecache.checkcache(found[1])
-        yield Frame(found[1], found[3] or "", linecache.getline(found[1], int(found[2])).strip())
+def _first_match(pattern: re.Pattern[str], lines: Iterable[str]) -> re.Match[str] | None:
+    for line in lines:
+        if found := pattern.match(line):
+            return found
+    return None
 
 
-def unittest_failures(text: str) -> Iterator[tuple[str, str]]:
-    """The name and the text of each failure that `python -m unittest` printed."""
-    for found in re.finditer(r"(?ms)^={70}\n(?:FAIL|ERROR): (\w+) \(([\w.]+)\)(.*?)(?=^={70}$|^Ran \d|\Z)", text):
-        yield f"{found[2].removesuffix('.' + found[1])}.{found[1]}", found[3]
+def read_dump(text: str) -> Dump:
+    """Return the last dump that faulthandler printed. It has no frames if there is none."""
+    _, is_fatal, dump = text.rpartition(FATAL_ERROR)
+    fatal_error = dump.partition("\n")[0].strip() if is_fatal else ""
+    frames = []
+    for line in _stack_that_matters(dump).strip("\n").split("\n"):
+        found = _FRAME.fullmatch(line)
+        if not found:
+            break
+        linecache.checkcache(found["file"])
+        source = linecache.getline(found["file"], int(found["number"])).strip()
+        frames.append(Frame(found["file"], found["function"] or "", source))
+    return Dump(fatal_error, frames[::-1])
+
+
+def _stack_that_matters(dump: str) -> str:
+    """Return the stack of the thread that was running, or else the last, which is the main thread's."""
+    parts = _THREAD.split(dump)
+    stack = ""
+    for kind, stack in zip(parts[1::2], parts[2::2], strict=True):
+        if kind != "Thread":
+            return stack
+    return stack

@@ -1,1 +1,1 @@
-"""What we know of each test runner."""
+"""What we know of each test runner. `protocol.py` says what a runner is, and `table.py` lists them."""

@@ -2,209 +2,189 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.uv import Job, scratch
-from matrix_bisect.failures import signature
-from matrix_bisect.failures.messages import mask
-from matrix_bisect.failures.tracebacks import read_error, unittest_failures
-from matrix_bisect.model.probe import FAILURES, Kind, Outcome, Probe, Signature, TestResult
+from matrix_bisect.model.probe import Outcome, Probe, TestResult
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
-from matrix_bisect.runners.pytest.stream import HOOKS, PLUGIN, STACK_SIGNAL, Replay, Stream, worst_of_each
+from matrix_bisect.runners.protocol import STACK_SIGNAL, Attempt, Ending, Recording, Replay, Report
+from matrix_bisect.runners.results import FinishedCommand, worst_of_each, worst_outcome
+from matrix_bisect.runners.table import start_recording
 from matrix_bisect.support import process
+from matrix_bisect.support.files import cache_folder, lock
 from matrix_bisect.support.process import Ended
+from matrix_bisect.support.serial import digest
 from matrix_bisect.support.text import read_tail
-from matrix_bisect.support.units import count, format_duration
+from matrix_bisect.support.units import count
 
 from . import stacks
 from .stage import Stage, check_interpreter, foreign_python
 
-_PRIORITY: Sequence[Kind] = ("crash", "hang", "fail", "unbuildable", "pass", "empty")
+_OUTPUT_FOR_A_SIGNATURE = 256 << 10
+# When the whole probe runs out of time, a test that has had less than this share of it is not to blame.
+_SHARE_OF_A_HANG = 0.1
 
 
 @dataclass
 class Attempts:
+    """The runs of one probe's commands."""
+
     probe: Probe
     stage: Stage
     job: Job
     spent: float = 0.0
+    whole_suite: set[str] = field(default_factory=set)  # the tests of all shards together
 
     @property
     def cap(self) -> float:
+        """The time for all the commands together. A search may lower it while they run."""
         return min(self.probe.timeout, self.job.control.cap or self.probe.timeout)
 
     def run(self) -> Outcome:
-        """One cap covers all the commands. A pass that fails does not stop the next."""
-        outcomes, whole = [], set[str]()
+        """Run each command, and return their outcome. One that fails does not stop the next."""
+        outcomes = []
         output_start = self._log_size()
         with scratch() as folder:
             for number, command in enumerate(self.probe.commands, 1):
                 check_interpreter(command[0], self.stage)
-                outcomes.append(self._command(command, str(number), folder, whole))
-                if outcomes[-1].returncode is None:
+                outcome = self._run_command(command, number, folder)
+                outcomes.append(outcome)
+                if outcome.returncode is None:  # the time is used up
                     break
-        worst = min(outcomes, key=lambda outcome: _PRIORITY.index(outcome.kind))
-        # Failed tests speak for themselves, so a failure that belongs to no test must be the one that is named.
-        if whole_pass := next((o for o in outcomes if o.signature and not o.signature.test), None):
-            worst = replace(whole_pass, kind=worst.kind)
-        tests = worst_of_each(test for outcome in outcomes for test in outcome.tests)
         return replace(
-            worst,
-            tests=tests,
-            collected=len(whole),
+            worst_outcome(outcomes),
+            collected=len(self.whole_suite),
             seconds=self.spent,
             cap=self.cap,
             ran=True,
             output_start=output_start,
         )
 
+    def _run_command(self, command: Command, number: int, folder: Path) -> Outcome:
+        """Start a command again for as long as it dies in a test, and has more tests to run."""
+        replay: Replay = {}
+        results: list[TestResult] = []
+        for attempt_number in itertools.count(1):
+            start = self._log_size()
+            attempt = self._new_attempt(command, f"{number}.{attempt_number}", folder, replay)
+            ended, reports = self._run_attempt(attempt)
+            left: list[TestId] = []
+            for report in reports:
+                results += report.tests
+                left += report.left
+                self.whole_suite |= report.whole_suite
+            must_be_one_process = self.probe.select is not None  # or else the order of the tests would show nothing
+            if ended.timed_out or must_be_one_process or not any(report.can_resume for report in reports):
+                break
+            runner = next(report.runner for report in reports if report.can_resume)
+            self._add_to_log(f"\n[a {runner} process died; running again for the {count(len(left), 'test')} left]\n")
+        tests = worst_of_each([*results, *(TestResult(test, "not-run") for test in left)])
+        output = read_tail(self.job.log, min(self._log_size() - start, _OUTPUT_FOR_A_SIGNATURE))
+        return FinishedCommand(ended, reports, tests, output, self.cap).outcome()
+
+    def _new_attempt(self, command: Command, name: str, parent: Path, replay: Replay) -> Attempt:
+        folder = parent / name
+        folder.mkdir(parents=True)
+        variables = {
+            "PYTHONFAULTHANDLER": "1",
+            **self.stage.variables,
+            "BISECT_STREAM": str(folder),
+            "BISECT_STACK_SIGNAL": str(STACK_SIGNAL),
+            "PWD": str(self.stage.cwd),
+        }
+        return Attempt(self.probe, command, variables, self.stage.cwd, name, folder, replay)
+
+    def _run_attempt(self, attempt: Attempt) -> tuple[Ended, list[Report]]:
+        recordings = start_recording(attempt)
+        start = self._log_size()
+        with self._taking_turns(attempt.shared_files):
+            for prepare in attempt.before_start:
+                prepare()
+            ended = process.run(
+                attempt.command,
+                cwd=attempt.cwd,
+                env=attempt.variables,
+                log=self.job.log,
+                cap=lambda: self.cap - self.spent,
+                control=self.job.control,
+                watch=partial(self._watch, recordings),
+            )
+            self.spent += ended.seconds
+            if ended.unstarted:
+                reason = f"the command could not be started: {ended.unstarted}"
+                raise SetupFailed("unbuildable", reason, code=Reason.NOT_STARTED)
+            ending = Ending(ended, self.job.log, self._log_size() - start, ended.timed_out and self._has_gone_quiet())
+            reports = _gather_reports(recordings, ending)
+        for report in reports:
+            self._add_to_log(report.stacks)
+            self._check_environments(report)
+        return ended, reports
+
+    @contextlib.contextmanager
+    def _taking_turns(self, files: Sequence[Path]) -> Iterator[None]:
+        """Wait until no other probe writes its results to these files, or we might read those."""
+        with contextlib.ExitStack() as locks:
+            for file in sorted(set(files)):
+                path = cache_folder() / "locks" / f"results-{digest(str(file))}.lock"
+                locks.enter_context(lock(path, check=self.job.control.check))
+            yield
+
+    def _check_environments(self, report: Report) -> None:
+        """Refuse the results of a runner that cannot have seen the versions under test."""
+        environment = self.stage.environment
+        if not self.stage.guarded or not environment:
+            return
+        for prefix in report.environments:
+            if Path(prefix).resolve() != environment.prefix.resolve():
+                raise SetupFailed("unbuildable", foreign_python(f"the {report.runner} in {prefix}"))
+
+    def _watch(self, recordings: Sequence[Recording], root: psutil.Process, is_last_call: bool) -> None:
+        """Enforce the cap on a test from outside, where no deadlock can get in the way."""
+        limit = self.probe.test_timeout
+        if is_last_call:
+            limit = min(limit or self.cap, self.cap * _SHARE_OF_A_HANG)
+        if limit is None:
+            return
+        running = [test for recording in recordings for test in recording.running_tests()]
+        if is_last_call and not running and self.stage.environment:
+            stacks.ask_for_stacks(root)
+        for test in running:
+            if time.time() - test.since < limit:
+                continue
+            if hung := stacks.descendant(root, test.pid):
+                description = stacks.examine(hung, test.read_stack, self.stage.variables.get("PATH"))
+                if test.end_as_hang(description):
+                    stacks.kill_tree(hung)
+
+    def _has_gone_quiet(self) -> bool:
+        """Return whether the command has printed nothing for so long that its latest test must have hung."""
+        log = self.job.log
+        return log.exists() and time.time() - log.stat().st_mtime >= self.cap * _SHARE_OF_A_HANG
+
     def _log_size(self) -> int:
         return self.job.log.stat().st_size if self.job.log.exists() else 0
 
-    def _command(self, command: Command, name: str, folder: Path, whole: set[str]) -> Outcome:
-        replay: Replay = {}
-        results: list[TestResult] = []
-        for attempt in itertools.count(1):
-            stream = Stream(folder / f"{name}.{attempt}", f"{name}.{attempt}", self.probe, self.stage.cwd, replay)
-            start = self._log_size()
-            ended = self._attempt(command, stream)
-            workers = stream.workers.values()
-            new = [result for worker in workers for result in worker.results.values()]
-            results += new
-            whole |= stream.whole
-            stream.add_to(replay)
-            left = stream.never_ran(replay)
-            # Without a second go, a pytest that died would leave no JUnit file.
-            unreported = any(w.about.get("junit") and w.status is None and not w.about["worker"] for w in workers)
-            died = any(worker.status is None and worker.results for worker in workers)
-            if ended.timed_out or not (died and any("::" in test.id for test in new)) or not (left or unreported):
-                break
-            if self.probe.select is not None:  # the point of an order is that one process runs it all
-                break
-            self._append(f"\n[a pytest process died; running again for the {count(len(left), 'test')} left]\n")
-        tests = worst_of_each([*results, *(TestResult(TestId(id), "not-run") for id in left)])
-        size = self._log_size() - start
-        return self._judge(ended, tests, stream, read_tail(self.job.log, min(size, 256 << 10)))
-
-    def _attempt(self, command: Command, stream: Stream) -> Ended:
-        variables = dict(self.stage.variables)
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [variables.get("PYTHONPATH"), str(HOOKS)]))
-        plugins = [*variables.get("PYTEST_PLUGINS", "").split(","), PLUGIN]
-        variables["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
-        variables.setdefault("PYTHONFAULTHANDLER", "1")
-        variables |= {"BISECT_STREAM": str(stream.folder), "BISECT_STACK_SIGNAL": str(STACK_SIGNAL)}
-        variables["PWD"] = str(self.stage.cwd)
-        ended = process.run(
-            command, cwd=self.stage.cwd, env=variables, log=self.job.log, cap=lambda: self.cap - self.spent,
-            control=self.job.control, watch=lambda root, last: self._watch(stream, root, last),
-        )  # fmt: skip
-        self.spent += ended.seconds
-        stream.poll()
-        for worker in stream.in_flight():
-            if ended.timed_out:
-                stream.end_test(worker, "unfinished", time.time())
-            else:
-                stream.end_crashed(worker, ended.returncode)
-        for worker in stream.workers.values():
-            self._append(worker.stack)
-            environment, prefix = self.stage.environment, worker.about.get("prefix")
-            if self.stage.guarded and environment and prefix and Path(prefix).resolve() != environment.prefix.resolve():
-                raise SetupFailed("unbuildable", foreign_python(f"the pytest in {prefix}"))
-        return ended
-
-    def _append(self, text: str) -> None:
+    def _add_to_log(self, text: str) -> None:
         if text:
             with self.job.log.open("a", errors="replace") as log:
                 log.write(text)
 
-    def _watch(self, stream: Stream, root: psutil.Process, last: bool) -> None:
-        """Enforces the cap on a test from outside, where no deadlock can get in the way."""
-        limit = self.probe.test_timeout
-        if not last and limit is None:
-            return
-        stream.poll()
-        workers = stream.in_flight()
-        if last and not workers and self.stage.environment:
-            stacks.ask_for_stacks(root)
-        for worker in workers:
-            test, since = worker.running, worker.since
-            # When the whole probe runs out of time, a test that has only just begun is not to blame.
-            if time.time() - since < (min(limit or self.cap, self.cap / 10) if last else limit or 0):
-                continue
-            if found := stacks.descendant(root, worker.about["pid"]):
-                detail = stacks.examine(found, lambda: worker.stack, self.stage.variables.get("PATH"))  # noqa: B023
-                stream.poll()
-                if (worker.running, worker.since) == (test, since):
-                    stream.end_test(worker, "hang", time.time(), detail)
-                    stacks.kill_tree(found)
 
-    def _judge(self, ended: Ended, tests: tuple[TestResult, ...], stream: Stream, output: str) -> Outcome:
-        code, workers = ended.returncode, stream.workers.values()
-        if ended.unstarted:
-            raise SetupFailed(
-                "unbuildable", f"the command could not be started: {ended.unstarted}", code=Reason.NOT_STARTED
-            )
-
-        def outcome(kind: Kind, reason: str = "", found: Signature | None = None) -> Outcome:
-            return Outcome(kind, reason or (found.text if found else ""), signature=found, tests=tests, returncode=code)
-
-        # A script that calls pytest.main() decides for itself what the results mean.
-        scripted = bool(workers) and all(w.about.get("embedded") and w.status is not None for w in workers)
-        failed = sorted((t for t in tests if t.outcome in FAILURES), key=lambda t: _PRIORITY.index(t.outcome))
-        if code == 125:
-            return outcome("unbuildable", "the command exited with 125, which means untestable")
-        if code is None and not any(test.outcome == "hang" for test in tests):
-            return outcome("hang", f"still running after {format_duration(self.cap)}", signature.of_hang(ended.stderr))
-        if scripted and code is not None and (code == 0 or read_error(ended.stderr)):
-            failed, tests = [], () if code else tests
-        if failed and (after := _after_the_tests(ended, stream, failed)):
-            return outcome("crash" if after.kind == "crash" else "fail", found=after)
-        if failed and failed[0].signature:
-            first = failed[0].signature
-            more = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
-            kind: Kind = "crash" if first.kind == "crash" else "hang" if first.kind == "hang" else "fail"
-            return outcome(kind, f"{first.test}: {first.text}{more}", first)
-        if code == 0 and any(worker.status is None and not worker.about.get("worker") for worker in workers):
-            return outcome("crash", "pytest died before it had finished", signature.of_crash(None, output))
-        if workers and code in (0, 5) and not any(test.ran for test in tests) and not (scripted and not code):
-            why = next((f": {test.detail}" for test in tests if test.outcome == "skipped"), "")
-            return outcome("empty", f"every test was skipped{why}" if why else "no test ran")
-        if not code:
-            return outcome("pass")
-        found = signature.of_output(code, ended.stderr, output)
-        if found.kind == "fail" and not tests and (tests := _unittest_results(ended.stderr)):
-            return outcome("fail", found=tests[0].signature)
-        return outcome("crash" if found.kind == "crash" else "fail", found=found)
-
-
-def _after_the_tests(ended: Ended, stream: Stream, failed: Sequence[TestResult]) -> Signature | None:
-    """A failure that the failed tests do not account for: a crash at exit, or a wrapper's later step."""
-    if not ended.returncode or any(worker.status is None for worker in stream.workers.values()):
-        return None
-    if signature.signal_name(ended.returncode):
-        return signature.of_crash(ended.returncode, ended.stderr)
-    error = read_error(ended.stderr)
-    uncaught = error and error.frames and error.frames[0].function == "<module>"
-    if not error or not uncaught or error.exception == "CalledProcessError":
-        return None
-    found = signature.of_error(error)
-    known = {mask(test.signature.text) for test in failed if test.signature}
-    return None if mask(found.text) in known else found
-
-
-def _unittest_results(stderr: str) -> tuple[TestResult, ...]:
-    return tuple(
-        TestResult(TestId(name), "fail", signature=signature.of_error(error, name), detail=text[-8000:])
-        for name, text in unittest_failures(stderr)
-        if (error := read_error(text))
-    )
+def _gather_reports(recordings: Sequence[Recording], ending: Ending) -> list[Report]:
+    reports = []
+    for recording in recordings:
+        if report := recording.report(ending):
+            reports.append(report)
+            ending.known += report.tests
+    return reports

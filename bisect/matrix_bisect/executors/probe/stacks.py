@@ -8,17 +8,27 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
 
 import psutil
 
-from matrix_bisect.runners.pytest.stream import STACK_SIGNAL
+from matrix_bisect.runners.protocol import STACK_SIGNAL
 
-_SAMPLE = 0.25
-_PYTESTS_OWN = re.compile(r"(?m)^ .*([(/](_?pytest|pluggy|xdist|execnet)/\S+\.py|<frozen runpy>).*\n")
+_SAMPLE_SECONDS = 0.25
+_SECONDS_TO_PRINT_A_STACK = 0.03
+_BUSY_SHARE = 0.1  # of a core
+_MOST_CORES = 99
+_OPENING = "The process was"
+_LONGEST_NATIVE_STACK = 6000
+# The frames of a test runner and of our hooks are the same in every stack, and only hide those of the test.
+_MACHINERY = re.compile(
+    r"(?m)^ .*([(/](_?pytest|pluggy|xdist|execnet|unittest)/\S+\.py|_matrix_bisect_unittest|<frozen runpy>).*\n"
+)
 
 
 def descendant(root: psutil.Process, pid: int) -> psutil.Process | None:
-    """Only a process of our own is ever signalled, whatever pid a file names."""
+    """Return a process if it is under `root`. Only those are ever signalled, whatever pid a file names."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         if root in process.parents():
@@ -26,44 +36,70 @@ def descendant(root: psutil.Process, pid: int) -> psutil.Process | None:
     return None
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
-    total = 0.0
-    with contextlib.suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
-            total += sum(member.cpu_times()[:2])
-    return total
-
-
 def examine(process: psutil.Process, read_stack: Callable[[], str], path: str | None) -> str:
-    """Whether it spins or is blocked, its Python stack, and native frames if py-spy is there."""
+    """Describe a process: whether it spins or is blocked, its stack, and native frames if py-spy is on `path`."""
     before = _cpu_seconds(process)
     with contextlib.suppress(psutil.Error):
         process.send_signal(STACK_SIGNAL)
-    time.sleep(_SAMPLE)
-    share = (_cpu_seconds(process) - before) / _SAMPLE
-    state = f"spinning ({min(share, 99):.0%} of a core)" if share > 0.1 else "blocked (it used no CPU)"
-    parts = [f"The process was {state}.", _PYTESTS_OWN.sub("", read_stack()).strip()]
-    if spy := shutil.which("py-spy", path=path):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = [spy, "dump", "--native", "--pid", str(process.pid)]
-            native = subprocess.run(command, capture_output=True, timeout=10, check=True).stdout
-            parts.append(
-                "With native frames, from py-spy:\n" + _PYTESTS_OWN.sub("", native.decode(errors="replace"))[:6000]
-            )
-    return "\n\n".join(filter(None, parts))
+    time.sleep(_SAMPLE_SECONDS)
+    share = (_cpu_seconds(process) - before) / _SAMPLE_SECONDS
+    if share > _BUSY_SHARE:
+        paragraphs = [f"{_OPENING} spinning ({min(share, _MOST_CORES):.0%} of a core)."]
+    else:
+        paragraphs = [f"{_OPENING} blocked (it used no CPU)."]
+    if stack := _MACHINERY.sub("", read_stack()).strip():
+        paragraphs.append(stack)
+    if native := _native_stack(process, path):
+        paragraphs.append(native)
+    return "\n\n".join(paragraphs)
+
+
+def activity_in(description: str) -> Literal["spinning", "blocked", "running"]:
+    """Return what `examine` saw, from the description that a hung test keeps. It is "running" if nobody looked."""
+    if description.startswith(f"{_OPENING} spinning"):
+        return "spinning"
+    if description.startswith(f"{_OPENING} blocked"):
+        return "blocked"
+    return "running"
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    total = 0.0
+    with contextlib.suppress(psutil.Error):
+        for member in _tree(process):
+            times = member.cpu_times()
+            total += times.user + times.system
+    return total
+
+
+def _native_stack(process: psutil.Process, path: str | None) -> str | None:
+    spy = shutil.which("py-spy", path=path)
+    if not spy:
+        return None
+    command = [spy, "dump", "--native", "--pid", str(process.pid)]
+    try:
+        dump = subprocess.run(command, capture_output=True, timeout=10, check=True).stdout.decode(errors="replace")
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return "With native frames, from py-spy:\n" + _MACHINERY.sub("", dump)[:_LONGEST_NATIVE_STACK]
 
 
 def kill_tree(process: psutil.Process) -> None:
+    """Kill a process and all that it started."""
     with contextlib.suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
+        for member in _tree(process):
             with contextlib.suppress(psutil.Error):
                 member.kill()
 
 
 def ask_for_stacks(root: psutil.Process) -> None:
-    """The innermost Python prints its stack to its standard error."""
+    """Make the innermost Python print its stack to its standard error."""
     with contextlib.suppress(psutil.Error):
-        pythons = [child for child in root.children(recursive=True) if "python" in child.exe().rpartition("/")[2]]
+        pythons = [child for child in root.children(recursive=True) if "python" in Path(child.exe()).name]
         if pythons:
             pythons[-1].send_signal(STACK_SIGNAL)
-            time.sleep(0.03)
+            time.sleep(_SECONDS_TO_PRINT_A_STACK)
+
+
+def _tree(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]

@@ -6,61 +6,78 @@ It runs inside tested environments, so it needs nothing but pytest, and suits ol
 """
 
 import faulthandler
-import hashlib
-import json
 import os
 import re
 import sys
 import time
 import traceback
-import uuid
 from typing import Any, Dict, List, Optional, Set
 
+import _matrix_bisect_events as events  # type: ignore[import-not-found]
 import pytest
 
-_INHERITED = re.compile(r"(-n|--numprocesses|--tx|--dist|--max-worker-restart|--timeout\S*?|--reruns\S*?)(=.*)?$")
-_NEUTRAL = {
-    "numprocesses": 0, "dist": "no", "distload": False, "tx": [], "markexpr": "", "keyword": "",
-    "deselect": None, "maxfail": 0, "reruns": 0, "lf": False, "stepwise": False, "forked": False,
-}  # fmt: skip
+# Options of xdist, pytest-timeout and pytest-rerunfailures, which get in the way of a test that is run alone.
+_PLUGIN_OPTION = re.compile(r"(-n|--numprocesses|--tx|--dist|--max-worker-restart|--timeout\S*?|--reruns\S*?)(=.*)?$")
+_WORKER_COUNT = re.compile(r"-n(\d+|auto|logical)$")
+# With these values, the options that spread, filter or repeat tests do nothing.
+_NEUTRAL_OPTIONS = {
+    "numprocesses": 0,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "markexpr": "",
+    "keyword": "",
+    "deselect": None,
+    "maxfail": 0,
+    "reruns": 0,
+    "lf": False,
+    "stepwise": False,
+    "forked": False,
+}
+_PYTESTS_OWN_SCRIPT = re.compile(r"(^|/)(py\.?test[\d.-]*|pytest/__main__\.py|pytest\.py)$")
+_NO_TEST_RAN = 5
 
 
-def _read_plan() -> Optional[Dict[str, Any]]:
-    # A pytest that a test starts is that test's business.
-    if not os.environ.get("BISECT_STREAM") or os.environ.get("BISECT_IN_TEST"):
-        return None
-    try:
-        with open(os.path.join(os.environ["BISECT_STREAM"], "plan.json")) as file:
-            return dict(json.load(file))
-    except OSError:
-        return None
-
-
-def _alone() -> bool:
-    return (_read_plan() or {}).get("select") is not None
+def _has_selection() -> bool:
+    plan = events.read_plan("pytest")
+    return plan is not None and plan["select"] is not None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(args: List[str]) -> None:
-    """Dropped and not just undone, as the plugins that know these options may not be installed here."""
-    if _alone():
-        kept, skip = [], False
-        for word in args:
-            found = _INHERITED.match(word)
-            if not skip and not found and not re.match(r"-n(\d+|auto|logical)$", word):
-                kept.append(word)
-            skip = bool(found and not skip and not found.group(2) and "disable" not in word)
-        args[:] = kept
+    """Drop the options of plugins where tests are selected. To undo them is too late, if a plugin is not installed."""
+    if not _has_selection():
+        return
+    kept = []
+    words = iter(args)
+    for word in words:
+        option = _PLUGIN_OPTION.match(word)
+        if option:
+            value_follows = not option.group(2) and "disable" not in word
+            if value_follows:
+                next(words, None)
+        elif not _WORKER_COUNT.match(word):
+            kept.append(word)
+    args[:] = kept
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Any:
-    if _alone():
-        for name, value in _NEUTRAL.items():
+    """Undo whatever would keep the selected tests from running once each, in one process."""
+    if _has_selection():
+        for name, value in _NEUTRAL_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
         config._inicache["faulthandler_timeout"] = 0
     yield
+
+
+def pytest_configure(config: Any) -> None:
+    """Start to record, if there is a plan."""
+    _register_markers(config)
+    plan = events.read_plan("pytest")
+    if plan is not None:
+        config.pluginmanager.register(Recorder(config, plan), "matrix-bisect-recorder")
 
 
 def _register_markers(config: Any) -> None:
@@ -75,36 +92,17 @@ def _register_markers(config: Any) -> None:
             config.addinivalue_line("markers", name + ": used by a test that comes from another commit")
 
 
-def pytest_configure(config: Any) -> None:
-    _register_markers(config)
-    plan = _read_plan()
-    if plan is not None:
-        config.pluginmanager.register(Recorder(config, plan), "matrix-bisect-recorder")
-
-
-def _session_key(config: Any, folder: str) -> str:
-    """The same in the next attempt, and different for each pytest that a wrapper script starts."""
-    arguments = [os.getcwd(), [str(argument) for argument in config.args]]
-    name, number = hashlib.sha256(json.dumps(arguments).encode()).hexdigest()[:12], 0
-    while True:
-        try:
-            os.mkdir(os.path.join(folder, "{}-{}".format(name, number)))
-            return "{}-{}".format(name, number)
-        except FileExistsError:
-            number += 1
-
-
 def _is_embedded() -> bool:
-    """Whether a script called `pytest.main`, and so decides for itself what a failed test means."""
+    """Return whether a script called `pytest.main`, and so decides for itself what a failed test means."""
     main = getattr(sys.modules["__main__"], "__file__", None) or ""
-    return not re.search(r"(^|/)(py\.?test[\d.-]*|pytest/__main__\.py|pytest\.py)$", main)
+    return not _PYTESTS_OWN_SCRIPT.search(main)
 
 
 def split(ids: List[str], parts: int, seconds: Dict[str, float]) -> List[Set[str]]:
-    """Longest first, each to the lightest part. Every shard works this out alone, and gets the same."""
+    """Share tests out: the longest first, each to the lightest part. Every shard works out the same by itself."""
     known = [seconds[id] for id in sorted(set(ids)) if id in seconds]
     usual = sum(known) / len(known) if known else 1.0
-    weight = {id: seconds.get(id, usual) + 0.001 for id in ids}
+    weight = {id: seconds.get(id, usual) + 0.001 for id in ids}  # so that tests which take no time are spread too
     shards: List[Set[str]] = [set() for _ in range(parts)]
     loads = [0.0] * parts
     for id in sorted(weight, key=lambda id: (-weight[id], id)):
@@ -114,57 +112,32 @@ def split(ids: List[str], parts: int, seconds: Dict[str, float]) -> List[Set[str
     return shards
 
 
-def _describe(error: BaseException) -> Dict[str, Any]:
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    frames = traceback.extract_tb(error.__traceback__)[-200:]
-    return {
-        "exception": type(error).__name__,
-        "message": message[:4000],
-        "frames": [[frame.filename, frame.name, frame.line or "", frame.lineno or 0] for frame in frames],
-    }
-
-
 class Recorder:
+    """The plugin of one pytest process: the main one, or one of xdist's workers."""
+
     def __init__(self, config: Any, plan: Dict[str, Any]) -> None:
-        self.config, self.plan = config, plan
-        folder = os.environ["BISECT_STREAM"]
-        self.stem = os.path.join(folder, "{:.6f}-{}".format(time.time(), uuid.uuid4().hex[:6]))
-        self.stream = os.open(self.stem + ".jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self.stacks: Optional[int] = None
-        given = getattr(config, "workerinput", {})
-        self.session = given.get("bisect") or {"key": _session_key(config, folder), "embedded": _is_embedded()}
+        self.config = config
+        self.plan = plan
+        from_xdist = getattr(config, "workerinput", {})
+        self.session = from_xdist.get("bisect") or {"key": events.claim_key(config.args), "embedded": _is_embedded()}
         self.replay = plan["replay"].get(self.session["key"], {})
-        self.start_folder = os.getcwd()
-        self.ids: Dict[str, str] = {}
-        self.error: Optional[Dict[str, Any]] = None
-        self.quiet = False
-        self.write(
-            "session", pid=os.getpid(), worker=given.get("workerid", ""), prefix=sys.prefix,
-            junit=bool(getattr(config.option, "xmlpath", None)), **self.session,
-        )  # fmt: skip
-
-    def write(self, event: str, **fields: Any) -> None:
-        if not self.quiet:
-            os.write(self.stream, (json.dumps(dict(fields, event=event)) + "\n").encode())
-
-    def identify(self, path: object, nodeid: str) -> str:
-        """Relative to the probe's folder, whatever pytest takes for its root, so that it can be run."""
-        _, colons, rest = nodeid.partition("::")
-        folder = os.path.realpath(os.path.dirname(str(path)))
-        file = os.path.relpath(os.path.join(folder, os.path.basename(str(path))), self.plan["folder"])
-        plain = os.path.relpath(str(path), self.plan["folder"])
-        return (file if plain.startswith("..") else plain) + colons + rest
+        self.runs_tests = False
+        self.ids: Dict[str, str] = {}  # by pytest's own id
+        self.error: Optional[Dict[str, Any]] = None  # of the latest phase of a test
+        writes_junit = bool(getattr(config.option, "xmlpath", None))
+        self.events = events.Events("pytest", worker=from_xdist.get("workerid", ""), junit=writes_junit, **self.session)
 
     def id_of(self, node: Any) -> str:
+        """Return an id that can be run from the probe's folder, whatever pytest takes for its root."""
         if not hasattr(node, "_bisect_id"):
-            node._bisect_id = self.identify(getattr(node, "path", None) or node.fspath, node.nodeid)
+            path = getattr(node, "path", None) or node.fspath
+            _, colons, names = node.nodeid.partition("::")
+            node._bisect_id = events.relative_path(str(path), self.plan["folder"]) + colons + names
         return str(node._bisect_id)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
+        """Quiet the plugins that would fail a part of the suite, or cap a test that we cap ourselves."""
         manager = self.config.pluginmanager
         coverage = manager.get_plugin("_cov")
         if coverage and os.environ.get("BISECT_PART_OF_SUITE"):
@@ -176,136 +149,169 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Tell one of xdist's workers which run it belongs to."""
         node.workerinput["bisect"] = self.session
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """Record the exit status of one of xdist's workers, which only its parent can know."""
         try:
             code = node.gateway._io.popen.wait(2) if error else 0
         except Exception:
             code = None
-        self.write("down", worker=node.gateway.id, code=code)
+        self.events.write("down", worker=node.gateway.id, code=code)
+
+    # Collection
 
     if int(pytest.__version__.split(".")[0]) >= 7:
 
         def pytest_ignore_collect(self, collection_path: object) -> Optional[bool]:
-            return self.is_unwanted(str(collection_path))
+            """Leave out the files that hold no selected test."""
+            return self._is_unwanted(str(collection_path))
 
     else:
 
         def pytest_ignore_collect(self, path: object) -> Optional[bool]:  # type: ignore[misc]
-            return self.is_unwanted(str(path))
+            """Leave out the files that hold no selected test."""
+            return self._is_unwanted(str(path))
 
-    def is_unwanted(self, path: str) -> Optional[bool]:
+    def _is_unwanted(self, path: str) -> Optional[bool]:
+        """Return True or None. False would overrule the project's own reasons to ignore a file."""
         if not self.plan["select"] or not os.path.isfile(path) or path.endswith("__init__.py"):
             return None
-        file = self.identify(path, "")
-        return None if any(file.startswith(id.partition("::")[0]) for id in self.plan["select"]) else True
+        file = events.relative_path(path, self.plan["folder"])
+        if any(file.startswith(id.partition("::")[0]) for id in self.plan["select"]):
+            return None
+        return True
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
+        """Record a file that did not import, or that skipped itself."""
         report = (yield).get_result()
-        if not report.passed:
-            error = getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
-            cause = error and _describe(error.__cause__ or error)
-            outcome = "skipped" if report.skipped else "fail"
-            self.write("collector", id=self.id_of(collector), outcome=outcome, text=_text(report), error=cause)
+        if report.passed:
+            return
+        excinfo = getattr(getattr(report, "call", None), "excinfo", None)
+        error = getattr(excinfo, "value", None)
+        cause = events.describe(error.__cause__ or error) if error else None  # pytest wraps an ImportError
+        outcome = "skipped" if report.skipped else "fail"
+        self.events.write("collector", id=self.id_of(collector), outcome=outcome, text=_text(report), error=cause)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: List[Any]) -> Any:
+        """Keep the selected tests, or this shard's, and record them."""
         everything = {self.id_of(item): item for item in items}  # before xdist appends @group to ids
         yield
         if self.plan["select"] is not None:
-            chosen = [
-                id
-                for wanted in self.plan["select"]
-                for id in ([wanted] if wanted in everything else everything)
-                if id == wanted or id.startswith((wanted + "::", wanted + "[", wanted + "/")) or not wanted
-            ]
-            items[:] = [everything[id] for id in dict.fromkeys(chosen)]
-        ids = [self.id_of(item) for item in items]
-        if self.plan["shard"]:
-            shard = self.plan["shard"]
+            items[:] = [everything[id] for id in events.selected(everything, self.plan["select"])]
+        shard = self.plan["shard"]
+        if shard:
+            ids = [self.id_of(item) for item in items]
             mine = split(ids, shard["of"], shard["seconds"])[shard["number"] - 1]
             items[:] = [item for item in items if self.id_of(item) in mine]
-            self.write("whole", ids=ids)
+            self.events.write("whole", ids=ids)
         self.ids = {item.nodeid: self.id_of(item) for item in items}
-        self.write("collected", ids=[self.id_of(item) for item in items])
+        self.events.write("collected", ids=[self.id_of(item) for item in items])
+
+    # The run
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Any:
-        if not self.config.pluginmanager.has_plugin("dsession"):  # xdist's controller runs no test
-            self.stacks = os.open(self.stem + ".stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-            faulthandler.enable(self.stacks)
-            faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), self.stacks)
-            os.environ["BISECT_IN_TEST"] = "1"
+        """Send the stacks of crashes and hangs to our file while tests run."""
+        self.runs_tests = not self.config.pluginmanager.has_plugin("dsession")  # xdist's controller runs none
+        if self.runs_tests:
+            stacks = self.events.open_stack_file()
+            faulthandler.enable(stacks)
+            faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), stacks)
+            self.events.enter_tests()
         yield
-        if self.stacks is not None:
-            os.environ.pop("BISECT_IN_TEST", None)
+        if self.runs_tests:
+            self.events.leave_tests()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Optional[bool]:
         """Report an earlier attempt's result again, so that the summary and the JUnit file are whole."""
         if self.id_of(item) not in self.replay:
             return None
-        from _pytest.reports import TestReport
-
-        outcome, text, seconds = self.replay[self.id_of(item)]
-        outcome = {"pass": "passed", "skipped": "skipped"}.get(outcome, "failed")
-        why = {"passed": None, "skipped": (item.location[0], 0, text), "failed": text}[outcome]
-        self.quiet = True
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        for when in ("setup", "call", "teardown"):
-            result: Any = (outcome, why, when, [], seconds) if when == "call" else ("passed", None, when)
-            item.ihook.pytest_runtest_logreport(report=TestReport(item.nodeid, item.location, {}, *result))
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        self.quiet = False
-        # The last real test kept its fixtures for this one. A failure in their teardown has no test left
-        # to belong to.
-        teardown = item.session._setupstate.teardown_exact
-        try:
-            teardown(item, nextitem) if teardown.__code__.co_argcount == 3 else teardown(nextitem)
-        except Exception:
-            traceback.print_exc()
+        self.events.is_muted = True
+        _replay(item, *self.replay[self.id_of(item)])
+        self.events.is_muted = False
+        _tear_down(item, nextitem)
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if self.stacks is not None:
-            self.write("start", id=self.ids.get(nodeid, nodeid), time=time.time())
+        """Record that a test has started."""
+        if self.runs_tests:
+            self.events.write("start", id=self.ids.get(nodeid, nodeid), time=time.time())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Any:
+        """Keep the exception, of which the report has only the text."""
         yield
-        self.error = _describe(call.excinfo.value) if call.excinfo else None
+        self.error = events.describe(call.excinfo.value) if call.excinfo else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
-        subtest = hasattr(report, "context")
-        if self.stacks is not None and (report.failed or (report.skipped and not subtest)):
-            expected = hasattr(report, "wasxfail") and "[NOTRUN]" not in report.wasxfail
-            text = (
-                "xfail: " + (report.wasxfail or "it fails as expected")
-                if expected and report.skipped
-                else _text(report)
-            )
-            outcome = "fail" if report.failed else "skipped"
-            self.write("report", outcome=outcome, text=text, error=self.error if report.failed else None)
+        """Record a failure or a skip. A sub-test that is skipped does not skip its test."""
+        if not self.runs_tests:
+            return
+        is_subtest = hasattr(report, "context")
+        if report.failed:
+            self.events.write("report", outcome="fail", text=_text(report), error=self.error)
+        elif report.skipped and not is_subtest:
+            failed_as_expected = hasattr(report, "wasxfail") and "[NOTRUN]" not in report.wasxfail
+            text = "xfail: " + (report.wasxfail or "it fails as expected") if failed_as_expected else _text(report)
+            self.events.write("report", outcome="skipped", text=text, error=None, expected=failed_as_expected)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
-        if self.stacks is not None:
-            self.write("end", time=time.time())
+        """Record that a test has ended."""
+        if self.runs_tests:
+            self.events.write("end", time=time.time())
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
-        self.write("finish", status=int(exitstatus))
-        if exitstatus == 5 and (self.plan["select"] is not None or self.plan["shard"]):
+        """Record that pytest got to its end."""
+        self.events.write("finish")
+        if exitstatus == _NO_TEST_RAN and (self.plan["select"] is not None or self.plan["shard"]):
             session.exitstatus = 0  # the plan left it nothing, which must not stop a wrapper script
+
+
+def _replay(item: Any, outcome: str, text: str, seconds: float) -> None:
+    """Tell every plugin a test's result, without running it."""
+    from _pytest.reports import TestReport
+
+    def report(phase: str, *more: Any, result: Any = "passed", why: Any = None) -> None:
+        made = TestReport(item.nodeid, item.location, {}, result, why, phase, *more)  # type: ignore[arg-type]
+        item.ihook.pytest_runtest_logreport(report=made)
+
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    report("setup")
+    if outcome == "pass":
+        report("call", [], seconds)
+    elif outcome == "skipped":
+        report("call", [], seconds, result="skipped", why=(item.location[0], 0, text))
+    else:
+        report("call", [], seconds, result="failed", why=text)
+    report("teardown")
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+
+def _tear_down(item: Any, nextitem: Any) -> None:
+    """Tear down the fixtures that the last real test kept for a replayed one."""
+    teardown = item.session._setupstate.teardown_exact
+    takes_the_item = teardown.__code__.co_argcount == 3  # before pytest 7
+    try:
+        if takes_the_item:
+            teardown(item, nextitem)
+        else:
+            teardown(nextitem)
+    except Exception:
+        traceback.print_exc()  # this failure has no test left to belong to
 
 
 def _text(report: Any) -> str:
     if report.skipped and isinstance(report.longrepr, tuple):
-        return str(report.longrepr[2])
-    text = str(report.longrepr or "")
-    return text if len(text) <= 8000 else text[:2000] + "\n...\n" + text[-6000:]
+        _file, _line, reason = report.longrepr
+        return str(reason)
+    return str(events.shorten(str(report.longrepr or "")))
