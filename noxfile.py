@@ -3,6 +3,7 @@
 #   "allpairspy>=2.5",
 #   "argcomplete>=3",
 #   "certifi>=2024.7.4",
+#   "charset-normalizer>=3.3.2",
 #   "defusedxml>=0.7",
 #   "dependency-groups>=1.3",
 #   "GitPython>=3.1.41",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -13,32 +14,42 @@ from .errors import UsageError
 from .units import format_size
 
 MAX_FILE = 64 << 20
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B])")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+NO_BREAK_SPACE = "\u00a0"  # text that was copied from a web page or a chat has these
+_BYTE_ORDER_MARK = "\ufeff"
+_END_PADDING = "\x1a\x00"  # the end-of-file mark of DOS, and the zeros that a crash leaves
+_LINE_END = re.compile(r"\r+\n?")
+_CURLY_QUOTE = re.compile("[\u2018-\u201d]")
+_TERMINAL_ESCAPE = re.compile(
+    r"\x1b(?:"
+    r"\[[0-?]*[ -/]*[@-~]"  # a colour, or a move of the cursor
+    r"|\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # a window's title, or a link
+    r"|[()][0-9A-B]"  # a choice of character set
+    r")"
+)
+# Control characters but tab and newline, marks that turn the direction of text, and what is no character at all.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def sniff_encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0:400:2].count(0), head[1:400:2].count(0)
-    if max(even, odd) > len(head[:400]) / 3 and min(even, odd) * 8 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+def unicode_encoding(head: bytes) -> str:
+    """Return which of UTF-8, UTF-16 and UTF-32 the first bytes of a text point to, by a byte-order mark or by zeros."""
+    return json.detect_encoding(head)
 
 
 def decode(data: bytes) -> str:
-    """Text with Unix line ends, whatever the encoding and the byte-order mark."""
-    encoding = sniff_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
-    return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a\x00")
+    """Return the text of a whole file, with Unix line ends and no byte-order mark."""
+    from charset_normalizer import from_bytes  # slow to import, and some commands read no file
+
+    # Latin-1 takes any bytes, so a damaged file still gives its ASCII lines.
+    encodings = [unicode_encoding(data).removesuffix("-sig"), "cp1252", "latin-1"]
+    # With no samples to score, the library goes by which encoding is valid. Its scores are made for prose, and they
+    # take some good UTF-8 for cp1252.
+    matches = from_bytes(data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False)
+    text = str(matches.best()).replace(_BYTE_ORDER_MARK, "")
+    return _LINE_END.sub("\n", text).rstrip(_END_PADDING)
 
 
 def read_text(path: Path, limit: int = MAX_FILE) -> str:
+    """Return the text of a user's file. Raise UsageError if it is missing, binary, or over `limit` bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -53,6 +64,7 @@ def read_text(path: Path, limit: int = MAX_FILE) -> str:
 
 
 def read_toml(path: Path, limit: int = MAX_FILE) -> dict[str, Any]:
+    """Return the content of a user's TOML file. Raise UsageError if it cannot be read or parsed."""
     text = read_text(path, limit)
     try:
         return tomli.loads(text)
@@ -60,35 +72,51 @@ def read_toml(path: Path, limit: int = MAX_FILE) -> dict[str, Any]:
         raise UsageError(f"{path}: tables or arrays are nested too deeply") from None
     except ValueError as error:
         problem = str(error)
-    # Text pasted from a web page or a chat has these, and the parser's own message does not name them.
-    if "\u00a0" in text:
+
+    # Pasted text has no-break spaces and curly quotes, and the parser's own message names neither.
+    if NO_BREAK_SPACE in text:
         try:
-            return tomli.loads(text.replace("\u00a0", " "))
+            return tomli.loads(with_plain_spaces(text))
         except (ValueError, RecursionError):
             pass
-    hint = "; it has curly quotes, and TOML needs straight ones" if re.search("[\u2018-\u201d]", text) else ""
-    raise UsageError(f"{path} is not valid TOML: {problem}{hint}")
-
-
-def strip_escapes(text: str) -> str:
-    return _ESCAPE.sub("", text) if "\x1b" in text else text
-
-
-def printable(text: str) -> str:
-    """Without anything that a terminal would obey or that XML forbids."""
-    return _CONTROL.sub("\ufffd", strip_escapes(text).replace("\r\n", "\n"))
-
-
-def shorten(text: str, width: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    if _CURLY_QUOTE.search(text):
+        problem += "; it has curly quotes, and TOML needs straight ones"
+    raise UsageError(f"{path} is not valid TOML: {problem}")
 
 
 def read_tail(path: Path, size: int = 256 << 10) -> str:
-    """The end of a log, or nothing if it is gone."""
+    """Return the last `size` bytes of one of our own logs, which are UTF-8, or nothing if it is gone."""
     try:
         with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, 2) - size))
-            return strip_escapes(file.read().decode(errors="replace")).replace("\r\n", "\n")
+            length = file.seek(0, os.SEEK_END)
+            file.seek(max(0, length - size))
+            text = file.read().decode(errors="replace")
     except OSError:
         return ""
+    return strip_escapes(text).replace("\r\n", "\n")
+
+
+def with_plain_spaces(text: str) -> str:
+    """Return the text with a plain space for each no-break space."""
+    return text.replace(NO_BREAK_SPACE, " ")
+
+
+def strip_escapes(text: str) -> str:
+    """Return the text without colours and other escape sequences of terminals."""
+    if "\x1b" not in text:  # most lines have none, and this test is much faster than the pattern
+        return text
+    return _TERMINAL_ESCAPE.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Return the text without anything that a terminal would obey or that XML forbids."""
+    plain = strip_escapes(text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub("\ufffd", plain)
+
+
+def shorten(text: str, width: int) -> str:
+    """Return the text on one line of at most `width` characters."""
+    line = " ".join(text.split())
+    if len(line) <= width:
+        return line
+    return line[: width - 1] + "…"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.text import sniff_encoding
+from matrix_bisect.support.text import unicode_encoding
 
 from .console import ConsoleReader
 from .junit import is_junit, read_junit
@@ -51,7 +51,7 @@ def read_stream(stream: IO[bytes], mentions: Mentions, where: str, depth: int = 
     if head.startswith(b"PK\x03\x04") and depth == 0 and stream.seekable():
         _read_archive(stream, mentions, where)
         return
-    encoding = sniff_encoding(head)
+    encoding = unicode_encoding(head)
     start = head.decode(encoding, errors="replace")
     if start.count("\0") + start.count("\ufffd") > max(8, len(start) / 10):
         raise UsageError(f"{where} is not a text file")
