@@ -68,6 +68,12 @@ def test_damage_leaves_the_other_lines_of_a_file(saved, damage):
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
+def test_a_file_that_is_cut_in_mid_character(saved, encoding):
+    lines = read_text(saved("a==1\nb==2\n✔".encode(encoding)[:-1])).split("\n")
+    assert lines[:2] == ["a==1", "b==2"]
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
 def test_a_stream_that_is_cut_in_mid_character(encoding):
     data = f"{PASSES * 200}{FAILURE}\r\n✔".encode(encoding)
     assert names_in_stream(data[:-1]) == ["tests/test_größe.py::test_a"]

@@ -1,1 +1,1 @@
-"""What users write: options, `[tool.bisect]`, matrix files, lock files and tracker exports."""
+"""What users write to set up a run: options, `[tool.bisect]` and matrix files."""

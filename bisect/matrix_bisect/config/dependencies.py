@@ -13,7 +13,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text, read_toml
 
-from .project import folders_up
+from .folders import folders_up
+from .table import as_list
 
 
 def declared_dependencies(start: Path) -> list[Requirement]:
@@ -71,13 +72,6 @@ def table_at(document: Mapping[str, Any], *keys: str) -> dict[str, Any]:
             return {}
         table = inner
     return table
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return as a list a setting that may be one value or a list of them."""
-    if isinstance(value, list):
-        return value
-    return [value]
 
 
 def _standard_lines(pyproject: Mapping[str, Any]) -> list[str]:

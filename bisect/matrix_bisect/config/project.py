@@ -1,34 +1,47 @@
-"""`[tool.bisect]` in pyproject.toml, and the checks that every option gets wherever it was given."""
+"""The request: what a user asked for, completed from the project's `[tool.bisect]`."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.support import secrets
-from matrix_bisect.support.errors import UsageError, did_you_mean
-from matrix_bisect.support.text import read_text, read_toml
+from matrix_bisect.support.errors import UsageError
+from matrix_bisect.support.text import read_toml
 from matrix_bisect.support.units import parse_duration
 
-from .options import Options, long_name
-from .table import Table, check_variable_name, locate, parse_command, parse_pattern
+from .command_lines import parse_command
+from .folders import PYTEST_FILES, default_matrix, folders_up, require_default_matrix
+from .option_values import check_options, complete_options, project_table
+from .options import Options
+from .parsing import check_variable_name
+from .table import Table
 
-PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+__all__ = [
+    "PYTEST_FILES",
+    "Request",
+    "default_matrix",
+    "folders_up",
+    "learn_secrets",
+    "make_request",
+    "matrix_path",
+    "parse_variables",
+    "seconds",
+]
+
 _SHOWN_KEYS = ("name", "values", "version", "package", "requirements")  # cells and culprits are named after these
-_FIELDS = {long_name(option.name): option for option in fields(Options)}
 
 
 @dataclass(frozen=True)
 class Request:
     """One command, whole: enough to run it again after a crash."""
 
-    kind: str
+    kind: str  # the command's name, such as "run"
     folder: str
     options: Options
     command: Command = ()
@@ -38,131 +51,59 @@ class Request:
 
     @property
     def cwd(self) -> Path:
+        """The folder in which the command was started."""
         return Path(self.folder)
 
 
-def folders_up(start: Path) -> Iterator[Path]:
-    """`start` and the folders above it, as far as the top of its repository."""
-    for folder in (start, *start.parents):
-        yield folder
-        if (folder / ".git").exists():
-            return
-
-
-def _project_table(start: Path) -> Table:
-    for folder in folders_up(start):
-        file = folder / "pyproject.toml"
-        if file.is_file() and "bisect" in read_text(file):
-            tool = Table(read_toml(file), file).table("tool")
-            if "bisect" in tool.data:
-                return tool.table("bisect").allow([*_FIELDS, "command", "good", "bad"])
-    return Table({}, start / "pyproject.toml")
-
-
 def make_request(
-    kind: str, options: Options, *, given: Collection[str] = (), cwd: Path | None = None, **parts: Any
+    kind: str, options: Options, *, given: Collection[str] = (), cwd: Path | None = None, **arguments: Any
 ) -> Request:
-    """Fill what was left out from `[tool.bisect]`. `given` names options that were set to their default."""
+    """
+    Return a checked request, with what was left out filled from `[tool.bisect]`.
+
+    `given` names the options that the user set, as one that was set to its default looks left out. `arguments` are
+    the other fields of the request.
+    """
     cwd = (cwd or Path.cwd()).resolve()
-    table = _project_table(cwd)
-    values: dict[str, Any] = {}
-    for key, option in _FIELDS.items():
-        value, folder = getattr(options, option.name), cwd
-        applies = kind in option.metadata["commands"].split() or key == "matrix"
-        if key in table.data and applies and value == option.default and option.name not in given:
-            value, folder = _read(table, key, option.metadata), table.file.parent
-        values[option.name] = _normalise(key, value, option.metadata, folder)
-    request = Request(kind, str(cwd), Options(**values), **parts)
+    table = project_table(cwd)
+    options = complete_options(kind, options, given, table, cwd)
+    request = Request(kind, str(cwd), options, **arguments)
     if kind == "run":
-        command = request.command
-        if len(command) == 1 and re.search(r"\s", command[0]) and not (cwd / command[0]).exists():
-            command = parse_command(command[0])
-        good, bad = request.good or table.text("good"), request.bad or table.text("bad")
-        request = replace(request, command=command or table.command("command"), good=good, bad=bad)
-    _check(request.options)
+        request = _complete_arguments(request, table)
+    check_options(options)
     learn_secrets(request)
     return request
 
 
-def learn_secrets(request: Request) -> None:
-    """Find the secrets that a request can bring with it, before anything is stored or shown."""
-    options = request.options
-    secrets.keep_readable(filter(None, (options.match, options.metric, request.good, request.bad)))
-    files = []
-    # A file that cannot be read is reported by the command that needs it.
-    with contextlib.suppress(UsageError, OSError):
-        files.append(_project_table(request.cwd).data)
-    with contextlib.suppress(UsageError, OSError):
-        if (matrix := matrix_path(request)).is_file():  # a pipe can be read only once
-            files.append(read_toml(matrix))
-    entries = list(_entries(files))
-    secrets.keep_readable(value for key, value in entries if key in _SHOWN_KEYS and isinstance(value, str))
-    secrets.learn_variables()
-    secrets.learn(repr(request))
-    secrets.declare(parse_variables(options.env))
-    for key, value in entries:
-        if key == "env" and isinstance(value, dict):
-            secrets.declare({name: str(text) for name, text in value.items()})
-        elif key == "env" and isinstance(value, str) and "=" in value:
-            secrets.declare(dict([value.split("=", 1)]))
+def _complete_arguments(request: Request, table: Table) -> Request:
+    """Fill in the ends and the command of `bisect run`."""
+    command = request.command
+    if _is_whole_command_in_quotes(command, request.cwd):
+        command = parse_command(command[0])
+    return replace(
+        request,
+        good=request.good or table.text("good"),
+        bad=request.bad or table.text("bad"),
+        command=command or table.command("command"),
+    )
 
 
-def _entries(data: object, key: str = "") -> Iterator[tuple[str, object]]:
-    """Yield every key and value of a configuration file, at any depth. A list counts once for each item."""
-    if isinstance(data, list):
-        for item in data:
-            yield from _entries(item, key)
-        return
-    yield key, data
-    if isinstance(data, dict):
-        for inner, value in data.items():
-            yield from _entries(value, inner)
+def _is_whole_command_in_quotes(command: Command, cwd: Path) -> bool:
+    """Return whether the only word is like "pytest -x", and not the path of a program that has a space in it."""
+    if len(command) != 1 or not re.search(r"\s", command[0]):
+        return False
+    return not (cwd / command[0]).exists()
 
 
-def _read(table: Table, key: str, about: Mapping[str, Any]) -> object:
-    value = table.data[key]
-    if key == "env" and isinstance(value, dict):
-        return [f"{name}={text}" for name, text in table.variables(key).items()]
-    if about["kind"] == "number":
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise table.error(key, f"expected a number, not {value!r}")
-        return float(value)
-    if about["kind"] == "text":
-        return table.text(key, about.get("choices", ()))
-    readers: dict[str, Any] = {"list": table.texts, "flag": table.flag, "count": table.count}
-    return readers.get(about["kind"], table.duration)(key)
-
-
-def _normalise(key: str, value: Any, about: Mapping[str, Any], folder: Path) -> object:
-    if value is None:
-        return None
-    if about["kind"] == "list":
-        items = [value] if isinstance(value, str | os.PathLike) else value
-        return tuple(locate(str(item), folder) if about.get("path") else str(item) for item in items)
-    if about["kind"] == "count" and value < 1:
-        raise UsageError(f"--{key} must be 1 or more")
-    if about["kind"] == "duration":
-        return str(parse_duration(value))
-    if "choices" in about and value not in about["choices"]:
-        raise UsageError(f"--{key}: unknown value {value!r}{did_you_mean(value, about['choices'])}")
-    return locate(str(value), folder) if about.get("path") else value
-
-
-def _check(options: Options) -> None:
-    if not 0.5 <= options.confidence <= 0.999999:
-        raise UsageError("--confidence must lie between 0.5 and 0.999999, such as 0.99")
-    if options.slower_than is not None and not 1 < options.slower_than < float("inf"):
-        raise UsageError("--slower-than must be a factor above 1, such as 2")
-    for pattern in filter(None, (options.match, options.metric)):
-        parse_pattern(pattern)
-    measured = options.metric or options.slower_than
-    if sum(map(bool, (options.match, options.any_failure, measured))) > 1:
-        raise UsageError("choose one of --match, --any-failure and --slower-than or --metric")
-    if bool(options.good_lock) != bool(options.bad_lock):
-        raise UsageError("--good-lock and --bad-lock go together")
+def matrix_path(request: Request) -> Path:
+    """Return the matrix file that a request names, or else the default one. Raise UsageError if there is none."""
+    if request.options.matrix:
+        return Path(request.options.matrix)
+    return require_default_matrix(request.cwd)
 
 
 def parse_variables(pairs: Collection[str]) -> dict[str, str]:
+    """Parse the `NAME=VALUE` arguments of `--env`."""
     variables = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
@@ -173,25 +114,59 @@ def parse_variables(pairs: Collection[str]) -> dict[str, str]:
     return variables
 
 
-def seconds(value: str | float | None) -> float | None:
-    return None if value is None else parse_duration(value)
+def seconds(duration: str | float | None) -> float | None:
+    """Return the seconds of an option that holds a duration, or None if it is not set."""
+    if duration is None:
+        return None
+    return parse_duration(duration)
 
 
-def default_matrix(start: Path) -> Path | None:
-    """`matrices/default.toml`, or the only file in that folder."""
-    for folder in folders_up(start):
-        files = sorted((folder / "matrices").glob("*.toml"))
-        if files:
-            default = folder / "matrices" / "default.toml"
-            return default if default in files else files[0] if len(files) == 1 else None
-    return None
+def learn_secrets(request: Request) -> None:
+    """Find the secrets that a request can bring with it, before anything is stored or shown."""
+    options = request.options
+    entries = list(_entries(_configuration_files(request)))
+
+    typed = (options.match, options.metric, request.good, request.bad)
+    secrets.keep_readable(text for text in typed if text)
+    secrets.keep_readable(value for key, value in entries if key in _SHOWN_KEYS and isinstance(value, str))
+
+    secrets.learn_variables()
+    secrets.learn(repr(request))
+    secrets.declare(parse_variables(options.env))
+    for key, value in entries:
+        if key == "env":
+            _declare_variables(value)
 
 
-def matrix_path(request: Request) -> Path:
-    found = Path(request.options.matrix) if request.options.matrix else default_matrix(request.cwd)
-    if found is None:
-        files = [file.name for top in folders_up(request.cwd) for file in (top / "matrices").glob("*.toml")]
-        if files:
-            raise UsageError(f"matrices/ has no default.toml; name one of: {', '.join(sorted(files))}")
-        raise UsageError("no matrix file: name one, or write matrices/default.toml with `bisect init`")
-    return found
+def _configuration_files(request: Request) -> list[dict[str, Any]]:
+    """Return the content of `[tool.bisect]` and of the matrix file, as far as they can be read."""
+    contents = []
+    # A file that cannot be read is reported by the command that needs it.
+    with contextlib.suppress(UsageError, OSError):
+        contents.append(project_table(request.cwd).data)
+    with contextlib.suppress(UsageError, OSError):
+        matrix = matrix_path(request)
+        if matrix.is_file():  # a pipe can be read only once
+            contents.append(read_toml(matrix))
+    return contents
+
+
+def _entries(data: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """Yield every key and value of a configuration file, at any depth. A list counts once for each item."""
+    if isinstance(data, list):
+        for item in data:
+            yield from _entries(item, key)
+        return
+    yield key, data
+    if isinstance(data, dict):
+        for inner_key, value in data.items():
+            yield from _entries(value, inner_key)
+
+
+def _declare_variables(env: object) -> None:
+    """Declare the variables of an `env` key, which holds a table or `NAME=VALUE`."""
+    if isinstance(env, dict):
+        secrets.declare({name: str(value) for name, value in env.items()})
+    elif isinstance(env, str) and "=" in env:
+        name, _, value = env.partition("=")
+        secrets.declare({name: value})

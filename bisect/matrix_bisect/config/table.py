@@ -2,107 +2,81 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.units import parse_duration
 
+from .command_lines import fill, fill_command, parse_command, path_words
+from .parsing import check_variable_name, locate, parse_pattern, parse_requirement
+
+__all__ = [
+    "Table",
+    "as_list",
+    "fill",
+    "fill_command",
+    "locate",
+    "parse_command",
+    "parse_pattern",
+    "parse_requirement",
+    "path_words",
+]
+
 T = TypeVar("T")
-_PLACEHOLDER = re.compile(r"\{(env|site-packages|checkout|work|test)\}")
-_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*(\w+=|(cd|exit|source|export|exec|set|\.|!|:)(\s|$))")
 
 
-def parse_command(text: str) -> Command:
-    """Split into words where that is all a shell would do; otherwise leave it to one."""
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise UsageError(f"cannot read the command {text!r}: {str(error).lower()}") from None
-    if not words:
-        raise UsageError("the command is empty")
-    return ("sh", "-c", text) if _NEEDS_SHELL.search(text) else tuple(words)
-
-
-def path_words(command: Command) -> Iterator[str]:
-    """The words that could be paths, also inside a shell script, an option or a test's id."""
-    for word in command:
-        lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        try:
-            pieces = list(lexer) if " " in word else []
-        except ValueError:
-            pieces = []
-        yield from (re.sub(r"^--?[\w-]+=", "", piece).partition("::")[0] for piece in (word, *pieces))
-
-
-def fill(text: str, values: dict[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
-
-
-def fill_command(command: Command, values: dict[str, str]) -> Command:
-    """In a shell script a value must stay one word, whatever quotes stand around its placeholder."""
-    if len(command) < 3 or Path(command[0]).name not in ("sh", "bash") or not command[1].endswith("c"):
-        return tuple(fill(word, values) for word in command)
-
-    def quoted(found: re.Match[str]) -> str:
-        if found[1] not in values or found.string[: found.start()].endswith("$"):
-            return found[0]
-        value, quote = shlex.quote(values[found[1]]), _open_quote(found.string[: found.start()])
-        return value if value == values[found[1]] else f"{quote}{value}{quote}"
-
-    return (*command[:2], _PLACEHOLDER.sub(quoted, command[2]), *(fill(word, values) for word in command[3:]))
-
-
-def _open_quote(script: str) -> str:
-    return re.sub(r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*|[^'"]""", lambda m: m[1] or "", script)
-
-
-def parse_requirement(text: str) -> Requirement:
-    if "\\" in text.partition(";")[2]:  # packaging would read it once, and then fail on its own output
-        raise UsageError(f"{text!r} is not a requirement: its marker has a backslash")
-    try:
-        return Requirement(text)
-    except InvalidRequirement as error:
-        raise UsageError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
-
-
-def parse_pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text, re.MULTILINE)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UsageError(f"{text!r} is not a regular expression: {error}") from None
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and any other value as a list of one. People leave out the brackets around one item."""
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
 @dataclass(frozen=True)
 class Table:
+    """
+    A table of a user's TOML file.
+
+    The methods that are named after a type, such as `text`, read a key that may be missing. Those that start with
+    `as_` check a value that the caller already has. All raise UsageError for a value of the wrong type.
+    """
+
     data: dict[str, Any]
     file: Path
-    where: str = ""
+    where: str = ""  # the keys that lead to it, such as `axes.torch`
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.data
 
     def error(self, key: str, problem: str) -> UsageError:
-        return UsageError(f"{self.file}: {'.'.join(filter(None, (self.where, key)))}: {problem}")
+        """Return the error for a problem with one key. An empty key stands for the whole table."""
+        return UsageError(f"{self.file}: {self._path_to(key)}: {problem}")
+
+    def _path_to(self, key: str) -> str:
+        if self.where and key:
+            return f"{self.where}.{key}"
+        return self.where or key
 
     def allow(self, keys: Collection[str]) -> Table:
+        """Refuse every key but these, and return the table."""
         for key in self.data:
             if key not in keys:
                 raise self.error(key, f"unknown key{did_you_mean(key, keys)}")
         return self
 
     def checked(self, key: str, parse: Callable[[Any], T], value: Any) -> T:
+        """Return `parse(value)`. If that raises UsageError, add the file and the key to its message."""
         try:
             return parse(value)
         except UsageError as error:
             raise self.error(key, str(error)) from None
 
     def as_text(self, key: str, value: object) -> str:
+        """Return a string, or a whole number as a string."""
         if isinstance(value, float):
             raise self.error(key, f'put {value} in quotes: as a number, "3.10" would read as 3.1')
         if isinstance(value, bool) or not isinstance(value, str | int) or "\0" in str(value):
@@ -110,7 +84,8 @@ class Table:
         return str(value)
 
     def text(self, key: str, choices: Collection[str] = ()) -> str | None:
-        if key not in self.data:
+        """Return a string. If there are choices, it must be one of them."""
+        if key not in self:
             return None
         text = self.as_text(key, self.data[key])
         if choices and text not in choices:
@@ -118,27 +93,57 @@ class Table:
         return text
 
     def texts(self, key: str, check: Callable[[str], object] = str) -> tuple[str, ...]:
-        value = self.data.get(key, [])
-        texts = tuple(self.as_text(key, item) for item in (value if isinstance(value, list) else [value]))
+        """Return a list of strings. `check` may refuse each of them with a UsageError."""
+        items = as_list(self.data.get(key, []))
+        texts = tuple(self.as_text(key, item) for item in items)
         for text in texts:
             self.checked(key, check, text)
         return texts
 
+    def location(self, key: str) -> str | None:
+        """Return a URL, or a path made absolute from the folder of the file."""
+        text = self.text(key)
+        if not text:
+            return text
+        return locate(text, self.file.parent)
+
+    def locations(self, key: str) -> tuple[str, ...]:
+        """Return a list of URLs, or of paths made absolute from the folder of the file."""
+        return tuple(locate(text, self.file.parent) for text in self.texts(key))
+
     def flag(self, key: str) -> bool:
-        if not isinstance(value := self.data.get(key, False), bool):
+        """Return true or false. A missing key is false."""
+        value = self.data.get(key, False)
+        if not isinstance(value, bool):
             raise self.error(key, f"expected true or false, not {value!r}")
         return value
 
     def count(self, key: str) -> int | None:
-        value = self.data.get(key)
-        if value is not None and (type(value) is not int or value < 1):
+        """Return a whole number above zero."""
+        if key not in self:
+            return None
+        value = self.data[key]
+        if isinstance(value, bool) or not isinstance(value, int) or value < 1:
             raise self.error(key, f"expected a whole number above zero, not {value!r}")
         return value
 
+    def number(self, key: str) -> float | None:
+        """Return any number."""
+        if key not in self:
+            return None
+        value = self.data[key]
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise self.error(key, f"expected a number, not {value!r}")
+        return float(value)
+
     def duration(self, key: str) -> float | None:
-        return self.checked(key, parse_duration, self.data[key]) if key in self.data else None
+        """Return a duration, such as "10m", in seconds."""
+        if key not in self:
+            return None
+        return self.checked(key, parse_duration, self.data[key])
 
     def as_command(self, key: str, value: object) -> Command:
+        """Return a command that is written as one string, or as a list of words."""
         if isinstance(value, str):
             return self.checked(key, parse_command, self.as_text(key, value))
         if not isinstance(value, list) or not value:
@@ -146,46 +151,43 @@ class Table:
         return tuple(self.as_text(key, word) for word in value)
 
     def command(self, key: str) -> Command:
-        return self.as_command(key, self.data[key]) if key in self.data else ()
+        """Return one command. It is empty if the key is missing."""
+        if key not in self:
+            return ()
+        return self.as_command(key, self.data[key])
 
     def commands(self, key: str, *, words_first: bool = False) -> tuple[Command, ...]:
-        """With `words_first`, a flat list whose first item is a single word is one command."""
-        value = self.data.get(key, [])
-        flat = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
-        if not isinstance(value, list) or (words_first and flat and " " not in value[0].strip()):
-            return (self.as_command(key, value),)
-        return tuple(self.as_command(key, item) for item in value)
+        """Return a list of commands. With `words_first`, a list such as `["make", "all"]` is one command."""
+        items = as_list(self.data.get(key, []))
+        if words_first and _is_list_of_words(self.data.get(key)):
+            return (self.as_command(key, items),)
+        return tuple(self.as_command(key, item) for item in items)
 
     def variables(self, key: str) -> dict[str, str]:
+        """Return a table of environment variables."""
         table = self.table(key)
         for name in table.data:
             table.checked(name, check_variable_name, name)
         return {name: table.as_text(name, value) for name, value in table.data.items()}
 
     def as_table(self, key: str, value: object) -> Table:
+        """Return a table that lies inside this one."""
         if not isinstance(value, dict):
             raise self.error(key, f"expected a table, not {value!r}")
-        return Table(value, self.file, ".".join(filter(None, (self.where, key))))
+        return Table(value, self.file, self._path_to(key))
 
     def table(self, key: str) -> Table:
+        """Return an inner table. It is empty if the key is missing."""
         return self.as_table(key, self.data.get(key, {}))
 
     def tables(self, key: str) -> Iterator[Table]:
-        value = self.data.get(key, [])
-        for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        """Yield each table of an array of tables. Errors count them from 1."""
+        for number, item in enumerate(as_list(self.data.get(key, [])), 1):
             yield self.as_table(f"{key}[{number}]", item)
 
 
-def check_variable_name(name: str) -> None:
-    if not re.fullmatch(r"[^\s=\0]+", name):
-        raise UsageError(f"{name!r} is not the name of a variable")
-
-
-def locate(location: str, folder: Path) -> str:
-    """A URL as it is; a path, made absolute."""
-    if "://" in location or location == "-" or location.startswith(("{", "git@")):
-        return location
-    try:
-        return str((folder / Path(location).expanduser()).absolute())
-    except RuntimeError:
-        raise UsageError(f"{location!r} names the home of an unknown user") from None
+def _is_list_of_words(value: object) -> bool:
+    """Return whether a value is a flat list of strings whose first item is a single word."""
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(item, str) for item in value) and " " not in value[0].strip()

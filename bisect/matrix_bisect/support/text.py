@@ -37,15 +37,22 @@ def unicode_encoding(head: bytes) -> str:
 
 def decode(data: bytes) -> str:
     """Return the text of a whole file, with Unix line ends and no byte-order mark."""
+    encoding = unicode_encoding(data)
+    if encoding == "utf-8":  # the answer for any text with no mark and no zeros
+        encoding = _narrow_encoding(data)
+    text = data.decode(encoding, errors="replace").replace(_BYTE_ORDER_MARK, "")
+    return _LINE_END.sub("\n", text).rstrip(_END_PADDING)
+
+
+def _narrow_encoding(data: bytes) -> str:
+    """Return UTF-8 for bytes that are valid in it, and otherwise what an older Windows program writes."""
     from charset_normalizer import from_bytes  # slow to import, and some commands read no file
 
-    # Latin-1 takes any bytes, so a damaged file still gives its ASCII lines.
-    encodings = [unicode_encoding(data).removesuffix("-sig"), "cp1252", "latin-1"]
     # With no samples to score, the library goes by which encoding is valid. Its scores are made for prose, and they
     # take some good UTF-8 for cp1252.
-    matches = from_bytes(data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False)
-    text = str(matches.best()).replace(_BYTE_ORDER_MARK, "")
-    return _LINE_END.sub("\n", text).rstrip(_END_PADDING)
+    matches = from_bytes(data, cp_isolation=["utf-8", "cp1252"], steps=1, chunk_size=0, preemptive_behaviour=False)
+    best = matches.best()
+    return best.encoding if best else "cp1252"
 
 
 def read_text(path: Path, limit: int = MAX_FILE) -> str:

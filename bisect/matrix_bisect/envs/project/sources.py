@@ -11,9 +11,9 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.config.dependencies import as_list
-from matrix_bisect.config.table import locate
-from matrix_bisect.inputs.packages.requirements import project_name
+from matrix_bisect.config.parsing import locate
+from matrix_bisect.config.table import as_list
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.recipe import NamedIndex
 
 from .files import Project

@@ -4,49 +4,50 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
-
-from matrix_bisect.inputs.packages.pastes import NAME, Installed
-from matrix_bisect.inputs.packages.places import release_in_filename
-from matrix_bisect.support.text import strip_escapes
+from matrix_bisect.inputs.packages.installed import NAME, Installed
+from matrix_bisect.inputs.packages.installers import InstallerReader
+from matrix_bisect.inputs.packages.tables import TableReader
+from matrix_bisect.model.test_id import TestId
+from matrix_bisect.support.text import strip_escapes, with_plain_spaces
 from matrix_bisect.support.units import format_moment
 
-from .console import STAMP, TOTALS, ConsoleReader
-from .lists import split_id
+from .ci_checkouts import Checkout, CheckoutReader
+from .console import TOTALS, ConsoleReader
+from .lists import leading_id
 from .mentions import Mentions
+from .stamps import STAMP, without_stamp
 
-_SIGNS_OF_A_LOG = re.compile(
-    rf"Successfully installed |Requirement already satisfied: |\+ {NAME}==|[-•] Installing {NAME} \(|"
-    r"=+ test session starts|Current runner version|Running with gitlab-runner|Checking out [0-9a-f]{8} as |"
-    rf"\[command\]|[\w.-]+(?: installed)?: {NAME}==\S+,|✔ Install "
-)
+__all__ = ["Checkout", "TestRun", "read_ci_log"]
+
 _NEW_JOB = re.compile(r"Current runner version|Running with gitlab-runner")
-_SECTION = re.compile(r"section_(?:start|end):(\d{10}):[\w.-]+(?:\[\S*\])?")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
-_SESSION_START = re.compile(r"=+ test session starts =+")
-_PYTEST_HEADER = re.compile(r"platform \w+ -- Python (\d+\.\d+\.\d+)\S*, pytest-([^\s,]+)(?:.*?pluggy-([^\s,]+))?")
-_PYTHON = re.compile(
-    r"(?:Successfully set ?up CPython \(|Using C?Python |Python (?=\S+$)|created virtual environment CPython|"
-    r"Using (?i:docker) (?:image \S+ for|executor with image) (?:\S*/)?python:)(\d\.\d+(?:\.\d+)?)"
+_SIGN_OF_A_LOG = re.compile(
+    rf"{_NEW_JOB.pattern}|\[command\]|Checking out [0-9a-f]{{8}} as "  # GitHub and GitLab
+    r"|Successfully installed |Requirement already satisfied: "  # pip
+    rf"|\+ {NAME}=="  # uv
+    rf"|[-•] Installing {NAME} \("  # Poetry
+    r"|✔ Install "  # PDM
+    rf"|[\w.-]+(?: installed)?: {NAME}==\S+,"  # tox
+    r"|=+ test session starts"  # pytest
 )
-_FROZEN = rf"(?:{NAME}(?:==| @ )[^,\s]+|-e [^,]+|#[^,]*)"
-_TOX_LIST = re.compile(rf"[a-z\d][\w.-]*(?: installed)?: ({_FROZEN}(?:,{_FROZEN})+)")
-_BUILD_ENVIRONMENT = re.compile(r"Running command .*(build|backend) dependencies|Installing \w+ dependencies: started")
-
-
-@dataclass(frozen=True)
-class Checkout:
-    """A commit that a job checked out. For a pull request it is a merge that only the CI service has."""
-
-    commit: str
-    head: str | None = None  # of a merge: the pull request's own last commit
-    base: str | None = None  # and the commit that it was merged into
-    ref: str | None = None  # what to fetch to get it
+_STAMPED_SHARE_OF_A_LOG = 1 / 3
+_GITLAB_SECTION = re.compile(r"section_(?:start|end):(?P<seconds>\d{10}):[\w.-]+(?:\[\S*\])?")
+_DATE_AND_TIME = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)[T ](?P<time>\d\d:\d\d:\d\d)")
+_SESSION_START = re.compile(r"=+ test session starts =+")
+_PYTEST_HEADER = re.compile(
+    r"platform \w+ -- Python (?P<python>\d+\.\d+\.\d+)\S*, pytest-(?P<pytest>[^\s,]+)(?:.*?pluggy-(?P<pluggy>[^\s,]+))?"
+)
+_PYTHON = re.compile(
+    r"(?:Successfully set ?up CPython \("  # actions/setup-python
+    r"|Using C?Python "  # uv
+    r"|Python (?=\S+$)"  # python --version
+    r"|created virtual environment CPython"  # virtualenv
+    r"|Using (?i:docker) (?:image \S+ for|executor with image) (?:\S*/)?python:"  # GitLab
+    r")(?P<version>\d\.\d+(?:\.\d+)?)"
+)
+_TEST_FILE_ENDINGS = (".py", ".rst", ".txt", ".md")  # doctests too
 
 
 @dataclass
@@ -55,201 +56,151 @@ class TestRun:
 
     installed: Installed = field(default_factory=Installed)
     checkouts: list[Checkout] = field(default_factory=list)
-    moment: str | None = None
+    moment: str | None = None  # when its job began
     failed: list[str] = field(default_factory=list)
     shows_installation: bool = False  # of the test runner, and so most likely of all the rest
 
 
 def read_ci_log(text: str) -> list[TestRun]:
     """Return each run of pytest in a log, or the state at its end if it has none. Other text gives nothing."""
-    raw = strip_escapes(text).replace("\u00a0", " ").split("\n")
-    lines = [_without_marks(line) for line in raw]
-    has_stamps = sum(bool(STAMP.match(line)) for line in raw) > len(raw) / 3
-    if not has_stamps and not any(_SIGNS_OF_A_LOG.match(line.strip()) for line in lines):
+    lines = with_plain_spaces(strip_escapes(text)).split("\n")
+    if not _is_log(lines):
         return []
-    reader = _Reader()
-    for whole, line in zip(raw, lines, strict=True):
+    reader = _LogReader()
+    for line in lines:
         reader.read(line)
-        reader.state.moment = reader.state.moment or _moment_of(whole)
-    if reader.in_tests or not reader.runs:
-        reader.end_run()
-    return reader.runs
+    return reader.finish()
+
+
+def _is_log(lines: list[str]) -> bool:
+    if any(_SIGN_OF_A_LOG.match(_without_marks(line).strip()) for line in lines):
+        return True
+    stamped = [line for line in lines if STAMP.match(line)]
+    return len(stamped) > len(lines) * _STAMPED_SHARE_OF_A_LOG
 
 
 def _without_marks(line: str) -> str:
-    if stamp := STAMP.match(line):
-        line = line[stamp.end() :]
-    return _SECTION.sub("", line)
+    """Return a line without what the CI service added to it."""
+    return _GITLAB_SECTION.sub("", without_stamp(line))
 
 
 def _moment_of(line: str) -> str | None:
-    if section := _SECTION.search(line):
-        return format_moment(datetime.fromtimestamp(int(section[1]), timezone.utc))
+    """Return the time at which the CI service says that a line was printed."""
+    if section := _GITLAB_SECTION.search(line):
+        return format_moment(datetime.fromtimestamp(int(section["seconds"]), timezone.utc))
     stamp = STAMP.match(line)
-    found = _MOMENT.search(stamp[0]) if stamp else None
-    return found[0].replace(" ", "T") + "Z" if found else None
+    if not stamp:
+        return None
+    found = _DATE_AND_TIME.search(stamp[0])
+    if not found:
+        return None
+    return f"{found['date']}T{found['time']}Z"
 
 
-class _Reader:
+def _is_totals(line: str) -> bool:
+    return bool(TOTALS.fullmatch(line.strip("= ")))
+
+
+class _LogReader:
     """Follows a log line by line. What is installed after the tests, to upload coverage say, does not count."""
 
     def __init__(self) -> None:
-        self.runs: list[TestRun] = []
-        self.state = TestRun()
-        self.lines: list[str] = []  # since the last run of the tests ended
-        self.in_tests = False
-        self._previous = ""
-        self._in_header: dict[str, str | None] = {}  # the versions that pytest gives of itself
-        self._checkout = Checkout("")  # what is known of the one that is under way
-        self._in_build_environment = self._in_inner_session = False
-        self._from_folder: set[str] = set()
-        self._from_git: dict[str, str] = {}  # by package, the repository that pip was asked to take it from
-        self._git_commits: dict[str, str] = {}  # by repository
+        self._runs: list[TestRun] = []
+        self._job = TestRun()  # all that the current job has said so far
+        self._tables = TableReader(self._job.installed)
+        self._installers = InstallerReader()
+        self._checkouts = CheckoutReader()
+        self._lines: list[str] = []  # since the last run of the tests ended
+        self._previous_line = ""  # the last one that was not blank
+        self._in_tests = False
+        self._in_inner_session = False
+        self._header_versions: dict[str, str | None] = {}  # those that pytest gives of itself
 
-    def read(self, line: str) -> None:
+    def read(self, marked_line: str) -> None:
+        """Read one line, as it stands in the log."""
+        line = _without_marks(marked_line)
         bare = line.strip()
         if _NEW_JOB.match(bare):
-            if self.in_tests:
-                self.end_run()
-            self.state = TestRun()
-        if self._is_inner_session(bare):
-            return
-        if _SESSION_START.fullmatch(bare) and not self.in_tests:
-            self.in_tests, self.lines = True, []
-        self.lines.append(line)
-        if TOTALS.fullmatch(bare.strip("= ")):
-            self.end_run()
-        elif self.in_tests:
-            self._read_pytest_header(bare)  # anything else here is the output of a test
-        elif not self.state.installed.read_table_line(bare):
-            self._read_checkout(bare)
-            self._read_python(bare)
-            self._read_pip(line)
-            self._read_other_installers(bare)
-        self._previous = bare or self._previous
+            self._begin_job()
+        if not self._skip_inner_session(bare):
+            self._read_line(line, bare)
+        if not self._job.moment:
+            self._job.moment = _moment_of(marked_line)
 
-    def _is_inner_session(self, line: str) -> bool:
-        """The tests of a pytest plugin run pytest, and its whole report shows in their captured output."""
+    def finish(self) -> list[TestRun]:
+        """End the log, and return its runs."""
+        if self._in_tests or not self._runs:
+            self._end_run()
+        return self._runs
+
+    def _begin_job(self) -> None:
+        if self._in_tests:  # the job before was cut short
+            self._end_run()
+        self._job = TestRun()
+        self._tables = TableReader(self._job.installed)
+
+    def _skip_inner_session(self, line: str) -> bool:
+        """Return whether a line is of a pytest that a test ran, as those of a plugin do. It is captured output."""
         if self._in_inner_session:
-            self._in_inner_session = not TOTALS.fullmatch(line.strip("= "))
+            self._in_inner_session = not _is_totals(line)
             return True
-        if _SESSION_START.fullmatch(line) and any("- Captured " in earlier for earlier in self.lines):
-            self._in_inner_session = True
+        if _SESSION_START.fullmatch(line):
+            self._in_inner_session = any("- Captured " in earlier for earlier in self._lines)
         return self._in_inner_session
 
-    def end_run(self) -> None:
-        run = copy.deepcopy(self.state)
-        run.failed = list(dict.fromkeys(_failed_tests(self.lines)))
-        run.shows_installation = "pytest" in run.installed.pins or (bool(run.installed.pins) and not self.in_tests)
-        for name, version in self._in_header.items():
-            if version and name not in run.installed.left_out:
-                run.installed.add(name, version)
-        self.runs.append(run)
-        self.in_tests, self.lines, self._in_header = False, [], {}
+    def _read_line(self, line: str, bare: str) -> None:
+        if _SESSION_START.fullmatch(bare) and not self._in_tests:
+            self._in_tests = True
+            self._lines = []
+        self._lines.append(line)
+        if _is_totals(bare):
+            self._end_run()
+        elif self._in_tests:
+            self._read_pytest_header(bare)  # anything else here is the output of a test
+        else:
+            self._read_preparation(line, bare)
+        if bare:
+            self._previous_line = bare
+
+    def _read_preparation(self, line: str, bare: str) -> None:
+        """Read a line of the steps before the tests."""
+        if self._tables.read(bare):
+            return
+        if checkout := self._checkouts.read(bare, self._previous_line):
+            self._job.checkouts.append(checkout)
+        if python := _PYTHON.match(bare):
+            self._job.installed.python = python["version"]
+        self._installers.read(line, self._job.installed)
 
     def _read_pytest_header(self, line: str) -> None:
         header = _PYTEST_HEADER.match(line)
-        if header and _SESSION_START.fullmatch(self._previous):
-            self.state.installed.python = header[1]
-            self._in_header = {"pytest": header[2], "pluggy": header[3]}
+        if header and _SESSION_START.fullmatch(self._previous_line):
+            self._job.installed.python = header["python"]
+            self._header_versions = {"pytest": header["pytest"], "pluggy": header["pluggy"]}
 
-    def _read_python(self, line: str) -> None:
-        if found := _PYTHON.match(line):
-            self.state.installed.python = found[1]
+    def _end_run(self) -> None:
+        run = copy.deepcopy(self._job)
+        run.failed = _failed_tests(self._lines)
+        pins = run.installed.pins
+        # Where pytest never started, the tests may have another runner, and any package will do.
+        run.shows_installation = "pytest" in pins or (bool(pins) and not self._in_tests)
+        for name, version in self._header_versions.items():
+            if version and name not in run.installed.left_out:
+                run.installed.add(name, version)
+        self._runs.append(run)
 
-    def _read_checkout(self, line: str) -> None:
-        if found := re.search(r"git checkout .*refs/remotes/(pull/\d+)/merge", line):
-            self._checkout = Checkout("", ref=f"{found[1]}/head")
-        elif found := re.fullmatch(r"HEAD is now at (\w+) Merge ([0-9a-f]{40}) into ([0-9a-f]{40})", line):
-            self._checkout = replace(self._checkout, commit=found[1], head=found[2], base=found[3])
-            self.state.checkouts.append(self._checkout)
-        elif "log -1 --format=" in self._previous and (found := re.fullmatch(r"'?([0-9a-f]{40})'?", line)):
-            self.state.checkouts.append(replace(self._checkout, commit=found[1]))
-            self._checkout = Checkout("")
-        elif found := re.match(
-            r"Checking out ([0-9a-f]{8,40}) as (?:detached HEAD \(ref is )?([^\s)]+?)\)?(\.\.\.|…)", line
-        ):
-            self.state.checkouts.append(Checkout(found[1], ref=found[2]))
-
-    def _read_pip(self, line: str) -> None:
-        installed, bare = self.state.installed, line.strip()
-        # With -v, pip also shows what it installs for a build, indented.
-        if _BUILD_ENVIRONMENT.match(bare):
-            self._in_build_environment = True
-        elif "dependencies: finished" in bare or (bare and not line.startswith(" ")):
-            self._in_build_environment = False
-        if self._in_build_environment:
-            return
-        if bare.startswith("Successfully installed "):
-            for name, version in re.findall(rf"\s({NAME})-(\d[^\s-]*)(?=\s|$)", bare):
-                installed.add(
-                    name, self._git_pin(name) or version, is_local=canonicalize_name(name) in self._from_folder
-                )
-        elif found := re.match(rf"Requirement already satisfied: ({NAME}).* \((\d[^\s()]*)\)$", bare):
-            if canonicalize_name(found[1]) not in {*installed.left_out, *self._from_git}:
-                installed.add(found[1], found[2])
-        elif found := re.fullmatch(rf"Successfully uninstalled ({NAME})-\d[^\s-]*", bare):
-            installed.remove(found[1])
-        elif found := re.match(rf"Collecting ({NAME})(?:\[\S*\])? ?(?:@|from) git\+(\w+://[^/]+/[^\s@#]+)", bare):
-            self._from_git[canonicalize_name(found[1])] = found[2]
-        elif found := re.match(rf"(?:Building editable|Running setup.py develop) for ({NAME})", bare):
-            self._from_folder.add(canonicalize_name(found[1]))
-        elif found := re.fullmatch(r"Resolved (\S+) to commit ([0-9a-f]{40})", bare):
-            self._git_commits[found[1]] = found[2]
-
-    def _git_pin(self, name: str) -> str | None:
-        url = self._from_git.get(canonicalize_name(name), "")
-        if url not in self._git_commits or "***" in url:
-            return None
-        return f"@ git+{url}@{self._git_commits[url]}"
-
-    def _read_other_installers(self, line: str) -> None:
-        installed = self.state.installed
-        if found := re.fullmatch(rf"[+~] ({NAME})==(\S+)(?: \(from (\S+)\))?", line):  # uv
-            self._add_from(found[1], found[2], found[3])
-        elif found := re.match(rf"- ({NAME})==(\S+)", line):
-            if installed.pins.get(canonicalize_name(found[1])) == found[2]:
-                installed.remove(found[1])
-        elif found := re.match(rf"[-•] (?:Installing|Updating|Downgrading) ({NAME}) \((?:.* -> )?(\S+)( \S+)?\)", line):
-            installed.add(found[1], found[2], is_local=bool(found[3]))  # Poetry adds a path or a revision
-        elif found := re.match(rf"[-•] Removing ({NAME}) \(", line):
-            installed.remove(found[1])
-        elif found := re.fullmatch(rf"✔ (?:Install|Update) ({NAME}) (?:\S+ -> )?(\S+) successful", line):  # PDM
-            installed.add(found[1], found[2])
-        elif found := _TOX_LIST.fullmatch(line):
-            # tox lists its whole environment, which is not the one that tox itself was installed into.
-            installed.pins.clear()
-            for entry in found[1].split(","):
-                self._read_frozen(entry)
-        else:
-            self._read_frozen(line)
-
-    def _read_frozen(self, line: str) -> None:
-        if found := re.fullmatch(rf"(?:\[pip3?\] )?({NAME})==(\d[\w.!+-]*)", line):
-            self.state.installed.add(found[1], found[2])
-        elif found := re.fullmatch(rf"({NAME}) @ ([\w+]+://\S+)", line):
-            known = self.state.installed.pins.get(canonicalize_name(found[1]), "")
-            self._add_from(found[1], known, found[2])
-
-    def _add_from(self, name: str, version: str, url: str | None) -> None:
-        """Record a package that may have come from a URL. The CI service hides credentials as `***`."""
-        installed = self.state.installed
-        if url is None:
-            installed.add(name, version)
-        elif not url.startswith("file:") and "***" not in url:
-            installed.add(name, f"@ {url}")
-        elif release := release_in_filename(unquote(urlsplit(url).path)):
-            installed.add(name, release.partition("==")[2])
-        else:
-            installed.add(name, version or "from a folder", is_local=True)
+        self._in_tests = False
+        self._lines = []
+        self._header_versions = {}
 
 
-def _failed_tests(lines: list[str]) -> Iterator[str]:
-    """Yield the ids of the tests that failed, and the files that could not be collected."""
+def _failed_tests(lines: list[str]) -> list[str]:
+    """Return the ids of the tests that failed, and the files that could not be collected, each once."""
     mentions = Mentions()
-    reader = ConsoleReader(mentions, only_pytest=True)
-    reader.read(lines)
+    ConsoleReader(mentions, only_pytest=True).read(lines)
+    failed = []
     for name in mentions.names:
-        test = split_id(name.text)[0]
-        if not name.weak and test.partition("::")[0].endswith((".py", ".rst", ".txt", ".md")):
-            yield test
+        id = leading_id(name.text)
+        if not name.weak and TestId(id).file.endswith(_TEST_FILE_ENDINGS):
+            failed.append(id)
+    return list(dict.fromkeys(failed))

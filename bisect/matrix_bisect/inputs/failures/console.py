@@ -2,228 +2,288 @@
 
 from __future__ import annotations
 
+import enum
 import re
-import sys
 from collections.abc import Iterable
+from typing import IO
 
 from matrix_bisect.support.text import strip_escapes
 
-from .lists import NODE_ID, case_line, names_in, split_id
+from .lists import NODE_ID, case_line, leading_id, names_in, split_id
 from .mentions import Mentions
+from .stamps import without_stamp
+from .tally import MAIN_PROCESS, Tally
 
-STAMP = re.compile(
-    r"(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
-    r"(?: [0-9a-f]{2}[OE][ +]| |$)(?:##\[\w+\])?"
-)
-_WORDS = "PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN|SUBFAILED|SUBFAIL|SUBPASSED|SUBPASS|SUBSKIPPED"
-_XDIST = re.compile(rf"\[(gw\d+)\] (?:\[[ \d/%]+\] )?({_WORDS})(?:\(.*?\)|\[.*?\])* (\S.*)")
-_STATUS = re.compile(rf"(?:^|\s)({_WORDS})(?:\b|$)")
-_SUMMARY = re.compile(r"(?:FAILED|ERROR|SUBFAIL(?:ED)?(?: ?\(.*?\)| ?\[.*?\])*) (\S.*)")
-_BANNER = re.compile(r"={2,} (.*?) ={2,}")
+_LONGEST_LINE = 1 << 20
+
+# The lines that divide pytest's output. TOTALS is its last one, such as "1 failed, 2 passed in 0.1s".
 TOTALS = re.compile(r"(?:\d+ [a-z ]+,? ?)+ in [\d.]+ ?s(?:econds)?(?: \(.*\))?|no tests ran.*")
-_HEADING = re.compile(r"_+ (?:ERROR at \w+ of )?((?:\w+\.)*\w+(?:\[.*\])?)(?: [(\[].*)? _+")
-_TEST_FRAME = re.compile(r'\s*File "(.+\.py)", line \d+,? in (test\w*)')
-_DOTS = re.compile(r"(?:(\S+\.py) )?([.FEsxXRu]+)(?=$|\s+\[|Fatal Python|\[gw\d|\s*$)")
-_COLLECTED = re.compile(r"collected (\d+) items?(?:.*?(\d+) selected)?|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]")
-_BAD = ("FAILED", "ERROR", "SUBFAILED", "SUBFAIL")
-_LONGEST_ORDER = 100_000
+_BANNER = re.compile(r"={2,} (?P<title>.*?) ={2,}")
+_LAST_CHARACTERS_OF_DIVIDERS = "=s)"
+_REPORT_TITLE = re.compile(r"FAILURES|ERRORS|X?PASSES|XFAILURES|RERUNS|warnings summary|slowest")
+
+# The lines that pytest prints while the tests run.
+_STATUS = "(?P<status>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN|SUBFAILED|SUBFAIL|SUBPASSED|SUBPASS|SUBSKIPPED)"
+_XDIST_RESULT = re.compile(
+    r"\[(?P<worker>gw\d+)\] "
+    r"(?:\[[ \d/%]+\] )?"  # the progress
+    rf"{_STATUS}(?:\(.*?\)|\[.*?\])* "  # a subtest's parameters may follow
+    r"(?P<test>\S.*)"
+)
+_STATUS_AFTER_ID = re.compile(rf"(?:^|\s){_STATUS}(?:\b|$)")
+_STATUS_ALONE = re.compile(rf"{_STATUS}(\s+\(.*\))?(\s+\[.*\])?$")  # with a reason, and the progress
+_STATUS_AFTER_FIXTURES = re.compile(rf"\S+::.*?{_STATUS_ALONE.pattern}")
+_MARKS = re.compile(r"(?:(?P<file>\S+\.py) )?(?P<marks>[.FEsxXRu]+)(?=$|\s+\[|Fatal Python|\[gw\d|\s*$)")
+_LONGEST_ELLIPSIS = 3
+_COLLECTED = re.compile(
+    r"collected (?P<collected>\d+) items?(?:.*?(?P<selected>\d+) selected)?"
+    r"|\d+ workers? \[(?P<xdist>\d+) items?\]"
+    r"|gw0 \[(?P<old_xdist>\d+)\]"
+)
+_TEST_FRAME = re.compile(r'\s*File "(?P<file>.+\.py)", line \d+,? in (?P<function>test\w*)')
+
+# The lines of its report and of its short summary.
+_COLLECTION_HEADING = re.compile(r"_+ ERROR collecting (?P<file>\S+) _+")
+_TEST_HEADING = re.compile(r"_+ (?:ERROR at \w+ of )?(?P<test>(?:\w+\.)*\w+(?:\[.*\])?)(?: [(\[].*)? _+")
+_WORKER_CRASH = re.compile(r"worker '\w+' crashed while running ['\"](?P<test>.*)")
+_SUMMARY_FAILURE = re.compile(r"(?:FAILED|ERROR|SUBFAIL(?:ED)?(?: ?\(.*?\)| ?\[.*?\])*) (?P<test>\S.*)")
+_NEXT_FAILURE_IN_LINE = re.compile(r" (?:FAILED|ERROR) (?=\S+::)")
+_SUMMARY_OTHERS = ("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")
+
+# The lines that people write.
+_CASES_HEADING = re.compile(r"\W*cases:\W*", re.IGNORECASE)
+_MARKDOWN_HEADING = re.compile(r"#+ ")
+_STRUCK_OUT_LINE = re.compile(r"\W*~~.*~~$")
+_COLUMN_BREAK = re.compile("[,;\t]")
 
 
-class _Session:
-    """One run of pytest."""
+class ConsoleFormat:
+    """Logs of pytest, lists of tests and prose, which one text may mix."""
 
-    def __init__(self, mentions: Mentions) -> None:
-        self.mentions = mentions
-        self.started: dict[str, str] = {}  # id: its line from the id on
-        self.orders: dict[str, list[str]] = {}
-        self.troubled: set[str] = set()
-        self.named: set[str] = set()
-        self.hinted: set[str] = set()
-        self.files: dict[str, None] = {}  # in which tests failed
-        self.summary_lines = self.marked = self.reported = self.collected = 0
-        self.totals: str | None = None
+    def accepts(self, head: str) -> bool:
+        """Return True, as any text may name tests."""
+        return True
 
-    def fail(self, text: str) -> None:
-        id = split_id(text)[0]
-        self.named.add(id.rpartition("/")[2])
-        self.files[id.partition("::")[0]] = None
-        self.mentions.add(text)
+    def read(self, text: IO[str], mentions: Mentions, where: str) -> None:
+        """Add each failed test that the text names."""
+        lines = iter(lambda: text.readline(_LONGEST_LINE), "")
+        ConsoleReader(mentions).read(lines)
 
-    def hint(self, text: str) -> None:
-        self.hinted.add(text)
-        self.mentions.add(text, weak=True)
 
-    def start(self, id: str, text: str) -> None:
-        self.started[id] = text
-        if len(self.started) > 2000:  # more than can be in flight: this is a list
-            oldest = next(iter(self.started))
-            self.fail(self.started.pop(oldest))
+class _Part(enum.Enum):
+    """Where in pytest's output a line is."""
 
-    def finish(self, worker: str, id: str, status: str, text: str) -> None:
-        if not status.startswith(("SUB", "RERUN")):
-            self.started.pop(id, None)
-        order = self.orders.setdefault(worker, [])
-        if not order or order[-1] != id:
-            self.reported += status != "RERUN"
-            if len(order) < _LONGEST_ORDER:
-                order.append(sys.intern(id))
-        if status in _BAD:
-            self.troubled.add(worker)
-            self.fail(text)
-
-    def marks(self, file: str | None, marks: str) -> None:
-        """Without -v, a run in one process still shows the order of its files."""
-        self.marked += marks.count("F") + marks.count("E")
-        if file and len(self.orders.setdefault("", [])) < _LONGEST_ORDER:
-            self.orders[""].append(file)
-        if self.marked and "" in self.orders:
-            self.troubled.add("")
-
-    def close(self) -> None:
-        for id, text in self.started.items():
-            self.fail(text)
-            if list(self.orders) == [""] and self.orders[""][-1] != id:
-                self.orders[""].append(id)
-                self.troubled.add("")
-        for worker in sorted(self.troubled):
-            self.mentions.keep_order(self.orders[worker])
-        if self.marked and not self.orders:  # only dots, so each file's own order is the best guess
-            for file in self.files:
-                self.mentions.keep_order([file])
-        counts = {word: int(number) for number, word in re.findall(r"(\d+) ([a-z]+)", self.totals or "")}
-        failed = counts.get("failed", 0) + counts.get("errors", counts.get("error", 0))
-        named = max(len(self.named), len(self.hinted), self.summary_lines)
-        self.mentions.unnamed += max(0, (failed if self.totals else self.marked) - named)
-        ended = sum(counts.get(word, 0) for word in ("passed", "skipped", "xfailed", "xpassed")) + failed
-        if self.totals or self.reported:
-            self.mentions.never_ran += max(0, self.collected - (ended or self.reported) - len(self.started))
+    OUTSIDE = enum.auto()
+    PROGRESS = enum.auto()
+    REPORT = enum.auto()  # tracebacks and captured output, where a line can look like anything
+    SUMMARY = enum.auto()
 
 
 class ConsoleReader:
     """
-    `part` is where pytest is in its output. In "report" it prints tracebacks and captured output, where a
-    line can look like anything, so only the headings there count.
+    Follows pytest through the parts of its output, and adds the failed tests to `mentions`.
+
+    With `only_pytest`, a test that other text names, such as an echoed command, has not failed.
     """
 
     def __init__(self, mentions: Mentions, *, only_pytest: bool = False) -> None:
-        self.mentions = mentions
-        self.only_pytest = only_pytest  # a test that other text names, such as an echoed command, has not failed
-        self.session = _Session(mentions)
-        self.part = "text"
-        self.captured = self.failures = self.in_cases = self.case_seen = self.in_dump = False
+        self._mentions = mentions
+        self._only_pytest = only_pytest
+        self._tally = Tally(mentions)
+        self._part = _Part.OUTSIDE
+        self._reports_failures = False  # the report also has sections for passes and warnings
+        self._in_captured_output = False
+        self._saw_stack_dump = False
+        self._in_cases_block = False
+        self._block_has_cases = False
 
     def read(self, lines: Iterable[str]) -> None:
+        """Read a whole text."""
         for line in lines:
-            line = strip_escapes(line.rstrip("\n"))
-            if stamp := STAMP.match(line):
-                line = line[stamp.end() :]
-            self._line(line)
-        self.session.close()
+            plain = strip_escapes(line.rstrip("\n"))
+            self._read_line(without_stamp(plain))
+        self._tally.close()
 
-    def _begin(self, part: str) -> None:
-        self.session.close()
-        self.session, self.part, self.captured = _Session(self.mentions), part, False
-
-    def _line(self, line: str) -> None:
-        if "[gw" in line and self.part != "report" and (found := _XDIST.search(line)):
-            self.session.finish(found[1], split_id(found[3])[0], found[2], found[3])
+    def _read_line(self, line: str) -> None:
+        """Offer a line to each kind in turn. The methods that return a bool say whether they took it."""
+        if "[gw" in line and self._read_xdist_result(line):
             return
         bare = line.strip()
         if bare.startswith("```"):
-            self._begin("text")
-        elif bare[-1:] in "=s)" and self._banner(bare):
-            pass
-        elif self.part == "report":
-            self._report_line(bare)
-        elif self.part == "summary" and (found := _SUMMARY.match(bare)):
-            self.session.summary_lines += 1
-            self.session.fail(found[1])
-            for again in re.finditer(r" (?:FAILED|ERROR) (?=\S+::)", found[1]):
-                self.session.fail(found[1][again.end() :])
-        elif (
-            (self.part == "summary" and bare.startswith(("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")))
-            or self._progress_line(line, bare)
-            or self.part == "progress"
-        ):
-            pass
-        elif not self.only_pytest or _SUMMARY.match(bare):
-            self._text_line(bare)
+            self._begin_run(_Part.OUTSIDE)
+            return
+        # A log may have millions of lines, and this test spares most of them the patterns.
+        if bare[-1:] in _LAST_CHARACTERS_OF_DIVIDERS and self._read_divider(bare):
+            return
+        if self._part is _Part.REPORT:
+            self._read_report(bare)
+            return
+        if self._part is _Part.SUMMARY and self._read_summary(bare):
+            return
+        if self._read_progress(line, bare):
+            return
+        if self._part is _Part.PROGRESS:  # the tests' own output
+            return
+        if not self._only_pytest or _SUMMARY_FAILURE.match(bare):
+            self._read_other_text(bare)
 
-    def _banner(self, line: str) -> bool:
-        found = _BANNER.fullmatch(line)
-        title = found[1] if found else line
+    def _begin_run(self, part: _Part) -> None:
+        self._tally.close()
+        self._tally = Tally(self._mentions)
+        self._part = part
+        self._in_captured_output = False
+
+    def _read_xdist_result(self, line: str) -> bool:
+        if self._part is _Part.REPORT:
+            return False
+        result = _XDIST_RESULT.search(line)
+        if not result:
+            return False
+        self._tally.finish(result["worker"], leading_id(result["test"]), result["status"], result["test"])
+        return True
+
+    def _read_divider(self, line: str) -> bool:
+        """Read a banner, or the totals, which `pytest -q` prints without a banner."""
+        banner = _BANNER.fullmatch(line)
+        title = banner["title"] if banner else line
         if "::" in title:  # a whole summary, pasted as one line
             return False
         if TOTALS.fullmatch(title):
-            self.session.totals = title
-            self._begin("text")
-        elif not found:
+            self._tally.totals = title
+            self._begin_run(_Part.OUTSIDE)
+            return True
+        if not banner:
             return False
-        elif title == "test session starts":
-            self._begin("progress")
+
+        if title == "test session starts":
+            self._begin_run(_Part.PROGRESS)
         elif title == "short test summary info":
-            self.part = "summary"
-        elif re.match(r"FAILURES|ERRORS|X?PASSES|XFAILURES|RERUNS|warnings summary|slowest", title):
-            self.part, self.captured = "report", False
-            self.failures = title in ("FAILURES", "ERRORS")
+            self._part = _Part.SUMMARY
+        elif _REPORT_TITLE.match(title):
+            self._part = _Part.REPORT
+            self._in_captured_output = False
+            self._reports_failures = title in ("FAILURES", "ERRORS")
         return True
 
-    def _report_line(self, line: str) -> None:
-        if line.startswith("_") and line.endswith("_") and not line.startswith("_ _"):
-            self.captured = False
-            if collecting := re.fullmatch(r"_+ ERROR collecting (\S+) _+", line):
-                self.session.fail(collecting[1])
-            elif self.failures and (heading := _HEADING.fullmatch(line)) and not heading[1].endswith(".py"):
-                self.session.hint(heading[1])
+    def _read_report(self, line: str) -> None:
+        """Read a line of the report, where only the headings and xdist's word of a crash count."""
+        divides_frames = line.startswith("_ _")
+        if line.startswith("_") and line.endswith("_") and not divides_frames:
+            self._in_captured_output = False
+            self._read_heading(line)
         elif line.startswith("-") and " Captured " in line:
-            self.captured = True
-        elif not self.captured and (crashed := re.match(r"worker '\w+' crashed while running ['\"](.*)", line)):
-            self.session.fail(crashed[1])
+            self._in_captured_output = True
+        elif not self._in_captured_output and (crash := _WORKER_CRASH.match(line)):
+            self._tally.fail(crash["test"])
 
-    def _progress_line(self, line: str, bare: str) -> bool:
-        session = self.session
+    def _read_heading(self, line: str) -> None:
+        if heading := _COLLECTION_HEADING.fullmatch(line):
+            self._tally.fail(heading["file"])
+            return
+        heading = _TEST_HEADING.fullmatch(line)
+        if heading and self._reports_failures and not heading["test"].endswith(".py"):
+            self._tally.hint(heading["test"])
+
+    def _read_summary(self, line: str) -> bool:
+        failure = _SUMMARY_FAILURE.match(line)
+        if not failure:
+            return line.startswith(_SUMMARY_OTHERS)
+        text = failure["test"]
+        self._tally.fail_in_summary(text)
+        for another in _NEXT_FAILURE_IN_LINE.finditer(text):  # pasting can join lines
+            self._tally.fail(text[another.end() :])
+        return True
+
+    def _read_progress(self, line: str, bare: str) -> bool:
+        """Read what pytest prints as tests run. It is looked for outside a run too, as pastes lack the banner."""
         if "Fatal Python error" in line or "+ Timeout +" in line:
-            self.in_dump = True
-        elif self.in_dump and (frame := _TEST_FRAME.match(line)):
-            if "-packages/" not in frame[1] or "test_" in frame[1]:
-                session.hint(f"{frame[1]}::{frame[2]}")
+            self._saw_stack_dump = True
+        elif self._saw_stack_dump and self._read_frame(line):
             return True
         if "::" in line and NODE_ID.match(line):
-            id, rest = split_id(line)
-            if status := _STATUS.search(rest):
-                if "::" in rest and NODE_ID.search(rest):
-                    return False
-                session.finish("", id, status[1], line)
-            elif (self.part == "progress" and ".py::" in id) or (rest[:1] == " " and "::" not in rest and "." in id):
-                session.start(id, line)
-            else:
-                return False
+            return self._read_verbose_line(line)
+        if self._tally.running and self._read_late_status(line, bare):
             return True
-        again = r"\S+::.*?" if line.startswith("    ") else ""  # --setup-show repeats the id
-        if session.started and (status := re.match(rf"{again}({_WORDS})(\s+\(.*\))?(\s+\[.*\])?$", bare)):
-            id = next(reversed(session.started))  # with -s, the test's own output comes in between
-            session.finish("", id, status[1], session.started[id])
-        elif self.part != "summary" and (dots := _DOTS.match(bare)) and (self.part == "progress" or len(dots[2]) > 3):
-            session.marks(dots[1], dots[2])
-        elif self.part == "progress" and (found := _COLLECTED.search(line)):
-            session.collected = int(found[2] or found[1] or found[3] or found[4])
-        elif self.part == "progress" and re.match(r"(?i)\W*cases:\W*$|#+ ", bare):
-            self.part = "text"  # a log that was cut short, and then the rest of an issue
+        if self._part is not _Part.SUMMARY and self._read_marks(bare):
+            return True
+        if self._part is not _Part.PROGRESS:
             return False
-        else:
+        if self._read_collected(line):
+            return True
+        if _CASES_HEADING.fullmatch(bare) or _MARKDOWN_HEADING.match(bare):
+            self._part = _Part.OUTSIDE  # a log that was cut short, and then the rest of an issue
+        return False
+
+    def _read_frame(self, line: str) -> bool:
+        """Read a frame of the stack that is dumped at a crash or a timeout."""
+        frame = _TEST_FRAME.match(line)
+        if not frame:
             return False
+        file = frame["file"]
+        is_in_a_library = "-packages/" in file and "test_" not in file
+        if not is_in_a_library:
+            self._tally.hint(f"{file}::{frame['function']}")
         return True
 
-    def _text_line(self, line: str) -> None:
+    def _read_verbose_line(self, line: str) -> bool:
+        """Read a line of `pytest -v`, which starts with an id. The status follows when the test ends."""
+        id, rest = split_id(line)
+        if status := _STATUS_AFTER_ID.search(rest):
+            names_more_tests = "::" in rest and NODE_ID.search(rest)
+            if names_more_tests:
+                return False
+            self._tally.finish(MAIN_PROCESS, id, status["status"], line)
+            return True
+
+        is_inside_a_run = self._part is _Part.PROGRESS and ".py::" in id
+        # pytest prints a space after the id of a test that begins.
+        looks_begun = rest.startswith(" ") and "::" not in rest and "." in id
+        if is_inside_a_run or looks_begun:
+            self._tally.start(id, line)
+            return True
+        return False
+
+    def _read_late_status(self, line: str, bare: str) -> bool:
+        """Read a status on a later line than its id. With -s, the test's own output comes in between."""
+        repeats_the_id = line.startswith("    ")  # as --setup-show does
+        pattern = _STATUS_AFTER_FIXTURES if repeats_the_id else _STATUS_ALONE
+        status = pattern.match(bare)
+        if not status:
+            return False
+        self._tally.finish_latest(status["status"])
+        return True
+
+    def _read_marks(self, line: str) -> bool:
+        """Read a row such as `tests/test_a.py ..F.`. Outside a run, a short one is more likely prose."""
+        row = _MARKS.match(line)
+        if not row:
+            return False
+        if self._part is not _Part.PROGRESS and len(row["marks"]) <= _LONGEST_ELLIPSIS:
+            return False
+        self._tally.add_marks(row["file"], row["marks"])
+        return True
+
+    def _read_collected(self, line: str) -> bool:
+        count = _COLLECTED.search(line)
+        if not count:
+            return False
+        self._tally.collected = int(count["selected"] or count["collected"] or count["xdist"] or count["old_xdist"])
+        return True
+
+    def _read_other_text(self, line: str) -> None:
+        """Read a line that a person wrote, or a program other than pytest."""
         if not line:
-            self.in_cases = self.in_cases and not self.case_seen
-        elif re.fullmatch(r"(?i)\W*cases:\W*", line):
-            self.in_cases, self.case_seen = True, False
-        elif re.match(r"\W*~~.*~~$", line):
-            self.case_seen = True
-        elif re.search("[,;\t]", line) and (case := case_line(line, in_block=self.in_cases)):
-            self.case_seen = True
-            self.session.fail(case)
-        elif "::" in line or "est" in line:
+            # A blank line ends a `Cases:` block, unless it only follows the heading.
+            if self._block_has_cases:
+                self._in_cases_block = False
+        elif _CASES_HEADING.fullmatch(line):
+            self._in_cases_block = True
+            self._block_has_cases = False
+        elif _STRUCK_OUT_LINE.match(line):
+            self._block_has_cases = True
+        elif _COLUMN_BREAK.search(line) and (case := case_line(line, in_block=self._in_cases_block)):
+            self._block_has_cases = True
+            self._tally.fail(case)
+        elif "::" in line or "est" in line:  # a quick test, which finds both "test" and "Test"
             for name in names_in(line):
-                self.session.fail(name)
+                self._tally.fail(name)

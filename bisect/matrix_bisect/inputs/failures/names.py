@@ -1,13 +1,20 @@
-"""Maps a name, in any spelling and with any prefix, to the real node ids of a suite."""
+"""Maps a name, in any spelling and with any prefix, to the real ids of a suite."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .lists import split_id
+from matrix_bisect.model.test_id import TestId
+
+from .lists import leading_id
+
+_NO_SUCH_TEST = "no such test"
+_MOST_EXAMPLES = 4
+_EMPTY_STEPS = ("", "()", "__main__")
+_ENDS_A_WRITTEN_PATH = re.compile(r"[\s:\[]")
 
 
 @dataclass(frozen=True)
@@ -16,103 +23,178 @@ class Spelling:
 
     text: str
     scope: tuple[str, ...]
-    function: str
+    function: str  # the last step, which may also be a class or a file
     tail: str  # from the opening bracket to the end of the line
     is_file: bool
 
     @classmethod
     def of(cls, text: str) -> Spelling:
-        id = split_id(text)[0]
-        head = id.partition("[")[0]
-        path, _, inner = head.replace("\\", "/").partition("::")
+        """Take apart the name at the start of a text."""
+        id = leading_id(text)
+        head, bracket, _parameters = id.partition("[")
+        path, _, inside = head.replace("\\", "/").partition("::")
+        steps = re.split(r"[/.]", path.removesuffix(".py")) + re.split(r"::|\.", inside)
+        steps = [step for step in steps if step not in _EMPTY_STEPS]
+        *scope, function = steps or [""]
         is_path = "/" in path or path.endswith(".py")
-        steps = re.split(r"[/.]", path.removesuffix(".py")) + re.split(r"::|\.", inner)
-        parts = [step for step in steps if step not in ("", "()", "__main__")] or [""]
-        tail = text[len(head) :] if "[" in id else ""
-        return cls(id, tuple(parts[:-1]), parts[-1], tail, is_path and not inner)
+        tail = text[len(head) :] if bracket else ""
+        return cls(id, tuple(scope), function, tail, is_file=is_path and not inside)
 
     @property
     def parts(self) -> tuple[str, ...]:
+        """All its steps, outermost first."""
         return (*self.scope, self.function)
 
 
 @dataclass(frozen=True)
 class Match:
+    """The tests that a name stands for. If there is a problem, they are not to be trusted."""
+
     name: str
     ids: tuple[str, ...] = ()
-    problem: str = ""
+    problem: str = ""  # for the user
 
 
-def _shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = zip(reversed(one), reversed(other), strict=False)
-    return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
+@dataclass(frozen=True)
+class _RealTest:
+    """A test of the suite, taken apart as names are."""
 
-
-def _fits(name: Sequence[str], real: Sequence[str], local: int) -> int | None:
-    """
-    How well two scopes agree, if they can be the same. One may lack a prefix of the other. Above the file
-    they may differ, as when the name comes from another machine, but `local` steps (file and classes) may not.
-    """
-    shared = _shared_ending(name, real)
-    if shared == min(len(name), len(real)):
-        return 2 * shared + (len(name) == len(real))
-    return 2 * shared - 1 if shared > local else None
+    id: str
+    spelling: Spelling
+    class_count: int
 
 
 class Suite:
+    """The real tests of a project, ready to be looked up by name."""
+
     def __init__(self, ids: Iterable[str]) -> None:
         self.ids = list(dict.fromkeys(ids))
-        self._by_function: dict[str, list[tuple[str, Spelling]]] = defaultdict(list)
-        self._by_container: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        self._tests: dict[str, list[_RealTest]] = defaultdict(list)  # by function
+        # The files and classes, by their last step: the id of each, with all its steps.
+        self._containers: dict[str, dict[TestId, tuple[str, ...]]] = defaultdict(dict)
         for id in self.ids:
-            head, bracket, parameters = id.partition("[")
-            steps = head.split("::")
-            real = Spelling.of(re.sub(r"[\s:]", "_", steps[0]) + head[len(steps[0]) :])
-            if len(steps) > 1:
-                real = Spelling(id, real.scope, real.function, bracket + parameters, False)
-                self._by_function[real.function].append((id, real))
-            for depth in range(1, max(2, len(steps))):
-                parts = real.parts[: len(real.parts) - len(steps) + depth]
-                self._by_container[parts[-1]]["::".join(steps[:depth])] = parts
+            self._add(id)
+
+    def _add(self, id: str) -> None:
+        test = TestId(id)
+        names = test.names
+        classes = names[:-1]
+        # A real path may hold characters at which a written one would end.
+        plain_file = _ENDS_A_WRITTEN_PATH.sub("_", test.file)
+        spelling = Spelling.of(TestId.of(plain_file, *names))
+        if names:
+            spelling = replace(spelling, tail=test.parameters)
+            self._tests[spelling.function].append(_RealTest(id, spelling, len(classes)))
+
+        steps_to_file = len(spelling.parts) - len(names)
+        for depth in range(len(classes) + 1):
+            container = TestId.of(test.file, *classes[:depth])
+            steps = spelling.parts[: steps_to_file + depth]
+            self._containers[steps[-1]][container] = steps
 
     def find(self, text: str, *, weak: bool = False) -> Match:
-        """A weak name may lack its class and its parameters, and then fits only if it leaves no choice."""
+        """
+        Return the tests that a name stands for.
+
+        A weak name may lack its class and its parameters, and then fits only if it leaves no choice.
+        """
         name = Spelling.of(text)
-        found = [] if name.is_file else self._tests(name, weak)
-        if not found and not name.tail and not weak:
-            return self._container(name)
+        found = self._best_tests(name, weak)
         if not found:
-            return Match(name.text, problem="no such test")
-        functions = {id.partition("[")[0] for id in found}
+            if name.tail or weak:
+                return Match(name.text, problem=_NO_SUCH_TEST)
+            return self._find_container(name)
+
+        functions = {TestId(id).function for id in found}
         if len(functions) > 1 or (weak and len(found) > 1):
-            return Match(name.text, tuple(found), f"fits {len(found)} tests: {', '.join(found[:4])}")
+            return Match(name.text, tuple(found), f"fits {len(found)} tests: {_examples(found)}")
         return Match(name.text, tuple(found))
 
-    def _tests(self, name: Spelling, weak: bool) -> list[str]:
-        scored: dict[tuple[int, int], list[str]] = defaultdict(list)
-        escaped = name.tail.encode("unicode_escape").decode().replace("\\\\", "\\")
-        for id, real in self._by_function.get(name.function, ()):
-            if name.tail and not (real.tail and any(t.startswith(real.tail) for t in (name.tail, escaped))):
-                continue
-            classes = id.partition("[")[0].count("::") - 1
-            score = _fits(name.scope, real.scope, classes + 1)
-            if score is None and weak and classes:
-                score = _fits(name.scope, real.scope[:-classes], 1)
+    def _best_tests(self, name: Spelling, weak: bool) -> list[str]:
+        """Return the tests whose scope agrees best with a name. Of those, the longest parameters that fit win."""
+        if name.is_file:
+            return []
+        tails = (name.tail, _escaped_as_by_pytest(name.tail))
+        ranked: dict[tuple[int, int], list[str]] = defaultdict(list)
+        for test in self._tests.get(name.function, ()):
+            matched_length = 0
+            if name.tail:
+                parameters = test.spelling.tail
+                if not parameters or not any(tail.startswith(parameters) for tail in tails):
+                    continue
+                matched_length = len(parameters)
+            score = _score_test(name, test, weak)
             if score is not None:
-                scored[score, len(real.tail) if name.tail else 0].append(id)
-        return scored[max(scored)] if scored else []
+                ranked[score, matched_length].append(test.id)
+        if not ranked:
+            return []
+        return ranked[max(ranked)]
 
-    def _container(self, name: Spelling) -> Match:
-        """A file or a class stands for all its tests; a file that does not import stands for itself."""
-        scored: dict[int, list[str]] = defaultdict(list)
-        for container, parts in self._by_container.get(name.function, {}).items():
-            if ".py::" in name.text and "::" not in container:  # a function that is named like its file
+    def _find_container(self, name: Spelling) -> Match:
+        """Return all the tests of a file or a class. A file that does not import stands for itself."""
+        best = self._best_containers(name)
+        if not best:
+            return Match(name.text, problem=_NO_SUCH_TEST)
+        if len(best) > 1:
+            return Match(name.text, problem=f"fits {len(best)}: {_examples(best)}")
+        container = best[0]
+        if container in self.ids:
+            return Match(name.text, (str(container),))
+        return Match(name.text, tuple(id for id in self.ids if container.holds(id)))
+
+    def _best_containers(self, name: Spelling) -> list[TestId]:
+        ranked: dict[int, list[TestId]] = defaultdict(list)
+        for container, steps in self._containers.get(name.function, {}).items():
+            if ".py::" in name.text and container.is_file:  # a function that is named like its file
                 continue
-            if (score := _fits(name.parts, parts, container.count("::") + 1)) is not None:
-                scored[score].append(container)
-        best = scored[max(scored)] if scored else []
-        if len(best) != 1:
-            return Match(name.text, problem=f"fits {len(best)}: {', '.join(best[:4])}" if best else "no such test")
-        if best[0] in self.ids:
-            return Match(name.text, (best[0],))
-        return Match(name.text, tuple(id for id in self.ids if id.startswith(f"{best[0]}::")))
+            score = _score(name.parts, steps, local_steps=1 + len(container.names))
+            if score is not None:
+                ranked[score].append(container)
+        if not ranked:
+            return []
+        return ranked[max(ranked)]
+
+
+def _examples(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:_MOST_EXAMPLES])
+
+
+def _escaped_as_by_pytest(parameters: str) -> str:
+    """Spell the characters outside ASCII as escapes, and leave the backslashes that are there."""
+    return parameters.encode("unicode_escape").decode().replace("\\\\", "\\")
+
+
+def _score_test(name: Spelling, test: _RealTest, weak: bool) -> int | None:
+    scope = test.spelling.scope
+    score = _score(name.scope, scope, local_steps=1 + test.class_count)
+    if score is None and weak and test.class_count:
+        # A frame of a stack names the file and the function, but not the class.
+        return _score(name.scope, scope[: -test.class_count], local_steps=1)
+    return score
+
+
+def _score(written: Sequence[str], real: Sequence[str], local_steps: int) -> int | None:
+    """
+    Return how well two scopes agree, or None if they cannot be the same.
+
+    One may lack a prefix of the other. Above the file they may differ, as when the name comes from another machine,
+    but the `local_steps` (the file and the classes) may not, and nor may the folder that holds the file.
+    """
+    shared = _count_shared_ending(written, real)
+    # Each shared step counts twice, which leaves room to rank the scopes that share equally many.
+    if shared == len(written) == len(real):
+        return 2 * shared + 1
+    if shared == min(len(written), len(real)):
+        return 2 * shared
+    if shared > local_steps:
+        return 2 * shared - 1
+    return None
+
+
+def _count_shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
+    count = 0
+    for step, other_step in zip(reversed(one), reversed(other), strict=False):
+        if step != other_step:
+            break
+        count += 1
+    return count

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from matrix_bisect.config.table import as_list
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text
 
 
 @dataclass(frozen=True)
 class Issue:
-    number: str
+    """One issue of a tracker."""
+
+    number: str  # as it is shown, such as "#7"
     title: str
     body: str
     url: str
@@ -21,28 +24,51 @@ class Issue:
 
 
 def read_issues(file: Path) -> list[Issue]:
-    """Several documents in a row, as paging through an API leaves them, read as one."""
-    text, entries, at = read_text(file).strip(), list[Any](), 0
+    """Return the issues in an export. Raise UsageError if the file is no export."""
+    text = read_text(file).strip()
     if not text:
         raise UsageError(f"{file} is empty, as when the export failed; one without issues holds []")
     try:
-        while at < len(text):
-            document, at = json.JSONDecoder().raw_decode(text, at)
-            entries += document if isinstance(document, list) else [document]
-            at = len(text) - len(text[at:].lstrip())
+        entries = _parse_documents(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{file} is not JSON ({error}); write it with `gh issue list --json number,title,body,url,state`"
         ) from None
-    if not all(isinstance(entry, dict) and entry.keys() & {"title", "body", "description"} for entry in entries):
+    if not all(_is_issue(entry) for entry in entries):
         raise UsageError(f"{file} is not a list of issues; each needs a title, and a body or a description")
-    return [
-        Issue(
-            number=f"#{entry.get('number') or entry.get('iid') or '?'}",
-            title=str(entry.get("title") or ""),
-            body=str(entry.get("body") or entry.get("description") or "").replace("\r\n", "\n"),
-            url=str(entry.get("web_url") or entry.get("html_url") or entry.get("url") or ""),
-            open="closed" not in str(entry.get("state")).lower(),
-        )
-        for entry in entries
-    ]
+    return [_read_issue(entry) for entry in entries]
+
+
+def _parse_documents(text: str) -> list[Any]:
+    """Return the entries of several JSON documents in a row, as paging through an API leaves them."""
+    entries = []
+    position = 0
+    while position < len(text):
+        document, position = json.JSONDecoder().raw_decode(text, position)
+        entries += as_list(document)
+        while text[position : position + 1].isspace():
+            position += 1
+    return entries
+
+
+def _is_issue(entry: object) -> bool:
+    return isinstance(entry, dict) and any(key in entry for key in ("title", "body", "description"))
+
+
+def _read_issue(entry: dict[str, Any]) -> Issue:
+    number = _first_of(entry, "number", "iid") or "?"
+    return Issue(
+        number=f"#{number}",
+        title=_first_of(entry, "title"),
+        body=_first_of(entry, "body", "description").replace("\r\n", "\n"),
+        url=_first_of(entry, "web_url", "html_url", "url"),
+        open="closed" not in _first_of(entry, "state").lower(),
+    )
+
+
+def _first_of(entry: dict[str, Any], *keys: str) -> str:
+    """Return the first of these fields that has a value, as each tracker has its own names for them."""
+    for key in keys:
+        if entry.get(key):
+            return str(entry[key])
+    return ""

@@ -2,94 +2,152 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .locked import Lock, Locked, in_subfolder, vcs_url
-from .markers import all_of, any_of, markers_from_edges, selectors, with_selected
+from matrix_bisect.config.table import as_list
 
+from .listing import Requirements
+from .locked import Lock, Locked, in_subfolder, read_lock, vcs_url
+from .markers import Dependency, all_of, any_of, markers_from_edges, with_all_selected
+from .source import SourceFile
+
+_Entry = dict[str, Any]  # a `[[package]]` table
 _PYTHONS = [f"3.{minor}" for minor in range(6, 20)]
+_NO_PYTHON = 'python_version == "0"'
 
 
-def read_poetry_lock(lock: Lock) -> list[Locked]:
-    """List the packages of all its groups."""
+def read_poetry_lock(source: SourceFile) -> Requirements | None:
+    """Read the packages of all its groups, or return None for another format."""
+    if not source.toml.has_array("package") and "lock-version" not in source.toml.table("metadata"):
+        return None
+    return read_lock(source, source.toml, _list_packages)
+
+
+def _list_packages(lock: Lock) -> list[Locked]:
     entries = lock.data.get("package", [])
     packages = [_read_entry(entry, lock) for entry in entries]
-    if any(key in entry for entry in entries for key in ("groups", "markers", "marker")):
+    if any(_knows_its_marker(entry) for entry in entries):
         return packages
-    markers = _inherited_markers(entries, lock)
+    markers = _DependencyGraph(entries).markers(_declared_tables(lock))
     return [replace(package, marker=marker) for package, marker in zip(packages, markers, strict=True)]
 
 
-def _read_entry(entry: dict[str, Any], lock: Lock) -> Locked:
-    name, source = entry["name"], entry.get("source", {})
-    marker = entry.get("markers") or entry.get("marker") or ""
-    if isinstance(marker, dict):  # a group that the table lacks always needs the package
-        marker = any_of(marker.get(group, "") for group in entry.get("groups", marker))
-    kind = source.get("type")
-    if kind == "git":
+def _knows_its_marker(entry: _Entry) -> bool:
+    return "groups" in entry or "markers" in entry or "marker" in entry
+
+
+def _read_entry(entry: _Entry, lock: Lock) -> Locked:
+    name = entry["name"]
+    marker = _own_marker(entry)
+    source = entry.get("source", {})
+    subfolder = source.get("subdirectory")
+    if source.get("type") == "git":
         revision = source.get("resolved_reference") or source["reference"]
-        return Locked(name, url=vcs_url("git", source["url"], revision, source.get("subdirectory")), marker=marker)
-    if kind in ("directory", "file", "url"):
-        return Locked(name, url=in_subfolder(lock.url_of(source["url"]), source.get("subdirectory")), marker=marker)
-    index = lock.index(source["url"], source.get("reference")) if source.get("url") else None
+        return Locked(name, url=vcs_url("git", source["url"], revision, subfolder), marker=marker)
+    if source.get("type") in ("directory", "file", "url"):
+        return Locked(name, url=in_subfolder(lock.url_of(source["url"]), subfolder), marker=marker)
+    index = None
+    if source.get("url"):
+        index = lock.index(source["url"], source.get("reference"))
     return Locked(name, entry["version"], marker=marker, index=index)
 
 
-def _inherited_markers(entries: list[dict[str, Any]], lock: Lock) -> list[str]:
-    """Poetry 1 puts markers on dependencies, and those of the project itself are only in its pyproject.toml."""
-    by_name: dict[str, list[int]] = {}
-    for at, entry in enumerate(entries):
-        by_name.setdefault(canonicalize_name(entry["name"]), []).append(at)
-
-    def needs(table: dict[str, Any]) -> Iterator[tuple[int, str]]:
-        for name, value in table.items():
-            namesakes = by_name.get(canonicalize_name(name), [])
-            for wanted in _alternatives(value):
-                fitting = [at for at in namesakes if _allows(wanted.get("version", "*"), entries[at]["version"])]
-                yield from ((at, _marker_of(wanted)) for at in fitting or namesakes)
-
-    edges = {at: list(needs(entry.get("dependencies", {}))) for at, entry in enumerate(entries)}
-    roots = [root for table in _declared(lock) for root in needs(table)]
-    needed = {at for at, _ in roots} | {at for some in edges.values() for at, _ in some}
-    roots += [(at, "") for at in edges if at not in needed]
-    found = markers_from_edges(roots, edges)
-    markers = [found.get(at, "") for at in edges]
-
-    for namesakes in by_name.values():
-        _separate_by_python([at for at in namesakes if not markers[at]], entries, markers)
-    return markers
+def _own_marker(entry: _Entry) -> str:
+    """Return the marker in an entry, which is one string, or a table with one for each group."""
+    marker: str | dict[str, str] = entry.get("markers") or entry.get("marker") or ""
+    if not isinstance(marker, dict):
+        return marker
+    # A group that the table lacks always needs the package.
+    return any_of(marker.get(group, "") for group in entry.get("groups", marker))
 
 
-def _separate_by_python(rivals: list[int], entries: list[dict[str, Any]], markers: list[str]) -> None:
-    """Where nothing else tells versions of one package apart, each Python gets the newest that supports it."""
-    if len(rivals) < 2:
-        return
-    left = _PYTHONS
-    for at in sorted(rivals, key=lambda at: Version(entries[at]["version"]), reverse=True):
-        own = _pythons_in(entries[at].get("python-versions", "*"))
-        markers[at] = _python_marker([python for python in left if python in own])
-        left = [python for python in left if python not in own]
-
-
-def _declared(lock: Lock) -> list[dict[str, Any]]:
+def _declared_tables(lock: Lock) -> list[dict[str, Any]]:
+    """Return each table of dependencies in the project's pyproject.toml."""
     poetry = lock.settings("poetry")
-    groups = [group.get("dependencies", {}) for group in poetry.get("group", {}).values()]
-    return [poetry.get("dependencies", {}), poetry.get("dev-dependencies", {}), *groups]
+    tables = [poetry.get("dependencies", {}), poetry.get("dev-dependencies", {})]
+    for group in poetry.get("group", {}).values():
+        tables.append(group.get("dependencies", {}))
+    return tables
+
+
+class _DependencyGraph:
+    """
+    Works out the markers of a lock of Poetry 1, which puts them on dependencies and not on packages.
+
+    A lock may hold several versions of one package, so an entry is known by its position.
+    """
+
+    def __init__(self, entries: list[_Entry]) -> None:
+        self._entries = entries
+        self._positions: dict[str, list[int]] = {}  # by name
+        for position, entry in enumerate(entries):
+            self._positions.setdefault(canonicalize_name(entry["name"]), []).append(position)
+
+    def markers(self, declared: list[dict[str, Any]]) -> list[str]:
+        """Return the marker of each entry. The project's own dependencies are not in the lock, but `declared`."""
+        edges = {}
+        for position, entry in enumerate(self._entries):
+            edges[position] = self._dependencies(entry.get("dependencies", {}))
+        roots = []
+        for table in declared:
+            roots += self._dependencies(table)
+
+        # What nothing else needs must be needed by the project, whose pyproject.toml may be missing.
+        needed = {root.package for root in roots}
+        for dependencies in edges.values():
+            needed.update(dependency.package for dependency in dependencies)
+        roots += [Dependency(position) for position in edges if position not in needed]
+
+        found = markers_from_edges(roots, edges)
+        for namesakes in self._positions.values():
+            unmarked = [position for position in namesakes if not found.get(position)]
+            if len(unmarked) > 1:
+                found.update(self._separate_by_python(unmarked))
+        return [found.get(position, "") for position in edges]
+
+    def _dependencies(self, table: dict[str, Any]) -> list[Dependency[int]]:
+        """Return the entries that a table of dependencies asks for."""
+        dependencies = []
+        for name, value in table.items():
+            for wanted in _alternatives(value):
+                for position in self._fitting(name, wanted.get("version", "*")):
+                    dependencies.append(Dependency(position, _marker_of_dependency(wanted)))
+        return dependencies
+
+    def _fitting(self, name: str, constraint: str) -> list[int]:
+        """Return the versions of a package that meet a constraint, or all its versions if none does."""
+        namesakes = self._positions.get(canonicalize_name(name), [])
+        fitting = [position for position in namesakes if _allows(constraint, self._entries[position]["version"])]
+        return fitting or namesakes
+
+    def _separate_by_python(self, namesakes: list[int]) -> dict[int, str]:
+        """Give each Python the newest version that supports it, where nothing else tells the versions apart."""
+        newest_first = sorted(namesakes, key=lambda position: Version(self._entries[position]["version"]), reverse=True)
+        markers = {}
+        unserved = _PYTHONS
+        for position in newest_first:
+            supported = _pythons_in(self._entries[position].get("python-versions", "*"))
+            markers[position] = _python_marker([python for python in unserved if python in supported])
+            unserved = [python for python in unserved if python not in supported]
+        return markers
 
 
 def _alternatives(value: Any) -> list[dict[str, Any]]:
-    values = value if isinstance(value, list) else [value]
-    return [one if isinstance(one, dict) else {"version": one} for one in values]
+    """Return a dependency as a list of tables. It is written as a constraint, a table, or a list of those."""
+    alternatives = []
+    for item in as_list(value):
+        if not isinstance(item, dict):
+            item = {"version": item}
+        alternatives.append(item)
+    return alternatives
 
 
-def _marker_of(wanted: dict[str, Any]) -> str:
-    marker = wanted.get("markers", "")
-    parts = [with_selected(marker, selectors(marker))]  # the lock lists only the extras that are used
+def _marker_of_dependency(wanted: dict[str, Any]) -> str:
+    parts = [with_all_selected(wanted.get("markers", ""))]  # the lock lists only the extras that are used
     if "platform" in wanted:
         parts.append(f'sys_platform == "{wanted["platform"]}"')
     if "python" in wanted:
@@ -103,7 +161,9 @@ def _pythons_in(constraint: str) -> list[str]:
 
 
 def _python_marker(pythons: list[str]) -> str:
-    return " or ".join(f'python_version == "{python}"' for python in pythons) or 'python_version == "0"'
+    if not pythons:
+        return _NO_PYTHON
+    return " or ".join(f'python_version == "{python}"' for python in pythons)
 
 
 def _allows(constraint: str, version: str) -> bool:

@@ -5,129 +5,212 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomli
 import tomli_w
 from uv import find_uv_bin
 
+from matrix_bisect.model.recipe import NamedIndex
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import shorten
 
-from .locked import Lock, Locked
+from .listing import Requirements
+from .locked import Lock, Locked, read_lock
 from .pylock import named_index, read_entry
+from .source import SourceFile
 
+_Package = dict[str, Any]  # a `[[package]]` table of the lock
+_Exported = dict[str, Any]  # a `[[packages]]` table of the pylock.toml that uv makes of it
+
+_EXPORT = ("export", "--frozen", "--offline", "--no-config", "--no-cache", "--format=pylock.toml")
 _LOCAL_SOURCES = ("editable", "directory", "path", "virtual")
+_LONGEST_COMPLAINT = 400
 
 
-class _Choice(NamedTuple):
+@dataclass(frozen=True)
+class _Choice:
     """One side of a conflict."""
 
     kind: str  # extra, group or package
     name: str
 
-
-def read_uv_lock(lock: Lock) -> list[Locked]:
-    """List the packages of every member of the workspace, with all the extras and groups that fit together."""
-    sources: dict[str, list[dict[str, Any]]] = {}
-    for package in lock.data.get("package", []):
-        sources.setdefault(package["name"], []).append(package)
-    return [_with_source(entry, sources[entry["name"]], lock) for entry in _export(lock)]
-
-
-def _members(lock: Lock) -> list[dict[str, Any]]:
-    named = lock.data.get("manifest", {}).get("members", [])
-    return [package for package in lock.data.get("package", []) if package["name"] in named or _is_root(package)]
+    @classmethod
+    def of(cls, item: dict[str, str]) -> _Choice:
+        """Read one item of `conflicts`. An extra or a group also names the package that it belongs to."""
+        for kind in ("extra", "group"):
+            if kind in item:
+                return cls(kind, item[kind])
+        return cls("package", item["package"])
 
 
-def _is_root(package: dict[str, Any]) -> bool:
+_DEFAULT_GROUP = _Choice("group", "dev")
+
+
+def read_uv_lock(source: SourceFile) -> Requirements | None:
+    """
+    Read the packages of every member of the workspace, with all the extras and groups that fit together.
+
+    Return None for another format.
+    """
+    if "version" not in source.toml.data or not source.toml.has_array("package"):
+        return None
+    return read_lock(source, source.toml, _list_packages)
+
+
+def _list_packages(lock: Lock) -> list[Locked]:
+    by_name: dict[str, list[_Package]] = {}
+    for package in lock.data["package"]:
+        by_name.setdefault(package["name"], []).append(package)
+    return [_read_exported(entry, by_name[entry["name"]], lock) for entry in _export(lock)]
+
+
+def _members(lock: Lock) -> list[_Package]:
+    """Return the packages of the workspace itself."""
+    names = lock.data.get("manifest", {}).get("members", [])
+    return [package for package in lock.data["package"] if package["name"] in names or _is_root(package)]
+
+
+def _is_root(package: _Package) -> bool:
     source = package.get("source", {})
     return "." in (source.get("editable"), source.get("virtual"))
 
 
-def _export(lock: Lock) -> list[dict[str, Any]]:
-    command = [find_uv_bin(), "export", "--frozen", "--offline", "--no-config", "--no-cache", "--format=pylock.toml"]
-    command += _selection(lock)
+def _export(lock: Lock) -> list[_Exported]:
+    """Run `uv export` on a copy of the lock, away from the user's settings."""
+    command = [find_uv_bin(), *_EXPORT, *_selection_options(lock)]
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    files = {"uv.lock": _without_files(lock.data), "pyproject.toml": _stand_in_project(lock)}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "uv.lock").write_text(tomli_w.dumps(_without_files(lock.data)), encoding="utf-8")
-        Path(folder, "pyproject.toml").write_text(tomli_w.dumps(_stand_in_project(lock)), encoding="utf-8")
+        for name, content in files.items():
+            Path(folder, name).write_text(tomli_w.dumps(content), encoding="utf-8")
         ended = subprocess.run(command, cwd=folder, env=env, capture_output=True, encoding="utf-8", check=False)
     if ended.returncode:
-        raise UsageError(f"uv says: {shorten(ended.stderr, 400)}")
+        raise UsageError(f"uv says: {shorten(ended.stderr, _LONGEST_COMPLAINT)}")
     return list(tomli.loads(ended.stdout).get("packages", []))
 
 
 def _without_files(data: dict[str, Any]) -> dict[str, Any]:
-    """uv would fetch each file that has no hash, to compute one. We need no files from an index."""
+    """Drop the files that come from an index. uv would fetch each that has no hash, to compute one."""
     packages = []
-    for package in data.get("package", []):
-        dropped = ("wheels", "sdist") if "registry" in package.get("source", {}) else ()
-        packages.append({key: value for key, value in package.items() if key not in dropped})
+    for package in data["package"]:
+        copy = dict(package)
+        if "registry" in package.get("source", {}):
+            copy.pop("wheels", None)
+            copy.pop("sdist", None)
+        packages.append(copy)
     return {**data, "package": packages}
 
 
 def _stand_in_project(lock: Lock) -> dict[str, Any]:
-    """uv wants a project beside the lock. The real one may be missing, or be of another commit than the lock."""
-    members = _members(lock)
-    groups = [*lock.data.get("manifest", {}).get("dependency-groups", {})]
-    groups += [group for member in members for group in member.get("dev-dependencies", {})]
-    groups += [item["group"] for items in lock.data.get("conflicts", []) for item in items if "group" in item]
+    """Make up the project that uv wants beside the lock. The real one may be missing, or be of another commit."""
     project: dict[str, Any] = {
-        "dependency-groups": {group: [] for group in groups},
+        "dependency-groups": {group: [] for group in _group_names(lock)},
         "tool": {"uv": {"workspace": {"members": []}}},
     }
-    if root := next(filter(_is_root, members), None):
-        project["project"] = {"name": root["name"], "version": "0"}
+    roots = [member for member in _members(lock) if _is_root(member)]
+    if roots:
+        project["project"] = {"name": roots[0]["name"], "version": "0"}
     return project
 
 
-def _selection(lock: Lock) -> list[str]:
+def _group_names(lock: Lock) -> list[str]:
+    groups = list(lock.data.get("manifest", {}).get("dependency-groups", {}))
+    for member in _members(lock):
+        groups += member.get("dev-dependencies", {})
+    for conflict in lock.data.get("conflicts", []):
+        groups += [item["group"] for item in conflict if "group" in item]
+    return groups
+
+
+def _selection_options(lock: Lock) -> list[str]:
     """Return the options that select everything, except the losing sides of the lock's conflicts."""
-    conflicts = [[_choice(item) for item in items] for items in lock.data.get("conflicts", [])]
-    choices = list(dict.fromkeys(choice for conflict in conflicts for choice in conflict))
-    # What the user chose comes first, and then the group that uv installs by default.
-    choices.sort(key=lambda choice: (choice.name not in lock.chosen, choice != _Choice("group", "dev")))
-    kept: list[_Choice] = []
-    for choice in choices:
-        rivals = [other for other in kept if any(choice in both and other in both for both in conflicts)]
-        if not rivals:
-            kept.append(choice)
-        elif choice.name in lock.chosen:
-            raise UsageError(f"it declares that {rivals[0].name} and {choice.name} conflict; choose one of them")
-    lost = [choice for choice in choices if choice not in kept]
-    if lost:
-        lock.note_conflict({choice.name for choice in lost})
+    losers = _losing_choices(lock)
+    if losers:
+        lock.note_conflict({choice.name for choice in losers})
 
     options = ["--all-extras", "--all-groups"]
-    options += [f"--no-{choice.kind}={choice.name}" for choice in lost if choice.kind != "package"]
-    if all(choice.kind != "package" for choice in lost):
+    losing_members = set()
+    for choice in losers:
+        if choice.kind == "package":
+            losing_members.add(choice.name)
+        else:
+            options.append(f"--no-{choice.kind}={choice.name}")
+    if not losing_members:
         return [*options, "--all-packages"]
-    members = [member["name"] for member in _members(lock)]
-    return [*options, *(f"--package={name}" for name in members if _Choice("package", name) not in lost)]
+    for member in _members(lock):
+        if member["name"] not in losing_members:
+            options.append(f"--package={member['name']}")
+    return options
 
 
-def _choice(item: dict[str, str]) -> _Choice:
-    kind = next(kind for kind in ("extra", "group", "package") if kind in item)
-    return _Choice(kind, item[kind])
+def _losing_choices(lock: Lock) -> list[_Choice]:
+    """Settle the lock's conflicts, and return what must be left out."""
+    conflicts = []
+    choices = []
+    for items in lock.data.get("conflicts", []):
+        conflict = [_Choice.of(item) for item in items]
+        conflicts.append(conflict)
+        choices += conflict
+
+    def rank(choice: _Choice) -> tuple[bool, bool]:
+        # What the user chose comes first, and then the group that uv installs by default.
+        return (choice.name not in lock.source.chosen, choice != _DEFAULT_GROUP)
+
+    def clash(one: _Choice, other: _Choice) -> bool:
+        return any(one in conflict and other in conflict for conflict in conflicts)
+
+    winners: list[_Choice] = []
+    losers = []
+    for choice in sorted(dict.fromkeys(choices), key=rank):
+        rivals = [winner for winner in winners if clash(choice, winner)]
+        if not rivals:
+            winners.append(choice)
+        elif choice.name in lock.source.chosen:
+            raise UsageError(f"it declares that {rivals[0].name} and {choice.name} conflict; choose one of them")
+        else:
+            losers.append(choice)
+    return losers
 
 
-def _with_source(entry: dict[str, Any], namesakes: list[dict[str, Any]], lock: Lock) -> Locked:
+def _read_exported(entry: _Exported, namesakes: list[_Package], lock: Lock) -> Locked:
     """Read an exported entry. Its paths start from our temporary folder, so those come from the lock itself."""
     locked = read_entry(entry, lock)
-    is_remote_index = not entry.get("index", "file:").startswith("file:")
-    if is_remote_index or "vcs" in entry or "url" in entry.get("archive", {}):
+    if _is_remote(entry):
         return locked
     if locked.url:
-        exported = (entry.get("directory") or entry["archive"])["path"]
-        paths = [p["source"][kind] for p in namesakes for kind in _LOCAL_SOURCES if kind in p["source"]]
-        path = next((path for path in paths if Path(path).name == Path(exported).name), paths[0])
-        return replace(locked, url=lock.url_of(path))
-    package = next(p for p in namesakes if p.get("version") == locked.version and "registry" in p["source"])
-    files = [*package.get("wheels", []), package.get("sdist", {})]
-    registry = package["source"]["registry"]
-    # In a flat folder the files lie at the top. Their paths start there, unless they are absolute.
-    is_flat = all(os.path.dirname(file.get("path", "")) in ("", registry) for file in files)
-    return replace(locked, index=named_index(registry, lock, flat=is_flat))
+        return replace(locked, url=lock.url_of(_local_path(entry, namesakes)))
+    return replace(locked, index=_local_index(locked, namesakes, lock))
+
+
+def _is_remote(entry: _Exported) -> bool:
+    has_remote_index = "index" in entry and not entry["index"].startswith("file:")
+    return has_remote_index or "vcs" in entry or "url" in entry.get("archive", {})
+
+
+def _local_path(entry: _Exported, namesakes: list[_Package]) -> str:
+    """Return the lock's own path for a package that comes from a folder or a file."""
+    paths: list[str] = []
+    for package in namesakes:
+        source = package["source"]
+        paths += [source[kind] for kind in _LOCAL_SOURCES if kind in source]
+    exported = entry.get("directory") or entry["archive"]
+    for path in paths:
+        if Path(path).name == Path(exported["path"]).name:
+            return path
+    return paths[0]
+
+
+def _local_index(locked: Locked, namesakes: list[_Package], lock: Lock) -> NamedIndex | None:
+    """Return the index of a package whose index is a folder."""
+    for package in namesakes:
+        if package.get("version") != locked.version or "registry" not in package["source"]:
+            continue
+        registry = package["source"]["registry"]
+        files = [*package.get("wheels", []), package.get("sdist", {})]
+        # In a flat folder the files lie at the top. Their paths start there, unless they are absolute.
+        is_flat = all(os.path.dirname(file.get("path", "")) in ("", registry) for file in files)
+        return named_index(registry, lock, flat=is_flat)
+    raise UsageError(f"it does not say where {locked.name} comes from")

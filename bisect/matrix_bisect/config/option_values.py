@@ -1,0 +1,115 @@
+"""Gives each option its final value, from the caller or from `[tool.bisect]`, with the same checks for both."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
+
+from matrix_bisect.support.errors import UsageError, did_you_mean
+from matrix_bisect.support.text import read_text, read_toml
+from matrix_bisect.support.units import parse_duration
+
+from .folders import folders_up
+from .options import Options, long_name
+from .parsing import locate, parse_pattern
+from .table import Table
+
+_OPTIONS = {long_name(option.name): option for option in fields(Options)}
+_CONFIGURABLE = [key for key, option in _OPTIONS.items() if option.metadata["configurable"]]
+_ARGUMENTS = ("command", "good", "bad")  # of `bisect run`, which the table may give too
+
+
+def project_table(start: Path) -> Table:
+    """Return the nearest `[tool.bisect]`, or an empty table."""
+    for folder in folders_up(start):
+        file = folder / "pyproject.toml"
+        # A file that never names us is not parsed, so that a mistake in it does not stop us.
+        if not file.is_file() or "bisect" not in read_text(file):
+            continue
+        tool = Table(read_toml(file), file).table("tool")
+        if "bisect" in tool:
+            return tool.table("bisect").allow([*_CONFIGURABLE, *_ARGUMENTS])
+    return Table({}, start / "pyproject.toml")
+
+
+def complete_options(kind: str, options: Options, given: Collection[str], table: Table, cwd: Path) -> Options:
+    """Fill from the table what the caller of this kind of command left out, and make the paths absolute."""
+    values: dict[str, Any] = {}
+    for key, option in _OPTIONS.items():
+        value = getattr(options, option.name)
+        folder = cwd
+        left_out = value == option.default and option.name not in given
+        if left_out and key in table and _applies(option, kind):
+            value = _read_value(table, key, option.metadata)
+            folder = table.file.parent
+        values[option.name] = _normalise(key, value, option.metadata, folder)
+    return Options(**values)
+
+
+def _applies(option: Field[Any], kind: str) -> bool:
+    """Return whether a kind of command takes an option from the table. All of them take the matrix."""
+    return kind in option.metadata["commands"].split() or option.name == "matrix"
+
+
+def _read_value(table: Table, key: str, metadata: Mapping[str, Any]) -> object:
+    if key == "env" and isinstance(table.data[key], dict):
+        return [f"{name}={text}" for name, text in table.variables(key).items()]
+    if metadata["kind"] == "text":
+        return table.text(key, metadata.get("choices", ()))
+    readers: dict[str, Callable[[str], object]] = {
+        "list": table.texts,
+        "flag": table.flag,
+        "count": table.count,
+        "number": table.number,
+        "duration": table.duration,
+    }
+    return readers[metadata["kind"]](key)
+
+
+def _normalise(key: str, value: Any, metadata: Mapping[str, Any], folder: Path) -> object:
+    """Check one option's value, and return it in the one form in which it is stored."""
+    if value is None:
+        return None
+    kind = metadata["kind"]
+    if kind == "list":
+        return _normalise_list(value, metadata, folder)
+    if kind == "duration":
+        return str(parse_duration(value))
+    if kind == "count" and value < 1:
+        raise UsageError(f"--{key} must be 1 or more")
+    choices = metadata.get("choices")
+    if choices and value not in choices:
+        raise UsageError(f"--{key}: unknown value {value!r}{did_you_mean(value, choices)}")
+    if metadata["path"]:
+        return locate(str(value), folder)
+    return value
+
+
+def _normalise_list(value: Any, metadata: Mapping[str, Any], folder: Path) -> tuple[str, ...]:
+    if isinstance(value, str | os.PathLike):  # a caller of the API may give one item without a list
+        value = [value]
+    if metadata["path"]:
+        return tuple(locate(str(item), folder) for item in value)
+    return tuple(str(item) for item in value)
+
+
+def check_options(options: Options) -> None:
+    """Refuse numbers that are out of range, malformed patterns, and options that do not go together."""
+    if not 0.5 <= options.confidence <= 0.999999:
+        raise UsageError("--confidence must lie between 0.5 and 0.999999, such as 0.99")
+    if options.slower_than is not None and not 1 < options.slower_than < math.inf:
+        raise UsageError("--slower-than must be a factor above 1, such as 2")
+    for pattern in (options.match, options.metric):
+        if pattern:
+            parse_pattern(pattern)
+
+    judges_a_number = options.metric or options.slower_than
+    ways_to_judge = [way for way in (options.match, options.any_failure, judges_a_number) if way]
+    if len(ways_to_judge) > 1:
+        raise UsageError("choose one of --match, --any-failure and --slower-than or --metric")
+    if bool(options.good_lock) != bool(options.bad_lock):
+        raise UsageError("--good-lock and --bad-lock go together")
