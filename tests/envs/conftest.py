@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 
 
 @pytest.fixture

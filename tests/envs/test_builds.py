@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from kit import BACKEND, make_wheel, project_files, write
-from matrix_bisect.envs.builds.builder import Builder, Built
+from matrix_bisect.envs.builds.builder import Builder, BuildMemory
 from matrix_bisect.envs.builds.command import installs_itself
 from matrix_bisect.envs.builds.wheels import read_metadata
 from matrix_bisect.envs.checkouts.slots import Checkouts
@@ -23,7 +23,7 @@ ONLY_PYTHON = Packages()
 @pytest.fixture
 def builder_at(repo, job, tmp_path):
     """A function that lends the builder of a commit. All of them belong to one run, unless `built` is given."""
-    checkouts, resolver, this_run = Checkouts(), Resolver(), Built()
+    checkouts, resolver, this_run = Checkouts(), Resolver(), BuildMemory()
     work = tmp_path / "probe"
     work.mkdir()
 
@@ -112,9 +112,9 @@ def test_sources_are_copied_until_the_packaging_or_the_kind_of_files_changes(mak
 def test_another_runs_wheel_is_a_shortcut_that_can_be_avoided(make, repo):
     commit = repo.commit({**project_files("lib"), LIB: ""})
     first = make(commit)
-    stored = make(commit, built=Built())
+    stored = make(commit, built=BuildMemory())
     assert (stored.wheel, stored.shortcuts) == (first.wheel, ("stored-wheel",))
-    fresh = make(commit, built=Built(), avoid=("stored-wheel",))
+    fresh = make(commit, built=BuildMemory(), avoid=("stored-wheel",))
     assert fresh.wheel != first.wheel and fresh.shortcuts == ()
 
 

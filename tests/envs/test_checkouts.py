@@ -11,11 +11,11 @@ import pytest
 
 from kit import Repo, write
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.relocation import carried, relocate
+from matrix_bisect.envs.checkouts.relocation import paths_to_carry, relocate
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.checkouts.undoing import undo
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.recipe import Build, Source
 
 MAKE = Build(command=("make",))
@@ -131,5 +131,5 @@ def test_an_untracked_script_is_carried_with_what_it_uses_but_never_a_build_prod
     repo.commit({"lib.py": "", ".gitignore": "/out"})
     files = {"run.sh": "python check.py", "check.py": "import lib, mine", "mine.py": "", "out/program": "\x7fELF"}
     top = write(repo.path, {**files, "unrelated.py": ""})
-    found = carried(Repository(top), [("sh", "run.sh", "out/program")], top, asked=(), built=False)
+    found = paths_to_carry(Repository(top), [("sh", "run.sh", "out/program")], top, asked=(), built=False)
     assert found == ("check.py", "mine.py", "run.sh")

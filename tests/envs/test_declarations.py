@@ -7,10 +7,10 @@ from matrix_bisect.config.dependencies import declared_dependencies
 from matrix_bisect.envs.project.environment import declared_needs, needs_of_application
 from matrix_bisect.envs.project.files import Project, find_project
 from matrix_bisect.envs.project.folders import is_installable
+from matrix_bisect.envs.project.lists import RequirementLists
 from matrix_bisect.envs.project.needs import Needs
 from matrix_bisect.envs.project.python import allows, choose_python, required_python, version_file
 from matrix_bisect.envs.project.sources import read_sources
-from matrix_bisect.envs.project.test_needs import Lists
 from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.model.project import Declared
 
@@ -42,7 +42,7 @@ TOX = """
 
 
 def needs(folder, files, extras=None, declared=Declared(), command=("python", "check.py")):  # noqa: B008
-    lists = Lists(Project(write(folder, files), folder), "demo", extras or {}, "3.11")
+    lists = RequirementLists(Project(write(folder, files), folder), "demo", extras or {}, "3.11")
     return declared_needs(lists, declared, [command], is_carried=False).requirements
 
 

@@ -11,7 +11,7 @@ from matrix_bisect.envs.checkouts.git import mirror
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.checkouts.submodules import absolute_url
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.recipe import Source
 
 FORGE = "ssh://git@forge.invalid/team/"  # only ever reached through `insteadOf`

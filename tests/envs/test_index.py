@@ -5,9 +5,10 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from matrix_bisect.envs.indexes.locations import Location
 from matrix_bisect.envs.indexes.pages import parse_page
 from matrix_bisect.envs.indexes.releases import list_releases
-from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
+from matrix_bisect.envs.indexes.settings import InstallerSettings
 from matrix_bisect.envs.venv.pythons import find_python
 
 

@@ -4,9 +4,10 @@ import pytest
 
 from kit import Reply, make_sdist
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.indexes.locations import Location
 from matrix_bisect.envs.indexes.network import fetch
 from matrix_bisect.envs.indexes.pages import parse_page
-from matrix_bisect.envs.indexes.settings import InstallerSettings, Location
+from matrix_bisect.envs.indexes.settings import InstallerSettings
 from matrix_bisect.envs.resolving.resolver import Resolver
 from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.model.recipe import Indexes, Packages

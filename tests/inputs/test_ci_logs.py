@@ -2,7 +2,8 @@
 
 import pytest
 
-from matrix_bisect.inputs.failures.ci_log import Checkout, read_ci_log
+from matrix_bisect.inputs.failures.ci_checkouts import Checkout
+from matrix_bisect.inputs.failures.ci_log import read_ci_log
 from matrix_bisect.support.text import decode
 
 MERGE, HEAD, BASE = "a" * 40, "b" * 40, "c" * 40

@@ -8,7 +8,8 @@ import pytest
 from uv import find_uv_bin
 
 from kit import make_wheel, write
-from matrix_bisect.inputs.packages.requirements import pins_of, project_name, read_requirements
+from matrix_bisect.inputs.packages.places import project_name
+from matrix_bisect.inputs.packages.requirements import pins_of, read_requirements
 from matrix_bisect.model.recipe import NamedIndex
 from matrix_bisect.support.errors import UsageError
 

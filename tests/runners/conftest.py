@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kit import write
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.probe.attempts import Attempts
 from matrix_bisect.executors.probe.stage import Stage
 from matrix_bisect.model.probe import Point, Probe

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from matrix_bisect.config.command_lines import fill_command
+from matrix_bisect.config.folders import default_matrix
 from matrix_bisect.config.matrix import Cell, Matrix
-from matrix_bisect.config.project import default_matrix, seconds
-from matrix_bisect.config.table import fill_command, parse_pattern, parse_requirement
+from matrix_bisect.config.parsing import parse_pattern, parse_requirement
+from matrix_bisect.config.project import seconds
 from matrix_bisect.envs.checkouts.named_tests import names_tests
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.judges.number import MetricJudge

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.config.table import parse_requirement
+from matrix_bisect.config.parsing import parse_requirement
 from matrix_bisect.support.errors import UsageError
 
 from .errors import SetupFailed

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.config.options import Options
-from matrix_bisect.config.table import parse_command
-from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Recipe, Source

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from matrix_bisect.config.options import Options
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Recipe
 

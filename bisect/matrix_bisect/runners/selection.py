@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matrix_bisect.config.table import fill_command
+from matrix_bisect.config.command_lines import fill_command
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 

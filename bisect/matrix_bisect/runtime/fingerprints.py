@@ -14,7 +14,7 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from matrix_bisect.config.project import PYTEST_FILES, folders_up
+from matrix_bisect.config.folders import PYTEST_FILES, folders_up
 from matrix_bisect.envs.checkouts.relocation import named_paths
 from matrix_bisect.executors.scripts import is_code, is_script
 from matrix_bisect.model.keys import outcome_key

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.config.folders import default_matrix
+from matrix_bisect.config.project import Request
 from matrix_bisect.envs.checkouts.relocation import named_paths
 from matrix_bisect.executors.scripts import is_script
 from matrix_bisect.model.recipe import Command

@@ -9,13 +9,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.matrix_file import load_matrix
 from matrix_bisect.config.options import Options
+from matrix_bisect.config.parsing import parse_requirement
 from matrix_bisect.config.project import Request, matrix_path, parse_variables, seconds
-from matrix_bisect.config.table import parse_command, parse_requirement
 from matrix_bisect.envs.resolving.locks import apply_lock
-from matrix_bisect.inputs.packages.requirements import locate_requirement, read_requirements
+from matrix_bisect.inputs.packages.places import locate_requirement
+from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command, Indexes, Packages, Recipe
 from matrix_bisect.runners.selection import commands_for_named_test, fill_test_command, select_in

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from matrix_bisect.config.options import Options
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.protocol import Executor, make_executor
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe, ProbeStage

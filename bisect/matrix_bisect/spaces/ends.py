@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix_bisect.config.project import Request, default_matrix
+from matrix_bisect.config.folders import default_matrix
+from matrix_bisect.config.project import Request
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.slots import project_folder
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import parse_moment
 

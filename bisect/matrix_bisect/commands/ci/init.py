@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from matrix_bisect.config.dependencies import declared_dependencies
-from matrix_bisect.envs.checkouts.slots import is_installable
+from matrix_bisect.envs.project.folders import is_installable
 from matrix_bisect.model.results import TableResult
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.files import write_atomically

@@ -13,11 +13,12 @@ from packaging.version import Version
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.project.python import first_supported
 from matrix_bisect.envs.requirements import build_requirements, name_of
-from matrix_bisect.envs.resolving.resolver import Resolution, build_tools, uv_for
+from matrix_bisect.envs.resolving.resolution import Resolution, build_tools, uv_for
 from matrix_bisect.envs.venv.base import Base
 from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.environment import Environment
-from matrix_bisect.inputs.packages.requirements import applies, project_name
+from matrix_bisect.inputs.packages.markers import applies
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.recipe import Build
 
 from .request import BuildRequest

@@ -16,13 +16,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from matrix_bisect.config.table import fill
+from matrix_bisect.config.command_lines import fill
 from matrix_bisect.envs import requirements
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.envs.project.files import Project
-from matrix_bisect.envs.resolving.resolver import Resolution, build_tools
-from matrix_bisect.envs.uv import scratch
+from matrix_bisect.envs.resolving.resolution import Resolution, build_tools
 from matrix_bisect.envs.venv.activation import activate
 from matrix_bisect.envs.venv.cache import build_lock, use_environment
 from matrix_bisect.envs.venv.environment import Environment
@@ -33,13 +33,11 @@ from matrix_bisect.support.files import cache_folder, lock, make_own_folder, rem
 from matrix_bisect.support.serial import digest
 
 from .backend import BackendBuild, resolve_with_tools
-from .command import installs_itself, run_build_command
+from .command import run_build_command
 from .layouts import Layout, read_layout
-from .request import BuildRequest, source_folder
+from .request import BuildRequest
 from .stale_copies import remove_stale_copies
-from .steps import places, run_step
-
-__all__ = ["Builder", "Built", "Product", "installs_itself", "places", "run_step", "source_folder"]
+from .steps import places
 
 # Inherited variables that compilers and build backends commonly read.
 _BUILD_VARIABLE = re.compile(r"CC|CXX|FC|\w*FLAGS|(CUDA|CUDNN|CMAKE|SKBUILD|TORCH_CUDA|SETUPTOOLS|USE)_\w+|DEBUG")
@@ -47,7 +45,7 @@ _IN_PLACE = "in-place"  # a file beside a cached wheel: a command built somethin
 
 
 @dataclass
-class Built:
+class BuildMemory:
     """What this process has built, and so need not doubt."""
 
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes a key that no other process has
@@ -69,7 +67,7 @@ class Product:
 class Builder(BuildRequest):
     """Carries out one request, with any shortcut but those in `avoid`."""
 
-    built: Built
+    built: BuildMemory
     avoid: Collection[Shortcut]
 
     def make(self) -> Product:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from matrix_bisect.config.table import fill_command
+from matrix_bisect.config.command_lines import fill_command
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.venv.environment import Environment
-from matrix_bisect.inputs.packages.requirements import project_name
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Build
 from matrix_bisect.support.files import source_files

@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from matrix_bisect.envs.checkouts.slots import Checkout
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.project.folders import is_installable, project_folder
-from matrix_bisect.envs.resolving.resolver import Resolution, Resolver
-from matrix_bisect.envs.uv import Job
-from matrix_bisect.inputs.packages.requirements import project_name
+from matrix_bisect.envs.resolving.resolution import Resolution
+from matrix_bisect.envs.resolving.resolver import Resolver
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.recipe import Source
 
 _NEAREST_FIRST = ("*/", "*/*/", "*/*/*/")  # where a package is looked for, from the top of a checkout

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv.environment import Environment
 from matrix_bisect.failures import signature
 from matrix_bisect.model.reason import Reason

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from matrix_bisect.envs.uv import scratch
+from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.model.project import CarriedTests, NamedTest
 from matrix_bisect.support.files import file_digest
 from matrix_bisect.support.serial import digest

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv.activation import inherited
 from matrix_bisect.support import process
 from matrix_bisect.support.errors import BisectError, InfraError, UsageError

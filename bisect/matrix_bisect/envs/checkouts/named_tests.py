@@ -15,7 +15,7 @@ from matrix_bisect.model.recipe import Command
 
 from .carrying import has_test, read_file
 from .git import Repository
-from .slicing import find_definition, test_names
+from .syntax import find_definition, test_names
 
 _INTERPRETER = re.compile(r"python[\d.]*|sh|bash")
 _PYTEST = re.compile(r"py\.?test")

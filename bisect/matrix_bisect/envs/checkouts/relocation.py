@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from matrix_bisect.config.table import path_words
+from matrix_bisect.config.command_lines import path_words
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import relative_to
@@ -71,7 +71,7 @@ def _moves(commands: Sequence[Command], cwd: Path, top: Path) -> dict[str, str]:
     return moves
 
 
-def carried(
+def paths_to_carry(
     repository: Repository, commands: Sequence[Command], cwd: Path, asked: Sequence[str], built: bool
 ) -> tuple[str, ...]:
     """

@@ -11,9 +11,7 @@ import ast
 from collections.abc import Callable, Collection
 from functools import lru_cache
 
-from .syntax import Definition, Function, find_definition, names_defined_by, parse, test_names, words_in
-
-__all__ = ["find_definition", "keep_tests", "test_names", "without_additions"]
+from .syntax import Definition, Function, names_defined_by, parse, words_in
 
 _IsUnwanted = Callable[[ast.stmt], bool]
 

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix_bisect.envs.project.folders import is_installable, project_folder
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.model.recipe import Source
 from matrix_bisect.support.files import cache_folder, make_own_folder, tree_digest, try_lock
 from matrix_bisect.support.serial import digest
@@ -29,8 +29,6 @@ from .git import GitFailed, Repository
 from .leftovers import clear_untracked, remove_or_fail
 from .submodules import SubmoduleFinder, submodules_at
 from .working_tree import copy_into, uncommitted_files
-
-__all__ = ["Checkout", "Checkouts", "is_installable", "project_folder"]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 
 from .borrowing import Lender
 from .git import SUBMODULE_MODE, GitFailed, GitSettings, Repository, is_url, mirror

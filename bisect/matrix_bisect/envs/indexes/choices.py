@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from matrix_bisect.envs.venv.pythons import Python
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 
 from .releases import Release
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from matrix_bisect.config.table import locate
+from matrix_bisect.config.parsing import locate
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.model.recipe import NamedIndex
 from matrix_bisect.support import secrets

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from matrix_bisect.config.table import locate
+from matrix_bisect.config.parsing import locate
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.recipe import Indexes

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from matrix_bisect.config.project import folders_up
-from matrix_bisect.config.table import locate
+from matrix_bisect.config.folders import folders_up
+from matrix_bisect.config.parsing import locate
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text, read_toml
 

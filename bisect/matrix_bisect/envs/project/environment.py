@@ -13,27 +13,30 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from matrix_bisect.config.dependencies import application_lines
-from matrix_bisect.envs.indexes.settings import Location, load_settings
+from matrix_bisect.envs.indexes.locations import Location
+from matrix_bisect.envs.indexes.settings import load_settings
 from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.venv.pythons import Python
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.model.project import Declared
 from matrix_bisect.model.recipe import Command, Indexes, NamedIndex, Packages
 from matrix_bisect.support.secrets import without_credentials
 
 from .files import Project
 from .implied import providers, pytest_plugins
+from .lists import RequirementLists
 from .lock import Locked
 from .needs import Needs, combined
 from .sources import Sources
-from .test_needs import Lists
 
 _LOCK_ONLY_GUIDED = "the lock does not fit the requirements everywhere; there it only guided the resolution"
 _USER_OVERRODE = "--with overrode what the project requires"
 _LOOSENED = "the versions that the project asks for its tests do not always resolve, and were loosened"
 
 
-def declared_needs(lists: Lists, declared: Declared, commands: Sequence[Command], *, is_carried: bool) -> Needs:
+def declared_needs(
+    lists: RequirementLists, declared: Declared, commands: Sequence[Command], *, is_carried: bool
+) -> Needs:
     """Return what to install beside the project itself."""
     if declared.groups or declared.extras:
         return lists.named(declared.groups, declared.extras)

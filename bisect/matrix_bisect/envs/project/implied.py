@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.config.table import path_words
+from matrix_bisect.config.command_lines import path_words
 from matrix_bisect.envs.checkouts.syntax import parse
 from matrix_bisect.model.recipe import Command
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.inputs.packages.requirements import applies, read_requirements
+from matrix_bisect.inputs.packages.markers import applies
+from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.recipe import NamedIndex
 
 from .files import Project

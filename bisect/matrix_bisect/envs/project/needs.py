@@ -8,12 +8,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from matrix_bisect.envs.requirements import name_of
-from matrix_bisect.inputs.packages.requirements import locate_requirement, read_requirements
+from matrix_bisect.inputs.packages.places import locate_requirement
+from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.recipe import Indexes
 from matrix_bisect.support.errors import UsageError
-
-__all__ = ["Needs", "combined", "name_of"]
 
 
 @dataclass

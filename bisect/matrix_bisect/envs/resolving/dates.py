@@ -18,7 +18,7 @@ from matrix_bisect.envs.indexes.choices import excluding_later
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.indexes.settings import InstallerSettings
 from matrix_bisect.envs.requirements import name_of
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
 

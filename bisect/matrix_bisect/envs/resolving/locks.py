@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.venv.pythons import Python, find_python
 from matrix_bisect.inputs.packages.requirements import pins_of, read_requirements

@@ -19,7 +19,7 @@ from matrix_bisect.envs.uv import Uv
 from matrix_bisect.envs.uv_errors import PROJECT_NAME, damaged_file
 from matrix_bisect.envs.venv.base import Base
 from matrix_bisect.envs.venv.pythons import Python
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.model.recipe import Packages
 
 from .pylock import PYLOCK, Pin, read_pins, write_preferences

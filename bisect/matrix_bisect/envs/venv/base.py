@@ -20,7 +20,7 @@ from packaging.version import InvalidVersion, Version
 
 from matrix_bisect.envs.indexes.locations import Location
 from matrix_bisect.envs.requirements import name_of
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.support.files import cache_folder, write_atomically
 from matrix_bisect.support.serial import digest
 

@@ -15,7 +15,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.resolving.resolution import Resolution, build_tools, uv_for
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.model.probe import Package
 from matrix_bisect.support.files import remove
 from matrix_bisect.support.serial import digest, from_data, to_data

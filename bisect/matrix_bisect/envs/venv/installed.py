@@ -16,7 +16,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.inputs.packages.requirements import applies
+from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.model.probe import Package
 from matrix_bisect.support.files import file_digest
 

@@ -12,10 +12,13 @@ from typing import TypeVar
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix_bisect.envs.builds.builder import Builder, Built, Product, installs_itself, source_folder
+from matrix_bisect.envs.builds.builder import Builder, BuildMemory, Product
+from matrix_bisect.envs.builds.command import installs_itself
+from matrix_bisect.envs.builds.request import source_folder
 from matrix_bisect.envs.builds.wheels import Metadata, read_metadata, requirements_wheel
 from matrix_bisect.envs.checkouts.slots import Checkout
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.environment import (
     Layers,
     declared_needs,
@@ -24,15 +27,17 @@ from matrix_bisect.envs.project.environment import (
     needs_of_application,
 )
 from matrix_bisect.envs.project.files import Project, find_project
+from matrix_bisect.envs.project.lists import RequirementLists
 from matrix_bisect.envs.project.lock import Locked, find_lock, read_lock
-from matrix_bisect.envs.project.needs import Needs, name_of
+from matrix_bisect.envs.project.needs import Needs
 from matrix_bisect.envs.project.python import choose_python, first_supported
 from matrix_bisect.envs.project.sources import Sources, read_sources
-from matrix_bisect.envs.project.test_needs import Lists
-from matrix_bisect.envs.resolving.resolver import Pin, Resolution, Resolver
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.requirements import name_of
+from matrix_bisect.envs.resolving.pylock import Pin
+from matrix_bisect.envs.resolving.resolution import Resolution
+from matrix_bisect.envs.resolving.resolver import Resolver
 from matrix_bisect.envs.venv.pythons import Python, find_python
-from matrix_bisect.inputs.packages.requirements import project_name
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.probe import Probe, Shortcut
 from matrix_bisect.model.project import Chosen, Declared
 from matrix_bisect.model.recipe import Packages, Source
@@ -48,7 +53,7 @@ class Memory:
     """What one run learns at one point, and uses at the next."""
 
     resolver: Resolver = field(default_factory=Resolver)
-    built: Built = field(default_factory=Built)
+    built: BuildMemory = field(default_factory=BuildMemory)
     locks: dict[str, Locked] = field(default_factory=dict)
     resolutions: dict[str, list[Resolution]] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)  # packages that only a list for tests has asked for
@@ -197,7 +202,9 @@ class Assembly:
         """Return what the tests need, less what this run has found that it cannot have."""
         static = project.table("project", "optional-dependencies")
         extras = self._metadata[name].extras if name else {str(canonicalize_name(k)): static[k] for k in static}
-        lists = Lists(project, name or project_name(project.folder), extras, self._python.markers["python_version"])
+        lists = RequirementLists(
+            project, name or project_name(project.folder), extras, self._python.markers["python_version"]
+        )
         needs = declared_needs(lists, declared, self._probe.commands, is_carried=is_carried)
         essential = {*map(name_of, self._wanted.requirements), *map(name_of, self._requirements_of(name))}
         names = [name_of(line) for line in needs.requirements]

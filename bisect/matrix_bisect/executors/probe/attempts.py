@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job, scratch
+from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.model.probe import Outcome, Probe, TestResult
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command

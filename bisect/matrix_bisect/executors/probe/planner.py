@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix_bisect.envs.builds.builder import Builder, Product, build_requirements, source_folder
+from matrix_bisect.envs.builds.builder import Builder, Product, build_requirements
+from matrix_bisect.envs.builds.request import source_folder
 from matrix_bisect.envs.checkouts.carrying import carry_tests
 from matrix_bisect.envs.checkouts.slots import Checkout, Checkouts
 from matrix_bisect.envs.checkouts.undoing import undo
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.files import Project
-from matrix_bisect.envs.resolving.resolver import Resolution
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.resolving.resolution import Resolution
 from matrix_bisect.envs.venv.installed import distributions
 from matrix_bisect.envs.venv.pythons import python_on_path
 from matrix_bisect.executors.devices import machine

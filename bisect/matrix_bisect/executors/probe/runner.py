@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.indexes.settings import locate_index
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.indexes.locations import locate_index
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv import bytecode
 from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.executors.devices import mask_variables, responds

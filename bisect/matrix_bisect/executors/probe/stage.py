@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix_bisect.config.table import fill, fill_command
-from matrix_bisect.envs.builds.builder import places, run_step
+from matrix_bisect.config.command_lines import fill, fill_command
+from matrix_bisect.envs.builds.steps import places, run_step
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv.activation import activate, guard, inherited
 from matrix_bisect.envs.venv.cache import Lease, use_environment
 from matrix_bisect.envs.venv.environment import Environment, build_environment, prove

@@ -13,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.config.options import Options
-from matrix_bisect.config.table import parse_command
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.devices import parse_devices
 from matrix_bisect.executors.local import retirement
 from matrix_bisect.executors.remote.agent import Agent, Order, Terms

@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.remote.agent import About, Agent, Terms
 from matrix_bisect.executors.remote.shipping import Delivered, Shipment
 from matrix_bisect.executors.remote.upload import Upload, on_this_disk, without_secrets

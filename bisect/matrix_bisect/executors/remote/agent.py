@@ -18,7 +18,7 @@ from typing import Any
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.envs.uv import Job, scratch
+from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.executors.devices import MASKS, detect, parse_devices
 from matrix_bisect.executors.local import Ahead
 from matrix_bisect.executors.probe.runner import DeviceDied, Runner, missing_software

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.uv import scratch
+from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.support.files import cache_folder, make_own_folder, remove, try_lock
 from matrix_bisect.support.serial import digest
 

@@ -10,7 +10,7 @@ from typing import Any
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 
 from .listing import Entry
 from .mirror import Mirror, Piece, Store, feed, lines

@@ -13,12 +13,13 @@ from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
-from matrix_bisect.config.project import PYTEST_FILES, folders_up
-from matrix_bisect.config.table import path_words
+from matrix_bisect.config.command_lines import path_words
+from matrix_bisect.config.folders import PYTEST_FILES, folders_up
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.indexes.settings import Location, load_settings
+from matrix_bisect.envs.indexes.locations import Location
+from matrix_bisect.envs.indexes.settings import load_settings
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Indexes, Packages, Source

@@ -10,12 +10,12 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 
-from matrix_bisect.config.table import parse_command
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.checkouts.named_tests import Versions, named_tests, names_tests
-from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.project.environment import local_folder
 from matrix_bisect.envs.project.files import Project
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.envs.project.implied import imported_modules
 from matrix_bisect.envs.project.python import python_of_the_day
 from matrix_bisect.hunt.progress import Progress

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from matrix_bisect.config.table import parse_command
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.relocation import carried, named_paths, relocate
-from matrix_bisect.envs.checkouts.slots import project_folder
-from matrix_bisect.inputs.packages.requirements import project_name
+from matrix_bisect.envs.checkouts.relocation import named_paths, paths_to_carry, relocate
+from matrix_bisect.envs.project.folders import project_folder
+from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Build, Source
 from matrix_bisect.runtime.session import Session
@@ -48,7 +48,7 @@ def project_commits(
         folder=inside or here,
         install=(options.install or install or "auto") == "auto" or bool(build and not build.command),
         build=build,
-        carry=carried(repository, steps, cwd, [*options.carry, *carry], built=bool(build and build.command)),
+        carry=paths_to_carry(repository, steps, cwd, [*options.carry, *carry], built=bool(build and build.command)),
         declared=recipe.project.declared if recipe.project else None,
     )
     env = {**_search_path(os.environ.get("PYTHONPATH", ""), top, session.request.cwd), **recipe.env}

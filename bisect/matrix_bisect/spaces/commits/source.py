@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from matrix_bisect.config.table import parse_command
+from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.envs.checkouts.git import Repository, is_url, mirror
 from matrix_bisect.model.pins import pins_at
 from matrix_bisect.model.probe import Outcome, Probe

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from matrix_bisect.config.table import locate
+from matrix_bisect.config.parsing import locate
 from matrix_bisect.envs.checkouts.git import Repository, is_url
 from matrix_bisect.support.errors import UsageError
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.inputs.failures.ci_log import TestRun, read_ci_log
-from matrix_bisect.inputs.packages.requirements import Requirements, read_requirements
+from matrix_bisect.inputs.packages.listing import Requirements
+from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
-from matrix_bisect.inputs.failures.ci_log import Checkout
+from matrix_bisect.inputs.failures.ci_checkouts import Checkout
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError

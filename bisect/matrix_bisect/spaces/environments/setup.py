@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.slots import project_folder
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.envs.venv.pythons import find_python
-from matrix_bisect.inputs.packages.requirements import pins_of, project_name
+from matrix_bisect.inputs.packages.places import project_name
+from matrix_bisect.inputs.packages.requirements import pins_of
 from matrix_bisect.model.pins import same_pin
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.runtime.session import Session

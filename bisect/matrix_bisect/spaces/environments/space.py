@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.inputs.failures.ci_log import TestRun
-from matrix_bisect.inputs.packages.requirements import Requirements
+from matrix_bisect.inputs.packages.listing import Requirements
 from matrix_bisect.model.pins import moves
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.runtime.session import Session

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from matrix_bisect.envs.indexes.releases import Release
-from matrix_bisect.inputs.packages.requirements import pin_requirement
+from matrix_bisect.inputs.packages.listing import pin_requirement
 from matrix_bisect.model.pins import Pins, pins_at, same_pin
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.runtime.session import Session

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.hunt.candidates import Changes
-from matrix_bisect.inputs.packages.requirements import pin_requirement
+from matrix_bisect.inputs.packages.listing import pin_requirement
 from matrix_bisect.model.pins import Pins, moves, same_pin
 from matrix_bisect.model.probe import Package, Probe
 from matrix_bisect.spaces.releases.listing import Releases

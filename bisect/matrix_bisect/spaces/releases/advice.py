@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from packaging.version import Version
 
-from matrix_bisect.envs.resolving.resolver import newest_release
+from matrix_bisect.envs.indexes.choices import newest_release
 from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.subsets import already_fails

@@ -47,7 +47,7 @@ _HATCH_TEST_ENVIRONMENTS = ("hatch-test", "test", "tests")
 
 
 @dataclass(frozen=True)
-class Lists:
+class RequirementLists:
     """Every list of requirements that a project declares."""
 
     project: Project
