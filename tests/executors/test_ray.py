@@ -31,6 +31,10 @@ PASSWORD = "0nly-the-n0de-has-it"
 OK, BROKEN = "def work(): pass\n", "def work(): raise ValueError('the widget lost its shape')\n"
 # Leaves a grandchild in a session of its own, and says which processes must end with the probe.
 LINGER = "setsid sleep 600 & echo $$ $! > $BOARD/pids.tmp; mv $BOARD/pids.tmp $BOARD/pids; sleep 600"
+# Ray leaves files open, and warns of its own plans.
+RAYS_OWN_WARNINGS = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"
+)
 
 
 @pytest.fixture(scope="module")
@@ -300,8 +304,7 @@ def test_the_next_environment_is_built_while_a_probe_runs(bisect, on_ray, public
     assert bisect("matrix", *on_ray, "-j", "1", "--timeout", "30").by_id() == {"early=1": "pass", "early=2": "pass"}
 
 
-# Ray leaves files open, and warns of its own plans.
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
+@RAYS_OWN_WARNINGS
 def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board, tmp_path, monkeypatch):
     for name, value in {**cluster.access, "BISECT_CACHE": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(name, value)
@@ -327,6 +330,20 @@ def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board,
             (board / "pids").unlink()
 
 
+@RAYS_OWN_WARNINGS
+def test_a_variable_of_the_node_can_be_unset(cluster, tmp_path, monkeypatch):
+    for name, value in {**cluster.access, "BISECT_CACHE": str(tmp_path / "cache")}.items():
+        monkeypatch.setenv(name, value)
+    folder = str(write(tmp_path / "work", {"file": ""}))
+    options = Options(executor="ray", ray_address=cluster.address)
+    with contextlib.closing(make_executor(options, "test")) as executor:
+        inherits, lacks = (
+            executor.run(Probe(Recipe(unset=unset), (("printenv", "NODE"),), folder, 60), Job(tmp_path / "log"))
+            for unset in ((), ("NODE",))
+        )
+    assert (inherits.kind, lacks.kind) == ("pass", "fail")
+
+
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130)])
 def test_no_process_outlives_the_driver(bisect, on_ray, board, ending, status):
     # It holds both cards, so the second case also shows that those of a dead driver are given back.
@@ -335,7 +352,7 @@ def test_no_process_outlives_the_driver(bisect, on_ray, board, ending, status):
     with bisect.start("matrix", *on_ray) as driver:
         try:
             pids = lingering(board)
-            above = psutil.Process(int(pids[0])).parents()[:2]  # its warden and the agent
+            above = psutil.Process(int(pids[0])).parents()[:2]  # its supervisor and the agent
         finally:
             driver.send_signal(ending)
         driver.communicate()

@@ -80,9 +80,10 @@ class Planner:
             resolution = assembly.resolution
             checkouts = {"": project, (recipe.dependency and recipe.dependency.package) or "-": dependency}
             trees = [checkout and checkout.tree for checkout in checkouts.values()]
+            variables = recipe.env | dict.fromkeys(recipe.unset)
             point = replace(
                 point,
-                key=digest(assembly.key, trees, recipe.env, hardware, machine()),
+                key=digest(assembly.key, trees, variables, hardware, machine()),
                 python=resolution.python.version,
                 installed=resolution.versions,
                 revisions={name: found.commit for name, found in checkouts.items() if found and found.commit},

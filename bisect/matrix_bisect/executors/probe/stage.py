@@ -29,6 +29,8 @@ from matrix_bisect.support.serial import digest
 from .planner import Plan, Planner
 
 _SETUP_CAP = 4 * 3600.0
+# Without these the command would leave the point's environment, and nothing would notice.
+_NEVER_UNSET = re.compile(r"PATH|BISECT_.*")
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ class EnvironmentPreparer:
             filled = places(stage.environment, top, plan.work)
         variables = {**stage.variables, "BISECT_WORK": str(plan.work), "BISECT_CHECKOUT": str(top)}
         variables |= {name: fill(value, filled) for name, value in recipe.env.items()}
+        for name in recipe.unset:
+            if not _NEVER_UNSET.fullmatch(name):
+                variables.pop(name, None)
         cwd = _working_folder(fill(probe.folder, filled), probe, plan)
         for command in recipe.setup if probe.stage == "run" else ():
             job.control.report("setting up")
