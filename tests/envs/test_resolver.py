@@ -89,3 +89,9 @@ def test_what_the_base_environment_has_needs_no_index(index, job, tmp_path):
         subprocess.run([lease.environment.prefix / "bin/python", "-c", "import app, lib, speedup"], check=True)
     assert index.requests == []
     assert resolve("lib", "more").versions == {"app": "1", "lib": "1", "more": "1", "speedup": "1"}
+
+
+def test_a_repository_that_cannot_be_fetched_is_named(index, job, tmp_path):
+    with pytest.raises(SetupFailed) as raised:
+        versions(job, f"My_Tool @ git+{(tmp_path / 'gone').as_uri()}")
+    assert set(raised.value.git_packages) == {"my-tool"}

@@ -161,6 +161,11 @@ def test_pdm(tmp_path):
     assert found.ties == {"ours-core": NamedIndex("ours", PRIVATE)}
 
 
+def test_a_lock_that_lacks_a_key_says_which(tmp_path):
+    with pytest.raises(UsageError, match=r"poetry\.lock is not a lock .* lacks the key 'version'"):
+        read(write(tmp_path, {"poetry.lock": '[[package]]\nname = "six"'}), "poetry.lock")
+
+
 def test_pipenv(tmp_path):
     from pip._internal.models.index import PyPI
 

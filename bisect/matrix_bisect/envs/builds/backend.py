@@ -118,7 +118,8 @@ class BackendBuild:
         """Return a failure of uv's, with the project's name in place of the path of our checkout."""
         name = project_name(self._folder)
         reason = failure.reason.replace(str(self._folder), name or self._folder.name)
-        return SetupFailed(failure.kind, _UV_HINT.sub("", reason), name, failure.code)
+        reason = _UV_HINT.sub("", reason)
+        return SetupFailed(failure.kind, reason, name, failure.code, git_packages=failure.git_packages)
 
 
 def _provides(base: Base, line: str) -> bool:

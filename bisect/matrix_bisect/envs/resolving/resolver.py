@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.indexes.choices import excluding_later, newest_release
+from matrix_bisect.envs.indexes.choices import excluding_later
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.indexes.settings import InstallerSettings, load_settings
 from matrix_bisect.envs.jobs import Job
@@ -32,11 +32,11 @@ from .extremes import ask_at_extremes
 from .places import kept_folder, kept_place, named_indexes, tied_places
 from .pylock import Pin
 from .question import Question
-from .resolution import Resolution, build_tools, uv_for
+from .resolution import Resolution, uv_for
 from .sdists import sdist_build_requirements
 from .wanted import lowest_to_choose
 
-__all__ = ["Pin", "Resolution", "Resolver", "build_tools", "kept_folder", "newest_release", "uv_for"]
+__all__ = ["Resolver", "kept_folder"]
 
 
 class Resolver:

@@ -14,13 +14,11 @@ from matrix_bisect.envs.indexes.locations import Location, place_of
 from matrix_bisect.envs.indexes.network import download
 from matrix_bisect.envs.indexes.settings import InstallerSettings
 from matrix_bisect.envs.jobs import Job, scratch
-from matrix_bisect.envs.requirements import DEFAULT_BUILD_REQUIREMENTS, build_requirements
+from matrix_bisect.envs.requirements import build_requirements
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.support import process
 
 from .pylock import Pin, url_of
-
-__all__ = ["DEFAULT_BUILD_REQUIREMENTS", "sdist_build_requirements"]
 
 _GIT_CAP = 3600  # seconds
 

@@ -108,6 +108,8 @@ def read_lock(source: SourceFile, document: Document, list_packages: Callable[[L
     lock = Lock(document.data, source)
     try:
         return _as_requirements(list_packages(lock), lock)
+    except KeyError as error:
+        raise _unreadable(source, f"an entry lacks the key {error}") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError, UsageError) as error:
         raise _unreadable(source, str(error)) from None
 
