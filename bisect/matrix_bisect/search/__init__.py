@@ -1,1 +1,6 @@
-"""Observations in; the next probes, or the answer, out. Nothing here does I/O."""
+"""
+Takes observations, and returns the next probes or the answer. Nothing here does I/O.
+
+`boundary.py` is the place to start. It finds where a failure begins in a graph of candidates, with the help of
+`problem`, `knowledge`, `posterior`, `decision`, `proposals` and `choice`. The other files each stand alone.
+"""

@@ -1,16 +1,28 @@
-"""Which probes are worth the most."""
+"""Works out which probes are worth the most."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from .graph import Graph, Mask
-from .posterior import Floats, Posterior, entropy
+from .posterior import TINY, Floats, Posterior, entropy
 
-_SHORTLIST = 6
+ROUNDING = 1e-9  # a share of the posterior that is smaller than this is none
+
+_SHORTLIST = 6  # the probes whose worth is worked out exactly
+_LEAST_WORTH = 1e-12
+_FIRST_VISIT_PENALTY = 1e-4  # only enough to break a tie in favour of a candidate that is already built
+
+# Timings are noisy, and to believe a small difference would only make the search lopsided.
+_CLEAR_RATIO = 3
+_CLEAR_SECONDS = 0.5
+_SHORTEST_BUILD = 2.0
+_SHORTEST_PROBE = 0.02
 
 
 @dataclass(frozen=True)
@@ -22,88 +34,144 @@ class Costs:
     build: float = 0.0
 
     def smoothed(self) -> Costs:
-        """Differences within timing noise would only make the search lopsided."""
-        low, high = sorted((self.good, self.bad))
-        good, bad = (self.good, self.bad) if high > 3 * low and high > low + 0.5 else (high, high)
-        build = self.build if self.build > max(2.0, min(good, bad)) else 0.0
-        return Costs(max(good, 0.02), max(bad, 0.02), build)
+        """Return these costs without the differences that may be noise."""
+        good, bad = self.good, self.bad
+        quicker, slower = sorted((good, bad))
+        differ_clearly = slower > _CLEAR_RATIO * quicker and slower > quicker + _CLEAR_SECONDS
+        if not differ_clearly:
+            good = bad = slower
+        build_matters = self.build > max(_SHORTEST_BUILD, min(good, bad))
+        build = self.build if build_matters else 0.0
+        return Costs(max(good, _SHORTEST_PROBE), max(bad, _SHORTEST_PROBE), build)
+
+
+@dataclass(frozen=True)
+class _Expectation:
+    """The expected value of something at a probe: `base`, and the `steps` of the nodes that the probe contains."""
+
+    base: float
+    steps: Floats
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The probes that could come next, and all that decides among them."""
+
     graph: Graph
     posterior: Posterior
-    fix: bool
+    fix: bool  # the old end is the one that fails
     testable: Floats  # the chance, for each node, that probing it tells anything
     visited: Mask
     costs: Costs
 
     def best(self) -> int | None:
-        """The probe with the most information about the culprit for each second."""
-        post = self.posterior
-        after, before = (post.good_rate, post.bad_rate) if self.fix else (post.bad_rate, post.good_rate)
-        doubt_before = entropy(before)
-        rate_step = post.culprit * (after - before)
-        doubt_step = post.culprit * (entropy(after) - doubt_before)
-        rate = post.culprit @ before + post.no_culprit * post.even_rate
-        doubt = post.culprit @ doubt_before + post.no_culprit * entropy(np.array(post.even_rate))
-        costs = self.costs.smoothed()
-
-        def worth(total: Callable[[Floats], Floats], nodes: slice | list[int]) -> Floats:
-            fails = rate + total(rate_step)
-            gain = entropy(fails) - doubt - total(doubt_step)
-            seconds = fails * costs.bad + (1 - fails) * costs.good + costs.build * ~self.visited[nodes]
-            return np.asarray(np.maximum(gain, 0) * self.testable[nodes] / seconds, dtype=np.float64)
-
-        rough = worth(self.graph.run_totals, slice(None))
+        """Return the probe with the most information about the culprit for each second, if any has some."""
+        rate, noise = self._rate_and_noise
+        rough = self._worth(
+            slice(None), self.graph.ancestor_totals(rate.steps), self.graph.ancestor_totals(noise.steps)
+        )
         nodes = self._shortlist(rough)
-        exact = worth(lambda weights: np.array([weights @ self.graph.ancestors(n) for n in nodes]), nodes)
-        return nodes[int(np.argmax(exact))] if nodes and exact.max() > 1e-12 else None
+        if not nodes:
+            return None
+        exact = self._worth(nodes, self._exact_totals(rate.steps, nodes), self._exact_totals(noise.steps, nodes))
+        if exact.max() > _LEAST_WORTH:
+            return nodes[int(np.argmax(exact))]
+        return None
+
+    @cached_property
+    def _rate_and_noise(self) -> tuple[_Expectation, _Expectation]:
+        """A probe's chance to fail, and the entropy that its result would have even if the culprit were known."""
+        posterior = self.posterior
+        if self.fix:
+            before, after = posterior.bad_rate, posterior.good_rate
+        else:
+            before, after = posterior.good_rate, posterior.bad_rate
+        rate = self._expect(before, after, np.array(posterior.even_rate))
+        noise = self._expect(entropy(before), entropy(after), entropy(np.array(posterior.even_rate)))
+        return rate, noise
+
+    def _expect(self, before: Floats, after: Floats, without_culprit: Floats) -> _Expectation:
+        """Return the expectation of something with these values before each culprit, after it, and if there is none."""
+        posterior = self.posterior
+        base = posterior.culprit @ before + posterior.no_culprit * without_culprit
+        return _Expectation(float(base), posterior.culprit * (after - before))
+
+    def _exact_totals(self, weights: Floats, nodes: list[int]) -> Floats:
+        return np.array([weights @ self.graph.ancestors(node) for node in nodes])
+
+    def _worth(self, nodes: slice | list[int], rate_steps: Floats, noise_steps: Floats) -> Floats:
+        """Return the information for each second of a probe at these nodes, given the steps that each contains."""
+        rate, noise = self._rate_and_noise
+        fails = rate.base + rate_steps
+        # A result tells as much as it is uncertain, less the part of that which is only noise.
+        information = np.maximum(entropy(fails) - noise.base - noise_steps, 0)
+        costs = self.costs.smoothed()
+        is_first_visit = ~self.visited[nodes]
+        seconds = fails * costs.bad + (1 - fails) * costs.good + costs.build * is_first_visit
+        return np.asarray(information * self.testable[nodes] / seconds, dtype=np.float64)
 
     def _shortlist(self, rough: Floats) -> list[int]:
-        """Run totals are lower bounds off the main line, so the likeliest culprit's neighbours join in."""
-        some = np.argpartition(-rough, min(_SHORTLIST, len(rough) - 1))[:_SHORTLIST]
-        likeliest = int(np.argmax(self.posterior.culprit))
-        nodes = {*some.tolist(), likeliest, *self.graph.parents[likeliest]}
+        """Return the few nodes that may be the best probe, in the order in which ties are broken."""
+        length = min(_SHORTLIST, len(rough) - 1)
+        nodes = set(np.argpartition(-rough, length)[:_SHORTLIST].tolist())
+        # In a very large graph, the rough worth errs off the main line. So the likeliest boundary always joins in.
+        likeliest = self.posterior.likeliest
+        nodes.update([likeliest, *self.graph.parents[likeliest]])
+        testable = [node for node in nodes if self.testable[node] > 0]
         # Among equals, a candidate that is already built comes first.
-        return sorted((n for n in nodes if self.testable[n] > 0), key=lambda n: (not self.visited[n], n))
+        return sorted(testable, key=lambda node: (not self.visited[node], node))
 
-    def spread(self, number: int, running: Sequence[int], repeats: bool) -> list[int]:
-        """Probes that, with those running, cut the posterior into equal parts."""
-        share = self.posterior.culprit / max(self.posterior.culprit.sum(), 1e-300)
-        below = self.graph.run_totals(share)
+    def spread(self, number: int, running: Sequence[int], *, repeats: bool) -> list[int]:
+        """Return probes that, with those running, cut the posterior into equal parts."""
+        shares = self.posterior.culprit / max(self.posterior.culprit.sum(), TINY)
+        contained = self.graph.ancestor_totals(shares)
         parts = number + len(running) + 1
-        targets = [part / parts for part in range(1, parts)]
-        for node in running:
-            reached = float(share @ self.graph.ancestors(node))
-            targets.remove(min(targets, key=lambda target: abs(target - reached)))
+
         useful = self.testable > 0
         if not repeats:
-            useful &= (below > 1e-9) & (below < 1 - 1e-9)
+            useful &= (contained > ROUNDING) & (contained < 1 - ROUNDING)
             useful[list(running)] = False
-        penalty = (1 - self.testable) / parts + 1e-4 * ~self.visited
+        # A probe that is sure to be untestable is as poor as one that misses its cut by a whole part.
+        penalty = (1 - self.testable) / parts + _FIRST_VISIT_PENALTY * ~self.visited
+
         chosen = []
-        for target in sorted(targets, key=lambda target: abs(target - 0.5)):
+        for cut in self._open_cuts(shares, parts, running):
             if not useful.any():
                 break
-            node = int(np.argmin(np.where(useful, np.abs(below - target) + penalty, np.inf)))
+            distance = np.abs(contained - cut) + penalty
+            node = int(np.argmin(np.where(useful, distance, np.inf)))
             chosen.append(node)
-            useful[node] = repeats and self.visited[node]
+            useful[node] = repeats and self.visited[node]  # two first visits at once would both wait for one build
         return chosen
 
+    def _open_cuts(self, shares: Floats, parts: int, running: Sequence[int]) -> list[float]:
+        """Return the cuts between equal parts that no running probe makes, from the middle outwards."""
+        cuts = [part / parts for part in range(1, parts)]
+        for made in self._exact_totals(shares, list(running)):
+            nearest = min(cuts, key=lambda cut: abs(cut - made))
+            cuts.remove(nearest)
+        return sorted(cuts, key=lambda cut: abs(cut - 0.5))
 
-def chance_testable(size: int, untestable: Sequence[int], tested: Sequence[int]) -> Floats:
-    """Breakage comes in stretches: next to an untestable candidate, or between two, expect more."""
+
+def chance_testable(size: int, untestable: Collection[int], tested: Collection[int]) -> Floats:
+    """
+    Return the chance, for each node, that it can be tested.
+
+    Breakage comes in stretches. So next to an untestable node, or between two, more of it is expected.
+    """
     chance = np.ones(size)
     if not untestable:
         return chance
-    broken = set(untestable)
-    known = sorted(broken.union(tested))
-    for low, high in zip([-1, *known], [*known, size], strict=True):
-        if high - low > 1 and (low in broken or high in broken):
-            nearness = np.arange(1, high - low) / (high - low)
-            inside = (low in broken) * (1 - nearness) + (high in broken) * nearness
-            slack = 0.02 + 0.4 * nearness * (1 - nearness) * min(1.0, (high - low) / size * 4)
-            chance[low + 1 : high] = np.minimum(1.0, 1 - inside + slack)
-    chance[list(broken)] = 0.0
+    probed = sorted({*untestable, *tested})
+    for low, high in itertools.pairwise([-1, *probed, size]):
+        gap = high - low
+        is_low_broken, is_high_broken = low in untestable, high in untestable
+        if gap > 1 and (is_low_broken or is_high_broken):
+            along = np.arange(1, gap) / gap  # from 0 at `low` to 1 at `high`
+            broken = is_low_broken * (1 - along) + is_high_broken * along
+            # No node is written off, and the middle of a wide gap may well be a working stretch of its own.
+            width = min(1.0, gap / size * 4)
+            hope = 0.02 + 0.4 * along * (1 - along) * width
+            chance[low + 1 : high] = np.minimum(1.0, 1 - broken + hope)
+    chance[list(untestable)] = 0.0
     return chance

@@ -1,4 +1,4 @@
-"""A few cells that between them hold every pair of values."""
+"""Chooses a few cells that between them hold every pair of values."""
 
 from __future__ import annotations
 
@@ -7,22 +7,37 @@ from collections.abc import Mapping, Sequence
 
 from allpairspy import AllPairs
 
+_Row = tuple[tuple[str, str], ...]  # a cell, as each axis with its value
+
 
 def covering(cells: Sequence[Mapping[str, str]]) -> list[int]:
-    """Positions in `cells`. Only pairs that some cell has are needed, as the rest are excluded."""
+    """Return the positions of a few cells that hold every pair of values which any of the cells holds."""
     rows = [tuple(cell.items()) for cell in cells]
     columns = [list(dict.fromkeys(column)) for column in zip(*rows, strict=True)]
-    if len(columns) < 3:
+    if len(columns) < 3:  # each cell is a pair of its own
         return list(range(len(rows)))
-    position = {row: at for at, row in enumerate(rows)}
-    beginnings = {row[:length] for row in rows for length in range(len(row) + 1)}
+
+    # The library builds a row one axis at a time, and asks at each step whether it may go on.
+    beginnings: set[_Row] = set()
+    for row in rows:
+        beginnings.update(row[:length] for length in range(len(row) + 1))
     suggested = AllPairs(columns, filter_func=lambda row: tuple(row) in beginnings)
-    chosen = {position[tuple(row)] for row in suggested}
-    # With exclusions the library can stop short, so what it missed is covered greedily.
+
+    position_of = {row: position for position, row in enumerate(rows)}
+    chosen = {position_of[tuple(row)] for row in suggested}
+    return sorted(chosen | _cover_the_rest(rows, chosen))
+
+
+def _cover_the_rest(rows: Sequence[_Row], chosen: set[int]) -> set[int]:
+    """Return more rows for the pairs that the chosen ones lack. The library can stop short where cells are excluded."""
     pairs = [set(itertools.combinations(row, 2)) for row in rows]
-    missing = set().union(*pairs).difference(*(pairs[at] for at in chosen))
+    missing = set().union(*pairs)
+    for position in chosen:
+        missing -= pairs[position]
+    more = set()
     while missing:
-        best = max(range(len(rows)), key=lambda at: len(pairs[at] & missing))
-        chosen.add(best)
+        gains = [len(some & missing) for some in pairs]
+        best = gains.index(max(gains))
+        more.add(best)
         missing -= pairs[best]
-    return sorted(chosen)
+    return more

@@ -1,100 +1,171 @@
-"""What separates failing tests from their passing siblings."""
+"""
+Finds the words in tests' names that separate failing tests from their passing siblings.
+
+In `test_mul_xpu[complex128]`, the words `xpu` and `complex128` could be variants. Two words are rivals if two tests
+differ in nothing else. A word is a pattern if its tests are in trouble far more often than those of its rivals.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from matrix_bisect.model.results import Pattern
+from matrix_bisect.model.test_id import TestId
 
-_TROUBLE = ("hang", "crash", "fail")
-Slot = tuple[str, tuple[str, ...], tuple[str, ...]]  # a test's scope, and its words around one word
+_TROUBLES = ("hang", "crash", "fail")
+_NOT_RUN = ("missing", "skipped")
+_DTYPE = re.compile(r"(b?float|complex|u?int)\d+|bool|half|double")
+_FIRST_VARIANT = 2  # the word after `test` says what is tested, and is no variant
+_MOST_RIVALS = 64  # more words than this in one place are data, such as seeds
+_MOST_PATTERNS = 3  # for each kind of trouble
+_ALTERNATIVES_SHOWN = 4
+_LEAST_FIRST_STRENGTH = 0.6
+_LEAST_LATER_STRENGTH = 0.3
 
 
-def words(test: str) -> tuple[str, list[str]]:
-    """A test's file and class, and the words of its name and parameters."""
-    name, bracket, parameters = test.partition("[")
-    scope, _, function = name.rpartition("::")
-    return scope, function.split("_") + (parameters.removesuffix("]").split("-") if bracket else [])
+class _Slot(NamedTuple):
+    """The place of one word in a test's id, told by all that is around it."""
 
-
-def _slots(test: str) -> list[tuple[Slot, str]]:
-    """Each word that could be a variant. The first word after `test` is what is tested, not a variant."""
-    scope, parts = words(test)
-    return [((scope, tuple(parts[:at]), tuple(parts[at + 1 :])), parts[at]) for at in range(2, len(parts))]
+    scope: tuple[str, ...]  # the file and the classes
+    before: tuple[str, ...]
+    after: tuple[str, ...]
 
 
 def siblings(failing: Collection[str], tests: Iterable[str]) -> list[str]:
-    """The other parameters of the same functions, and the tests whose names differ in one word."""
-    functions = {test.partition("[")[0] for test in failing}
-    slots = {slot for test in failing for slot, _ in _slots(test)}
-    return [
-        test
-        for test in tests
-        if test not in failing
-        and (test.partition("[")[0] in functions or any(slot in slots for slot, _ in _slots(test)))
-    ]
+    """Return the tests that differ from a failing one only in their parameters, or in one word of their names."""
+    functions = {TestId(test).function for test in failing}
+    slots = {slot for test in failing for slot in _variants(test)}
+
+    def is_sibling(test: str) -> bool:
+        return TestId(test).function in functions or not slots.isdisjoint(_variants(test))
+
+    return [test for test in tests if test not in failing and is_sibling(test)]
 
 
 def find_patterns(verdicts: Mapping[str, str]) -> list[Pattern]:
-    """For each kind of trouble, the fewest words that account for it, the strongest first."""
-    tested = {test: verdict for test, verdict in verdicts.items() if verdict not in ("missing", "skipped")}
-    carriers: dict[str, set[str]] = defaultdict(set)
-    variants: dict[Slot, set[str]] = defaultdict(set)
-    for test in tested:
-        for slot, word in _slots(test):
-            carriers[word].add(test)
-            variants[slot].add(word)
-    rivals: dict[str, set[str]] = defaultdict(set)
-    for some in variants.values():
-        for word in some if len(some) <= 64 else ():
-            rivals[word] |= some - {word}
-    return [pattern for verdict in _TROUBLE for pattern in _explain(verdict, tested, carriers, rivals)]
-
-
-def _explain(
-    verdict: str, tested: Mapping[str, str], carriers: Mapping[str, set[str]], rivals: Mapping[str, set[str]]
-) -> list[Pattern]:
-    troubled = {test for test, seen in tested.items() if seen == verdict}
-
-    def rate(word: str) -> float:
-        return len(carriers[word] & troubled) / len(carriers[word])
-
-    def others(word: str) -> list[str]:
-        """The words that stand in its place elsewhere: in twins of its tests, or else in its family."""
-        found = rivals.get(word) or {w for w in carriers if w != word and _family(w) == _family(word) != ""}
-        return sorted(found, key=lambda other: (-len(carriers[other]), other))
-
-    def separates(word: str) -> bool:
-        rest = tested.keys() - carriers[word]
-        if any(rate(other) <= rate(word) / 2 for other in others(word)):
-            return bool(rivals.get(word)) or len(carriers[word] & troubled) >= 2
-        rest_rate = len(rest & troubled) / len(rest) if rest else 1.0
-        return len(carriers[word] & troubled) >= 3 and rest_rate <= rate(word) / 3
-
-    def strength(word: str) -> tuple[float, bool, str]:
-        return len(carriers[word] & unexplained) * rate(word) ** 2, bool(rivals.get(word)), word
-
-    patterns: list[Pattern] = []
-    unexplained = set(troubled)
-    hopeful = [word for word in carriers if rate(word) > 0 and separates(word)]
-    while hopeful and len(patterns) < 3:
-        word = max(hopeful, key=strength)
-        hits = carriers[word] & troubled
-        if len(hits & unexplained) * 2 <= len(hits) or strength(word)[0] < (0.3 if patterns else 0.6):
-            break
-        counts = [f"{w}: {len(carriers[w] & troubled)} of {len(carriers[w])}" for w in others(word)[:4]]
-        rest = tested.keys() - carriers[word]
-        counts = counts or [f"the others: {len(rest & troubled)} of {len(rest)}"]
-        text = "; ".join([f"{word}: {len(hits)} of {len(carriers[word])} {verdict}", *counts])
-        patterns.append(Pattern(verdict=verdict, token=word, text=text, matching=len(hits), total=len(carriers[word])))
-        unexplained -= hits
-        hopeful.remove(word)
+    """Return, for each kind of trouble, the fewest words that account for it, the strongest first."""
+    words = _Words({test for test, verdict in verdicts.items() if verdict not in _NOT_RUN})
+    patterns = []
+    for trouble in _TROUBLES:
+        troubled = {test for test, verdict in verdicts.items() if verdict == trouble}
+        patterns += _Trouble(trouble, troubled, words).patterns()
     return patterns
 
 
-def _family(word: str) -> str:
-    if re.fullmatch(r"(b?float|complex|u?int)\d+|bool|half|double", word):
+def _variants(test: str) -> dict[_Slot, str]:
+    """Return each word of a test's name and parameters that could be a variant, by its place."""
+    test = TestId(test)
+    *scope, function = test.file, *test.names
+    words = function.split("_")
+    if test.parameters:
+        words += test.parameters.removeprefix("[").removesuffix("]").split("-")
+    variants = {}
+    for position in range(_FIRST_VARIANT, len(words)):
+        slot = _Slot(tuple(scope), tuple(words[:position]), tuple(words[position + 1 :]))
+        variants[slot] = words[position]
+    return variants
+
+
+def _family(word: str) -> str | None:
+    """Return a name that words of one sort share, such as all dtypes, or `sm90` and `sm100`."""
+    if _DTYPE.fullmatch(word):
         return "dtype"
-    return re.sub(r"\d+", "#", word) if re.search(r"\d", word) else ""
+    if re.search(r"\d", word):
+        return re.sub(r"\d+", "#", word)
+    return None
+
+
+class _Words:
+    """The variants in the names of some tests."""
+
+    def __init__(self, tests: set[str]) -> None:
+        self.tests = tests
+        self.tests_with: dict[str, set[str]] = defaultdict(set)
+        words_in: dict[_Slot, set[str]] = defaultdict(set)
+        for test in tests:
+            for slot, word in _variants(test).items():
+                self.tests_with[word].add(test)
+                words_in[slot].add(word)
+
+        self._rivals: dict[str, set[str]] = defaultdict(set)
+        for words in words_in.values():
+            if len(words) <= _MOST_RIVALS:
+                for word in words:
+                    self._rivals[word] |= words - {word}
+
+    def has_rivals(self, word: str) -> bool:
+        return bool(self._rivals[word])
+
+    def tests_without(self, word: str) -> set[str]:
+        return self.tests - self.tests_with[word]
+
+    def alternatives(self, word: str) -> list[str]:
+        """Return a word's rivals, or else the rest of its family. The most common comes first."""
+        found = self._rivals[word]
+        if not found and (family := _family(word)):
+            found = {other for other in self.tests_with if other != word and _family(other) == family}
+        return sorted(found, key=lambda other: (-len(self.tests_with[other]), other))
+
+
+class _Trouble:
+    """The tests that have one verdict, and the words that may explain it."""
+
+    def __init__(self, verdict: str, troubled: set[str], words: _Words) -> None:
+        self.verdict = verdict
+        self.troubled = troubled
+        self.words = words
+
+    def patterns(self) -> list[Pattern]:
+        """Choose words one by one, each for as many of the tests that are left as it explains."""
+        patterns: list[Pattern] = []
+        unexplained = set(self.troubled)
+        hopeful = [word for word in self.words.tests_with if self._hits(word) and self._separates(word)]
+        while hopeful and len(patterns) < _MOST_PATTERNS:
+            word = max(hopeful, key=lambda word: (self._strength(word, unexplained), self.words.has_rivals(word), word))
+            hits = self._hits(word)
+            is_mostly_new = len(hits & unexplained) > len(hits) / 2
+            least = _LEAST_LATER_STRENGTH if patterns else _LEAST_FIRST_STRENGTH
+            if not is_mostly_new or self._strength(word, unexplained) < least:
+                break
+            patterns.append(self._pattern(word))
+            unexplained -= hits
+            hopeful.remove(word)
+        return patterns
+
+    def _hits(self, word: str) -> set[str]:
+        return self.words.tests_with[word] & self.troubled
+
+    def _rate(self, word: str) -> float:
+        return len(self._hits(word)) / len(self.words.tests_with[word])
+
+    def _strength(self, word: str, unexplained: set[str]) -> float:
+        """Return how many more tests a word explains, marked down steeply for its tests that are not in trouble."""
+        return len(self._hits(word) & unexplained) * self._rate(word) ** 2
+
+    def _separates(self, word: str) -> bool:
+        """Return whether a word's tests stand out. The looser the comparison, the more of them it takes."""
+        hits, rate = len(self._hits(word)), self._rate(word)
+        if any(self._rate(other) <= rate / 2 for other in self.words.alternatives(word)):
+            return self.words.has_rivals(word) or hits >= 2
+        rest = self.words.tests_without(word)
+        if not rest:
+            return False
+        rate_of_rest = len(rest & self.troubled) / len(rest)
+        return hits >= 3 and rate_of_rest <= rate / 3
+
+    def _pattern(self, word: str) -> Pattern:
+        tests = self.words.tests_with[word]
+        parts = [f"{word}: {self._share(tests)} {self.verdict}"]
+        alternatives = self.words.alternatives(word)[:_ALTERNATIVES_SHOWN]
+        for other in alternatives:
+            parts.append(f"{other}: {self._share(self.words.tests_with[other])}")
+        if not alternatives:
+            parts.append(f"the others: {self._share(self.words.tests_without(word))}")
+        text = "; ".join(parts)
+        return Pattern(verdict=self.verdict, token=word, text=text, matching=len(self._hits(word)), total=len(tests))
+
+    def _share(self, tests: set[str]) -> str:
+        return f"{len(tests & self.troubled)} of {len(tests)}"

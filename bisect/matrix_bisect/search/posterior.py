@@ -45,6 +45,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 
+TINY = 1e-300  # stands in for zero in a divisor or a logarithm
+
 _STEADY_WEIGHT = 1 / 2
 _FLAKY_BUG_WEIGHT = 1 / 6
 _OTHER_WEIGHT = 1 / 12
@@ -112,7 +114,7 @@ def _rates_without_a_culprit() -> _Grid:
 
 def _log(values: Floats) -> Floats:
     """Return logarithms that are finite at zero, so that no runs of an impossible kind cost nothing."""
-    return np.log(np.maximum(values, 1e-300))
+    return np.log(np.maximum(values, TINY))
 
 
 def _exp(logs: Floats) -> Floats:
@@ -137,10 +139,16 @@ class Posterior:
     no_culprit: float = 0.0
     even_rate: float = 0.0  # expected, if there is none
 
+    @property
+    def likeliest(self) -> int:
+        """The node that is most likely the culprit."""
+        return int(np.argmax(self.culprit))
+
 
 def steady(possible: Floats) -> Posterior:
     """Return the posterior where one run is proof: each node that is still possible is as likely as the next."""
-    return Posterior(possible / max(possible.sum(), 1e-300), np.ones_like(possible), np.zeros_like(possible))
+    culprit = possible / max(possible.sum(), TINY)
+    return Posterior(culprit, bad_rate=np.ones_like(possible), good_rate=np.zeros_like(possible))
 
 
 def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: int) -> Posterior:
@@ -150,17 +158,20 @@ def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: in
     `bad_side` holds, for each node, how many of them lie on the bad side if that node is the culprit.
     """
     # Nodes with the same counts are one case, so the work grows with the runs and hardly with the nodes.
-    cases, case_of = np.unique(bad_side[0] * (passes + 1) + bad_side[1], return_inverse=True)
+    # Each pair of counts is packed into one number, as those are far quicker to sort.
+    bad_side_fails, bad_side_passes = bad_side
+    cases, case_of = np.unique(bad_side_fails * (passes + 1) + bad_side_passes, return_inverse=True)
     failed, passed = np.divmod(cases, passes + 1)
     counts = np.column_stack([failed, passed, fails - failed, passes - passed]).astype(np.float64)
     log_worlds = _LOG_PRIOR + counts @ _LOG_CHANCES
     log_even = _log(_EVEN.weights) + fails * _log(_EVEN.values) + passes * _log(1 - _EVEN.values)
 
+    # Only the ratios matter, so all are scaled to the largest, which keeps them within a float's range.
     largest = max(log_worlds.max(), log_even.max())
     worlds = _exp(log_worlds - largest)
     even = _exp(log_even - largest)
     likelihood = worlds.sum(axis=1)
-    culprit = likelihood[case_of] * prior / max(prior.sum(), 1e-300)
+    culprit = likelihood[case_of] * prior / max(prior.sum(), TINY)
     total = culprit.sum() + even.sum()
     return Posterior(
         culprit=culprit / total,

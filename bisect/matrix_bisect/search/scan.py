@@ -1,35 +1,48 @@
-"""Testing every candidate, and listing each place where the result changes."""
+"""Tests every candidate, and lists each place where the result changes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .boundary import Search
+from .knowledge import Knowledge
 
-_AT_A_TRANSITION = 3
-
-
-def transitions(search: Search) -> Iterator[tuple[int, int, list[int]]]:
-    """Each node whose result none of its parents has, the tested node before it, and those in between."""
-    failing = search.fails.keys()
-    for node in sorted(search.tested):
-        nearest = []
-        for parent in search.graph.parents[node]:
-            between = []
-            while parent not in search.tested and search.graph.parents[parent]:
-                between.append(parent)
-                parent = search.graph.parents[parent][0]
-            nearest += [(parent, between[::-1])] if parent in search.tested else []
-        if nearest and all((parent in failing) != (node in failing) for parent, _ in nearest):
-            yield node, *nearest[0]
+# The passes that the good side of a transition needs.
+_PASSES = 3
+_PASSES_AFTER_A_FLAKE = 12
 
 
-def scan_next(search: Search, *, repeats: bool) -> list[int]:
-    """Every candidate once; then the passing side of each transition again, as a pass may be luck."""
-    seen = search.tested | search.untestable | set(search.problem.before)
-    unseen = [node for node in range(search.graph.size) if node not in seen]
-    if unseen or not repeats:
-        return unseen
-    beside = {node for one, other, _ in transitions(search) for node in (one, other)}
-    needed = _AT_A_TRANSITION * (4 if search.fails.keys() & search.passes.keys() else 1)
-    return sorted(node for node in beside if not search.fails[node] and search.passes[node] < needed)
+def transitions(known: Knowledge) -> Iterator[tuple[int, int, list[int]]]:
+    """Yield each node whose result none of its parents has, the tested node before it, and those in between."""
+    for node in sorted(known.tested):
+        predecessors = list(_tested_predecessors(known, node))
+        results_before = {predecessor in known.fails for predecessor, _ in predecessors}
+        has_failed = node in known.fails
+        if predecessors and has_failed not in results_before:
+            predecessor, between = predecessors[0]
+            yield node, predecessor, between
+
+
+def _tested_predecessors(known: Knowledge, node: int) -> Iterator[tuple[int, list[int]]]:
+    """Yield the nearest tested node behind each parent, and the untested ones that follow it, oldest first."""
+    parents = known.graph.parents
+    for ancestor in parents[node]:
+        between = []
+        while ancestor not in known.tested and parents[ancestor]:
+            between.append(ancestor)
+            ancestor = parents[ancestor][0]
+        if ancestor in known.tested:
+            yield ancestor, between[::-1]
+
+
+def scan_next(known: Knowledge, *, repeats: bool) -> list[int]:
+    """Return the nodes to probe: every candidate once, and then the good side of each transition, which may be luck."""
+    candidates = [node for node in range(known.graph.size) if node not in known.problem.before]
+    untried = known.untried(candidates)
+    if untried or not repeats:
+        return untried
+
+    beside_a_transition = set()
+    for node, predecessor, _ in transitions(known):
+        beside_a_transition.update([node, predecessor])
+    needed = _PASSES_AFTER_A_FLAKE if known.has_seen_a_flake else _PASSES
+    return [node for node in sorted(beside_a_transition) if not known.fails[node] and known.passes[node] < needed]

@@ -1,0 +1,129 @@
+"""Decides whether a search has its answer, and which probes it cannot do without."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .knowledge import Knowledge
+from .problem import Answer, retries_at_bad_end, runs_to_rule_out
+
+_PATIENCE = 32  # untestable probes in a row, after which a stretch counts as untestable throughout
+_FLAKIEST_GOOD_END = 2 / 3  # the good end is retried until one that fails this often would have passed
+
+# The answer, or else the nodes that must be probed before there is one. An empty list leaves the choice free.
+Decision = Answer | list[int]
+
+
+def decide(known: Knowledge) -> Decision:
+    """Return the answer, or the probes that must come before one."""
+    if about_ends := _check_ends(known):
+        return about_ends
+
+    posterior = known.posterior
+    if known.is_sure_of_no_culprit():
+        return Answer("no-culprit", confidence=posterior.no_culprit, failure_rate=posterior.even_rate)
+    if not posterior.culprit.any():
+        return Answer("no-culprit")
+    if known.to_repeat is not None:
+        return [known.to_repeat]
+    if not known.is_sure_of_leaders() and _can_become_surer(known):
+        return []
+
+    leaders = np.flatnonzero(known.leaders).tolist()
+    if len(leaders) > 1:
+        return _settle_range(known, leaders)
+    return _settle_culprit(known, leaders[0])
+
+
+def _check_ends(known: Knowledge) -> Decision:
+    """Return what is wrong with the ends, or the ends to run. The list is empty once both behave as claimed."""
+    problem = known.problem
+    good, bad = problem.ends
+    retries = retries_at_bad_end(problem.confidence, problem.deterministic)
+    bad_end_always_passes = not known.fails[bad] and known.passes[bad] >= retries
+    if bad_end_always_passes or bad in known.untestable:
+        return Answer("not-reproduced")
+    if untried := known.untried(problem.ends):
+        return untried
+    if not known.fails[bad]:
+        return [bad]
+    if known.fails[good] and not known.passes[good]:
+        return _check_failing_good_end(known)
+    return []
+
+
+def _check_failing_good_end(known: Knowledge) -> Decision:
+    """Decide about a good end that has only failed so far, which a flaky one may do for a while."""
+    problem = known.problem
+    if problem.deterministic:
+        return Answer("good-end-fails", confidence=1.0)
+    no_culprit = known.posterior.no_culprit
+    is_more_than_luck = known.fails[problem.good] >= runs_to_rule_out(_FLAKIEST_GOOD_END, problem.confidence)
+    everything_fails = not known.passes and known.is_enough(no_culprit)
+    if is_more_than_luck or everything_fails:
+        return Answer("good-end-fails", confidence=no_culprit)
+    return [problem.good]
+
+
+def _can_become_surer(known: Knowledge) -> bool:
+    """Return whether more runs can help. With no pass anywhere and no good end to try, more failures teach nothing."""
+    no_pass_to_be_had = not known.passes and known.problem.good in known.untestable
+    return not no_pass_to_be_had or not known.leaders.any()
+
+
+def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
+    """Return the range of the leaders, once no probe can tell them apart."""
+    if known.untried(leaders) and not _is_stuck(known):
+        return []
+    confidence = known.chance_of(leaders)
+    return Answer("range", tuple(leaders), confidence, failure_rate=known.rate_on_bad_side(leaders[0]))
+
+
+def _is_stuck(known: Knowledge) -> bool:
+    recent = [judgement for _, judgement in known.observations[-_PATIENCE:]]
+    return recent == ["untestable"] * _PATIENCE
+
+
+def _settle_culprit(known: Knowledge, culprit: int) -> Decision:
+    """Return the answer for the only leader, or the probes that the two sides of its boundary still need."""
+    parents = known.graph.parents[culprit]
+    if untried := known.untried([culprit, *parents]):
+        return untried
+
+    # The order of the parents decides which is the predecessor, and never the order or the number of the runs.
+    agreeing = [parent for parent in parents if known.as_old[parent]]
+    unconfirmed = [parent for parent in parents if not known.as_old[parent]]
+    contrary = [parent for parent in unconfirmed if known.as_new[parent]]
+    if again := [parent for parent in contrary if _may_be_luck(known, parent)]:
+        return again
+
+    confidence = known.chance_of([culprit])
+    rate = known.rate_on_bad_side(culprit)
+    if not agreeing or contrary or culprit in known.untestable:
+        # Only inference puts the change here, and in a history that was fixed once, inference errs.
+        return Answer("range", (*unconfirmed, culprit), confidence, failure_rate=rate)
+
+    previous = agreeing[0]
+    failing = previous if known.problem.fix else culprit
+    if known.fails[failing] < _failures_needed(known, failing):
+        return [failing]
+    return Answer("found", (culprit,), confidence, previous, rate)
+
+
+def _may_be_luck(known: Knowledge, parent: int) -> bool:
+    """Return whether a parent that has only been seen in the new state deserves another run."""
+    problem = known.problem
+    if parent in known.untestable:
+        return False
+    if known.has_seen_a_flake and not problem.deterministic:
+        return known.as_new[parent] < retries_at_bad_end(problem.confidence, deterministic=False)
+    return known.as_new[parent] < problem.runs_to_be_steady
+
+
+def _failures_needed(known: Knowledge, node: int) -> int:
+    """Return how often the failing side of the boundary must itself be seen to fail, whatever the model says."""
+    if known.problem.deterministic:
+        return 1
+    if known.passes[node]:
+        return 3
+    return 2
