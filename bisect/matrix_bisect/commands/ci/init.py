@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -20,6 +19,11 @@ from matrix_bisect.support.secrets import without_credentials
 from .proposals import propose_axes
 
 _STARTERS = Path(__file__).with_name("starters")
+_PLACEHOLDER = re.compile(r"@([A-Z]+)@")
+_NOXFILE = "noxfile.py"
+
+# The files to write, each with the name of its starter.
+_ALWAYS = {"matrices/default.toml": "matrix.toml", _NOXFILE: "noxfile.txt"}
 _SCHEDULES = {
     "github": {".github/workflows/bisect-sweep.yml": "github.yml"},
     "gitlab": {".gitlab/bisect-sweep.yml": "gitlab.yml"},
@@ -28,44 +32,77 @@ _SCHEDULES = {
 
 
 def init(folder: Path, schedules: Sequence[str]) -> TableResult:
-    files = {"matrices/default.toml": "matrix.toml", "noxfile.py": "noxfile.txt"}
-    for name in schedules:
-        if name not in _SCHEDULES:
-            raise UsageError(f"--ci: unknown value {name!r}{did_you_mean(name, _SCHEDULES)}")
-        files |= _SCHEDULES[name]
-    values = {
-        "INSTALL": "auto" if is_installable(folder) else "none",
-        "AXIS": propose_axes(declared_dependencies(folder)),
-        "FOLDER": str(folder).replace("%", "%%"),
-        "PYTHON": sys.executable.replace("%", "%%"),
-        "SOURCE": json.dumps(_own_source()),
-    }
-    rows, notes = [], []
+    """Write those starter files that the folder does not have yet."""
+    files = _choose_files(schedules)
+    values = _placeholder_values(folder)
+    rows = []
+    notes = []
     for path, starter in files.items():
-        text = re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], (_STARTERS / starter).read_text())
-        exists = (folder / path).exists()
-        if not exists:
+        text = _fill(starter, values)
+        if (folder / path).exists():
+            rows.append({"file": path, "status": "kept as it was"})
+            if path == _NOXFILE:
+                notes += _noxfile_notes(folder / path, text)
+        else:
             write_atomically(folder / path, text)
-        elif path == "noxfile.py" and "matrix_bisect" not in (folder / path).read_text(errors="replace"):
-            notes.append(f"add these lines to noxfile.py: {'; '.join(filter(None, text.splitlines()))}")
-        rows.append({"file": path, "status": "kept as it was" if exists else "written"})
-    if {"github", "gitlab"} & set(schedules) and not _own_source():
-        notes.append(
-            "in the schedule, set BISECT_INSTALL to the git URL or the wheel that you install matrix-bisect from"
-        )
+            rows.append({"file": path, "status": "written"})
     return TableResult(
         kind="init",
         title="Next: edit matrices/default.toml, and run `bisect matrix`",
         rows=tuple(rows),
-        notes=tuple(notes),
+        notes=(*notes, *_schedule_notes(schedules)),
     )
 
 
+def _choose_files(schedules: Sequence[str]) -> dict[str, str]:
+    files = dict(_ALWAYS)
+    for name in schedules:
+        if name not in _SCHEDULES:
+            raise UsageError(f"--ci: unknown value {name!r}{did_you_mean(name, _SCHEDULES)}")
+        files |= _SCHEDULES[name]
+    return files
+
+
+def _placeholder_values(folder: Path) -> dict[str, str]:
+    return {
+        "INSTALL": "auto" if is_installable(folder) else "none",
+        "AXIS": propose_axes(declared_dependencies(folder)),
+        # These two go into a systemd unit, where % is special.
+        "FOLDER": str(folder).replace("%", "%%"),
+        "PYTHON": sys.executable.replace("%", "%%"),
+        "SOURCE": json.dumps(_own_source()),
+    }
+
+
+def _fill(starter: str, values: Mapping[str, str]) -> str:
+    text = (_STARTERS / starter).read_text()
+    return _PLACEHOLDER.sub(lambda placeholder: values[placeholder[1]], text)
+
+
+def _noxfile_notes(noxfile: Path, starter: str) -> list[str]:
+    """Say what to add to the user's own noxfile, unless it is there already."""
+    if "matrix_bisect" in noxfile.read_text(errors="replace"):
+        return []
+    lines = [line for line in starter.splitlines() if line]
+    return [f"add these lines to noxfile.py: {'; '.join(lines)}"]
+
+
+def _schedule_notes(schedules: Sequence[str]) -> list[str]:
+    runs_elsewhere = "github" in schedules or "gitlab" in schedules
+    if runs_elsewhere and not _own_source():
+        return ["in the schedule, set BISECT_INSTALL to the git URL or the wheel that you install matrix-bisect from"]
+    return []
+
+
 def _own_source() -> str:
-    """Where this copy was installed from, if CI could reach that too."""
-    with contextlib.suppress(metadata.PackageNotFoundError, ValueError, KeyError):
+    """Return where this copy was installed from, if CI could reach that too. Otherwise it is empty."""
+    try:
         origin = json.loads(metadata.distribution("matrix-bisect").read_text("direct_url.json") or "")
-        if origin["url"].startswith(("https:", "ssh:")):
-            url = without_credentials(origin["url"])
-            return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else url
-    return ""
+        if not origin["url"].startswith(("https:", "ssh:")):
+            return ""
+        url = without_credentials(origin["url"])
+        if "vcs_info" in origin:
+            return f"git+{url}@{origin['vcs_info']['commit_id']}"
+        return url
+    except (metadata.PackageNotFoundError, ValueError, KeyError):
+        return ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -21,21 +22,29 @@ _GPU_PACKAGE = re.compile(
 
 def propose_axes(dependencies: Sequence[Requirement]) -> str:
     """Return TOML for the GPU packages and the pinned or capped ones. Without any, for the first dependency."""
-    by_name: dict[str, list[Requirement]] = {}
+    by_name: dict[str, list[Requirement]] = {}  # a package may have a line for each platform
     for requirement in dependencies:
         if not requirement.url:
             by_name.setdefault(canonicalize_name(requirement.name), []).append(requirement)
-    for_gpu = [name for name in by_name if _GPU_PACKAGE.fullmatch(name)]
-    held_back = [name for name, lines in by_name.items() if any(map(_caps, lines))]
+    axes = [_axis(name, by_name[name]) for name in _choose_packages(by_name)]
+    if not axes:
+        return _EXAMPLE
+    commented = [textwrap.indent(axis, "# ") for axis in axes[_MOST_AXES:]]
+    return "\n\n".join([*axes[:_MOST_AXES], *commented])
+
+
+def _choose_packages(by_name: dict[str, list[Requirement]]) -> list[str]:
+    needed = [name for name, lines in by_name.items() if any(map(_applies_here, lines))]
+    for_gpu = [name for name in needed if _GPU_PACKAGE.fullmatch(name)]
+    held_back = [name for name in needed if any(map(_caps, by_name[name]))]
+    if for_gpu or held_back:
+        return list(dict.fromkeys([*for_gpu, *held_back]))
     unconditional = [name for name, lines in by_name.items() if not lines[0].marker]
-    chosen = [name for name in dict.fromkeys([*for_gpu, *held_back]) if _is_needed_here(by_name[name])]
-    axes = [_axis(name, by_name[name]) for name in chosen or unconditional[:1]]
-    commented = [re.sub(r"(?m)^", "# ", axis) for axis in axes[_MOST_AXES:]]
-    return "\n\n".join([*axes[:_MOST_AXES], *commented]) or _EXAMPLE
+    return unconditional[:1]
 
 
-def _is_needed_here(lines: Sequence[Requirement]) -> bool:
-    return any(not line.marker or line.marker.evaluate({"extra": ""}) for line in lines)
+def _applies_here(requirement: Requirement) -> bool:
+    return not requirement.marker or requirement.marker.evaluate({"extra": ""})
 
 
 def _caps(requirement: Requirement) -> list[str]:
@@ -44,15 +53,24 @@ def _caps(requirement: Requirement) -> list[str]:
 
 
 def _axis(name: str, lines: Sequence[Requirement]) -> str:
-    """Return an axis with the oldest and the newest release that the project allows, and the newest of all."""
-    requirement = next((line for line in lines if _is_needed_here([line])), lines[0])
-    parts, caps = requirement.specifier, _caps(requirement)
+    """Return the TOML of an axis, from the first of a package's lines that applies here."""
+    requirement = next(filter(_applies_here, lines))
+    package = requirement.name
+    if requirement.extras:
+        package += f"[{','.join(sorted(requirement.extras))}]"
+    return f'[axes.{name}]\npackage = "{package}"\nvalues = [{", ".join(_values(requirement))}]'
+
+
+def _values(requirement: Requirement) -> list[str]:
+    """Return TOML for the oldest and the newest release that the project allows, and for the newest of all."""
+    parts = requirement.specifier
     pins = [part.version for part in parts if part.operator == "==" and "*" not in part.version]
     floors = [part.version for part in parts if part.operator in (">=", "~=")]
     values = [json.dumps(version) for version in pins or floors]
-    if caps and not pins:
+    caps = _caps(requirement)
+    if not caps:
+        return [*values, '"latest"']
+    if not pins:
         values.append(f'{{ name = "newest", version = "{",".join(caps)}", float = true }}')
     # Only an override gets past the project's own cap.
-    values.append('{ name = "latest", override = true }' if caps else '"latest"')
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    return f'[axes.{name}]\npackage = "{requirement.name}{extras}"\nvalues = [{", ".join(values)}]'
+    return [*values, '{ name = "latest", override = true }']

@@ -16,71 +16,77 @@ from matrix_bisect.model.results import TableResult
 from matrix_bisect.support.files import cache_folder, home_folder, make_own_folder, remove, try_lock
 from matrix_bisect.support.units import count, format_size
 
-from . import inventory
-from .inventory import Item
+from .inventory import ENVIRONMENT, Inventory, Item, environment_leases
 
-Sizes = dict[int, int]  # by inode, since environments share their files
+_SECONDS_TO_WAIT_FOR_UV = 5
+
+
+@dataclass(frozen=True)
+class _Usage:
+    """The bytes that are ours."""
+
+    cache: int
+    logs: int
+
+    @classmethod
+    def of(cls, found: Inventory) -> _Usage:
+        """Measure what is left of the items."""
+        return cls(cache=_total_size(found.in_cache), logs=_total_size(found.logs))
 
 
 def gc(limit: int) -> TableResult:
     """Remove what killed runs left, and then enough to bring the cache and the logs each under `limit`."""
-    cache, home, cleaner = cache_folder(), home_folder(), _Cleaner()
-    # In this order: a probe's temporary files exist only while its work folder does.
-    temporary, work = inventory.temporary_folders(cache), inventory.work_folders(cache)
-    stored, logs, uv_cache = inventory.stored_items(cache), inventory.logs(home), inventory.uv_cache(cache)
-    ours = [item.path for item in (*temporary, *work, *stored, *filter(None, [uv_cache]))]
-    before, logs_before = _size(ours), _size(item.path for item in logs)
-
-    for item in work:
-        cleaner.probes_running |= not cleaner.remove(item)
-    for item in temporary:
-        cleaner.remove(item)
-    cleaner.trim(stored, limit)
-    if uv_cache and _size(ours) > limit:
-        cleaner.empty_uv_cache(uv_cache)
-    cleaner.trim(logs, limit)
-
-    kinds = Counter(item.kind for item, _ in cleaner.removed)
-    rows = [
-        ("before", format_size(before)),
-        ("after", format_size(_size(ours))),
-        ("limit", format_size(limit)),
-        ("removed", ", ".join(f"{kind}: {number}" for kind, number in kinds.items()) or "nothing"),
-        ("logs before", format_size(logs_before)),
-        ("logs after", format_size(_size(item.path for item in logs))),
-        *((f"removed {item.kind}", f"{item.path} ({format_size(size)})") for item, size in cleaner.removed),
-    ]
-    notes = [f"{count(cleaner.busy, 'item')} in use stayed"] if cleaner.busy else []
-    if not uv_cache and (cache / "uv").is_dir():
-        notes.append(f"{cache / 'uv'} may be your own, so it was left alone and is not counted")
+    found = Inventory.take(cache_folder(), home_folder())
+    before = _Usage.of(found)
+    cleaner = _Cleaner()
+    cleaner.remove_leftovers(found)
+    cleaner.trim(found.stored, limit)
+    if found.uv_cache and _total_size(found.in_cache) > limit:
+        cleaner.empty_uv_cache(found.uv_cache)
+    cleaner.trim(found.logs, limit)
     return TableResult(
         kind="gc",
-        title=f"The cache in {cache}, and the logs in {home}",
-        rows=tuple({"what": what, "value": value} for what, value in rows),
-        notes=(*notes, *cleaner.problems),
+        title=f"The cache in {found.cache}, and the logs in {found.home}",
+        rows=_rows(before, _Usage.of(found), limit, cleaner.removed),
+        notes=_notes(found, cleaner),
     )
 
 
 @dataclass
 class _Cleaner:
+    """Removes items, and keeps count of what it did."""
+
     probes_running: bool = False
-    busy: int = 0
-    removed: list[tuple[Item, int]] = field(default_factory=list)  # each with its size
+    in_use: int = 0
+    removed: dict[Item, int] = field(default_factory=dict)  # each with its size
     problems: list[str] = field(default_factory=list)
 
+    def remove_leftovers(self, found: Inventory) -> None:
+        """Remove what killed runs left. A work folder that is in use shows that probes are running."""
+        for item in found.work:
+            if not self.remove(item):
+                self.probes_running = True
+        for item in found.temporary:
+            self.remove(item)
+
     def trim(self, items: Sequence[Item], limit: int) -> None:
-        """Remove items, in their order, until the rest fit in `limit`."""
-        sizes = {item: _sizes(item.path) for item in items}
-        links = Counter(inode for some in sizes.values() for inode in some)
-        total = sum({inode: size for some in sizes.values() for inode, size in some.items()}.values())
-        for item in items:
+        """Remove items, in their order, until the rest fit in `limit`. A limit of 0 removes even empty ones."""
+        files_of = {item: _file_sizes(item) for item in items}
+        sizes: dict[int, int] = {}
+        holders: Counter[int] = Counter()  # how many items have each file
+        for files in files_of.values():
+            sizes |= files
+            holders.update(files.keys())
+
+        total = sum(sizes.values())
+        for item, files in files_of.items():
             if limit and total <= limit:
                 break
-            if not self.remove(item):
-                self.busy += 1
-                continue
-            links.subtract(sizes[item].keys())
-            total -= sum(size for inode, size in sizes[item].items() if not links[inode])
+            if self.remove(item):
+                holders.subtract(files.keys())
+                total -= sum(size for inode, size in files.items() if not holders[inode])
+            else:
+                self.in_use += 1
 
     def remove(self, item: Item) -> bool:
         """Remove an item. Return False if it is in use."""
@@ -88,38 +94,45 @@ class _Cleaner:
             return False
         if not item.path.exists():  # its owner has just removed it
             return True
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as held:
             # The build lock comes first: while it is held, nobody can begin to use an environment.
-            if not all(stack.enter_context(try_lock(path)) for path in item.locks):
+            if not _lock_all(item.locks, held):
                 return False
-            if item.kind == inventory.ENVIRONMENT:
-                leases = item.path.glob("[0-9a-f]" * 8 + "/use.lock")
-                if not all(stack.enter_context(try_lock(path)) for path in leases):
+            if item.kind == ENVIRONMENT:
+                if not _lock_all(environment_leases(item), held):
                     return False
-                (item.path / "current").unlink(missing_ok=True)
-            size = _size([item.path])
+                (item.path / "current").unlink(missing_ok=True)  # so that half of one is never taken for whole
+            size = _total_size([item])
             remove(item.path)
         if item.path.exists():
             self.problems.append(f"{item.path} could not be removed whole")
         else:
-            self.removed.append((item, size))
+            self.removed[item] = size
         return True
 
     def empty_uv_cache(self, item: Item) -> None:
-        """Environments keep their files, which are hard links. uv refuses while another uv is at work."""
-        size = _size([item.path])
+        """Ask uv to empty its cache, which it refuses while another uv is at work."""
+        # Environments keep their files, which are hard links.
+        size = _total_size([item])
         command = [find_uv_bin(), "cache", "clean", "--quiet", "--no-config", "--cache-dir", str(item.path)]
-        ended = subprocess.run(command, env={**os.environ, "UV_LOCK_TIMEOUT": "5"}, capture_output=True, check=False)
+        variables = {**os.environ, "UV_LOCK_TIMEOUT": str(_SECONDS_TO_WAIT_FOR_UV)}
+        ended = subprocess.run(command, env=variables, capture_output=True, check=False)
         make_own_folder(item.path)
         if ended.returncode:
             self.problems.append(f"uv did not empty {item.path}; it may be in use")
         elif size:
-            self.removed.append((item, size))
+            self.removed[item] = size
 
 
-def _sizes(top: Path) -> Sizes:
+def _lock_all(locks: Iterable[Path], held: contextlib.ExitStack) -> bool:
+    """Take each lock for as long as `held` lasts. Return False as soon as one is somebody else's."""
+    return all(held.enter_context(try_lock(path)) for path in locks)
+
+
+def _file_sizes(item: Item) -> dict[int, int]:
+    """Return the size of each file by its inode, since environments share their files."""
     sizes = {}
-    for folder, _, names in os.walk(top):
+    for folder, _, names in os.walk(item.path):
         for name in names:
             with contextlib.suppress(OSError):
                 status = os.lstat(os.path.join(folder, name))
@@ -127,8 +140,33 @@ def _sizes(top: Path) -> Sizes:
     return sizes
 
 
-def _size(folders: Iterable[Path]) -> int:
-    sizes: Sizes = {}
-    for folder in folders:
-        sizes |= _sizes(folder)
+def _total_size(items: Iterable[Item]) -> int:
+    sizes: dict[int, int] = {}
+    for item in items:
+        sizes |= _file_sizes(item)
     return sum(sizes.values())
+
+
+def _rows(before: _Usage, after: _Usage, limit: int, removed: dict[Item, int]) -> tuple[dict[str, str], ...]:
+    kinds = Counter(item.kind for item in removed)
+    rows = [
+        ("before", format_size(before.cache)),
+        ("after", format_size(after.cache)),
+        ("limit", format_size(limit)),
+        ("removed", ", ".join(f"{kind}: {number}" for kind, number in kinds.items()) or "nothing"),
+        ("logs before", format_size(before.logs)),
+        ("logs after", format_size(after.logs)),
+    ]
+    for item, size in removed.items():
+        rows.append((f"removed {item.kind}", f"{item.path} ({format_size(size)})"))
+    return tuple({"what": what, "value": value} for what, value in rows)
+
+
+def _notes(found: Inventory, cleaner: _Cleaner) -> tuple[str, ...]:
+    notes = []
+    if cleaner.in_use:
+        notes.append(f"{count(cleaner.in_use, 'item')} in use stayed")
+    uv_folder = found.cache / "uv"
+    if not found.uv_cache and uv_folder.is_dir():
+        notes.append(f"{uv_folder} may be your own, so it was left alone and is not counted")
+    return (*notes, *cleaner.problems)

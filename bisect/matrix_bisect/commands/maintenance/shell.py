@@ -9,133 +9,112 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import psutil
 
-from matrix_bisect.config.project import Request, learn_secrets
+from matrix_bisect.config.project import Request
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.uv import Job, scratch
+from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.executors.probe.stacks import kill_tree
 from matrix_bisect.executors.probe.stage import EnvironmentPreparer, Stage
 from matrix_bisect.model.events import Event, Listener
-from matrix_bisect.model.pins import pins_at
-from matrix_bisect.model.probe import FAILURES, Probe
-from matrix_bisect.model.recipe import Command, Recipe, Source
-from matrix_bisect.runtime.probes import is_pytest
-from matrix_bisect.spaces.pins.changes import pinned
-from matrix_bisect.store.history import History, StoredProbe
-from matrix_bisect.support.errors import InfraError, UsageError, did_you_mean
-from matrix_bisect.support.secrets import MASK, check_unsealed, current_value
-from matrix_bisect.support.serial import from_data
+from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.recipe import Command
+from matrix_bisect.runners.table import is_pytest
+from matrix_bisect.store.history import History
+from matrix_bisect.support.errors import InfraError, UsageError
+from matrix_bisect.support.secrets import check_unsealed
 
-TIMED_OUT = 124
+from .stored_probes import find_probe, restore_probe
 
-
-def shell_command(run: str, *arguments: str) -> str:
-    """A line that works from any folder, and finds this same history."""
-    moved = [
-        f"{name}={shlex.quote(os.path.abspath(os.environ[name]))}"
-        for name in ("BISECT_HOME", "BISECT_CACHE")
-        if os.environ.get(name)
-    ]
-    program = ["bisect"] if shutil.which("bisect") else [sys.executable, "-m", "matrix_bisect"]
-    return " ".join([*moved, shlex.join([*program, "shell", run, *arguments])])
-
-
-def _find(records: Sequence[StoredProbe], point: str | None) -> StoredProbe:
-    """By its label or the start of it. Of several probes there, the last one that failed."""
-    records = [record for record in records if record.outcome.ran]
-    labels = list(dict.fromkeys(record.label.partition(" (as of ")[0] for record in records))
-    if not records:
-        raise UsageError("this run has no probe that ran here")
-    if point:
-        fitting = [point] if point in labels else [label for label in labels if label.startswith(point)]
-        if len(fitting) != 1:
-            problem = "several points" if fitting else "no point"
-            raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, labels)}")
-        records = [record for record in records if record.label.partition(" (as of ")[0] == fitting[0]]
-    return ([record for record in records if record.outcome.kind in FAILURES] or records)[-1]
-
-
-def _own_commands(probe: Probe, test: str | None) -> Sequence[Command]:
-    """With the paths that pytest was given replaced by the tests that are wanted."""
-    tests = [test] if test else probe.select
-    pytest = next(filter(is_pytest, probe.commands), None)
-    if not tests or not pytest:
-        return probe.commands
-    paths = [word for word in pytest if any(id.startswith(word.removeprefix("./").rstrip("/.")) for id in tests)]
-    return [(*(word for at, word in enumerate(pytest) if word not in paths or pytest[at - 1] in ("-k", "-m")), *tests)]
-
-
-def _with_current_secrets(recipe: Recipe, listener: Listener) -> Recipe:
-    """Replace the values that were not stored, and could not be found again, by today's."""
-
-    def restore(variables: dict[str, str]) -> dict[str, str]:
-        restored = {}
-        for name, value in variables.items():
-            if MASK not in value:
-                restored[name] = value
-            elif (today := current_value(name)) is not None:
-                restored[name] = today
-                listener(Event("note", f"the value of {name} was not stored, so today's is used"))
-            else:
-                listener(Event("note", f"the value of {name} was not stored; set it if the command needs it"))
-        return restored
-
-    def restore_build(source: Source | None) -> Source | None:
-        if source and source.build:
-            return replace(source, build=replace(source.build, env=restore(source.build.env)))
-        return source
-
-    project, dependency = restore_build(recipe.project), restore_build(recipe.dependency)
-    return replace(recipe, env=restore(recipe.env), project=project, dependency=dependency)
+# Exit statuses, as `timeout` and the shells give them.
+_TIMED_OUT = 124
+_KILLED_BY_SIGNAL = 128  # plus the signal's number
 
 
 def shell(request: Request, history: History, listener: Listener) -> int:
-    run, *point = request.inputs
-    stored = history.run(run)
-    if stored.request:  # a merge has none
-        learn_secrets(from_data(stored.request, Request))
-    record = _find(list(history.probes(stored.id).values()), point[0] if point else None)
-    probe = replace(record.probe, known_points=())
-    if probe.recipe.packages:
-        probe = pinned(probe, pins_at(record.outcome.point))
-    probe = replace(probe, recipe=_with_current_secrets(probe.recipe, listener))
-    check_unsealed([probe.recipe.setup, probe.commands if request.options.rerun else ()])
+    """Run a shell, a command, or the probe's own commands where a stored probe ran. Return the exit status."""
+    rerun = request.options.rerun
+    record = find_probe(history, *request.inputs[:2])
+    probe = restore_probe(record, listener)
+    check_unsealed([probe.recipe.setup, probe.commands if rerun else ()])
     try:
-        with contextlib.ExitStack() as stack:
-            preparer = stack.enter_context(contextlib.closing(EnvironmentPreparer()))
-            job = Job(stack.enter_context(scratch()) / "log")
-            plan = stack.enter_context(preparer.plan(probe, (), job))
-            # A copy of its own, since people install and edit things in a shell.
-            stage = stack.enter_context(preparer.stage(probe, plan, job, private=not request.options.rerun))
-            if request.options.rerun:
-                statuses = [
-                    _run(command, stage, probe.test_timeout if probe.select else probe.timeout)
-                    for command in _own_commands(probe, request.options.test)
-                ]
-                return next(filter(None, statuses), 0)
+        # A shell gets a copy of its own, since people install and edit things in it.
+        with _set_up(probe, private=not rerun) as stage:
+            if rerun:
+                return _rerun(probe, request.options.test, stage)
             listener(Event("note", f"this is {record.label}, in {stage.cwd}; it ran: {shlex.join(probe.commands[0])}"))
-            return _run(request.command or (os.environ.get("SHELL") or "sh",), stage, None)
+            users_shell = (os.environ.get("SHELL") or "sh",)
+            return _run(request.command or users_shell, stage, cap=None)
     except SetupFailed as failure:
         raise InfraError(f"{record.label} cannot be set up again: {failure.reason}") from None
 
 
+def shell_command(run: str, *arguments: str) -> str:
+    """Return a `bisect shell` line that works from any folder, and finds this same history."""
+    assignments = []
+    for name in ("BISECT_HOME", "BISECT_CACHE"):
+        if folder := os.environ.get(name):
+            assignments.append(f"{name}={shlex.quote(os.path.abspath(folder))}")
+    program = ["bisect"] if shutil.which("bisect") else [sys.executable, "-m", "matrix_bisect"]
+    return " ".join([*assignments, shlex.join([*program, "shell", run, *arguments])])
+
+
+def commands_to_rerun(probe: Probe, test: str | None) -> Sequence[Command]:
+    """Return the probe's commands. If only some tests are wanted, they replace the paths that pytest was given."""
+    tests = [test] if test else probe.select
+    pytest_commands = [command for command in probe.commands if is_pytest(command)]
+    if not tests or not pytest_commands:
+        return probe.commands
+    pytest = pytest_commands[0]
+    kept = [pytest[0]]
+    for previous, word in pairwise(pytest):
+        if previous in ("-k", "-m") or not _is_path_to_any(word, tests):
+            kept.append(word)
+    return [(*kept, *tests)]
+
+
+def _is_path_to_any(word: str, tests: Sequence[str]) -> bool:
+    path = word.removeprefix("./").rstrip("/.")
+    return any(test.startswith(path) for test in tests)
+
+
+@contextlib.contextmanager
+def _set_up(probe: Probe, *, private: bool) -> Iterator[Stage]:
+    with contextlib.closing(EnvironmentPreparer()) as preparer, scratch() as folder:
+        job = Job(folder / "log")
+        with preparer.plan(probe, (), job) as plan, preparer.stage(probe, plan, job, private=private) as stage:
+            yield stage
+
+
+def _rerun(probe: Probe, test: str | None, stage: Stage) -> int:
+    """Run all of the probe's commands, and return the first status that is not 0."""
+    cap = probe.test_timeout if probe.select else probe.timeout
+    first_failure = 0
+    for command in commands_to_rerun(probe, test):
+        status = _run(command, stage, cap)
+        first_failure = first_failure or status
+    return first_failure
+
+
 def _run(command: Command, stage: Stage, cap: float | None) -> int:
+    """Run a command on the user's terminal, and return its status as a shell would."""
     try:
         child = subprocess.Popen(command, cwd=stage.cwd, env={**stage.variables, "PWD": str(stage.cwd)})
     except OSError as error:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the child's to act on
+    previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the child's to act on
     try:
         status = child.wait(cap)
-        return 128 - status if status < 0 else status
     except subprocess.TimeoutExpired:
-        return TIMED_OUT
+        return _TIMED_OUT
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(signal.SIGINT, previous_handler)
         if child.poll() is None:
             kill_tree(psutil.Process(child.pid))
             child.wait()
+    if status < 0:
+        return _KILLED_BY_SIGNAL + abs(status)
+    return status

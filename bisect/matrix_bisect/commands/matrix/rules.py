@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,41 +14,51 @@ from matrix_bisect.model.signature import Signature
 from matrix_bisect.search.rules import fitting_rules
 from matrix_bisect.support.units import count
 
-from .cells import deeper_command, distance, failures_of
+from .cells import Distance, distance
+from .command_lines import search_command
+from .outcomes import failures_of
 
 _MOST_FAILURES = 6  # that get a rule of their own
 _MOST_LISTED = 4  # of the rules that fit equally
+
+# Failures and cells are compared in pairs. These bounds keep that quick in a huge matrix.
+_MOST_FAILURES_OF_A_CELL = 20
+_MOST_FAILURES_COMPARED = 50
+_MOST_FAILING_CELLS_COMPARED = 30
+_MOST_PASSING_CELLS_COMPARED = 2000
 
 
 @dataclass
 class _Failure:
     signature: Signature
-    cells: dict[str, CellResult]
+    cells: dict[str, CellResult]  # those that show it, by id
 
 
 def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:
     """Return a rule for all the failing cells, and one for each failure if there are several."""
-    ran = [cell for cell in cells if cell.status in (*CELL_FAILURES, "pass")]
-    passing = [cell for cell in ran if cell.status == "pass"]
-    if len(passing) == len(ran):  # known failures get a rule only where there is no other failure
-        ran += [cell for cell in cells if cell.status == "known"]
-    failing = [cell for cell in ran if cell.status != "pass"]
+    passing = [cell for cell in cells if cell.status == "pass"]
+    failing = [cell for cell in cells if cell.status in CELL_FAILURES]
+    if not failing:  # known failures get a rule only where there is no other failure
+        failing = [cell for cell in cells if cell.status == "known"]
     if not failing or not passing:
         return ()
+    compared = {cell.id for cell in (*passing, *failing)}
+    ran = [cell for cell in cells if cell.id in compared]
     complete = _every_cell_ran(matrix, cells)
 
-    def rule(some: Sequence[CellResult], signature: Signature | None = None) -> Rule:
+    def rule(showing: Sequence[CellResult], signature: Signature | None = None) -> Rule:
         return Rule(
-            text=_describe(some, ran, complete=complete),
-            cells=tuple(cell.id for cell in some),
+            text=_describe(showing, ran, complete=complete),
+            cells=tuple(cell.id for cell in showing),
             signature=signature.text if signature else "",
-            deeper=_search_command(matrix, passing, some, signature),
+            deeper=_search_between_nearest(matrix, passing, showing, signature),
         )
 
     rules = [rule(failing)]
     failures = _distinct_failures(failing)
     if len(failures) > 1:
-        rules += [rule(list(failure.cells.values()), failure.signature) for failure in failures[:_MOST_FAILURES]]
+        for failure in failures[:_MOST_FAILURES]:
+            rules.append(rule(list(failure.cells.values()), failure.signature))
     return tuple(rules)
 
 
@@ -62,19 +73,21 @@ def _every_cell_ran(matrix: Matrix, cells: Sequence[CellResult]) -> bool:
 def _distinct_failures(failing: Sequence[CellResult]) -> list[_Failure]:
     failures: list[_Failure] = []
     for cell in failing:
-        for found in list(failures_of(cell).values())[:20]:
-            same = next((failure for failure in failures[:50] if same_cause(failure.signature, found)), None)
-            if same:
-                same.cells[cell.id] = cell
+        for signature in itertools.islice(failures_of(cell).values(), _MOST_FAILURES_OF_A_CELL):
+            for failure in failures[:_MOST_FAILURES_COMPARED]:
+                if same_cause(failure.signature, signature):
+                    failure.cells[cell.id] = cell
+                    break
             else:
-                failures.append(_Failure(found, {cell.id: cell}))
+                failures.append(_Failure(signature, {cell.id: cell}))
     return failures
 
 
 def _describe(failing: Sequence[CellResult], ran: Sequence[CellResult], *, complete: bool) -> str:
     """Return the words that follow "The matrix"."""
-    ids = {cell.id for cell in failing}
-    rules = fitting_rules([cell.values for cell in failing], [cell.values for cell in ran if cell.id not in ids])
+    failing_ids = {cell.id for cell in failing}
+    others = [cell for cell in ran if cell.id not in failing_ids]
+    rules = fitting_rules([cell.values for cell in failing], [cell.values for cell in others])
     if not rules:
         return f"fails in {count(len(failing), 'cell')}, and no short rule fits"
     if complete:
@@ -87,13 +100,26 @@ def _describe(failing: Sequence[CellResult], ran: Sequence[CellResult], *, compl
     return f"{seen}: {'; '.join(rules)}"
 
 
-def _search_command(
+def _search_between_nearest(
     matrix: Matrix, passing: Sequence[CellResult], failing: Sequence[CellResult], signature: Signature | None
 ) -> str:
     """Return the command that searches between the nearest pair of a passing and a failing cell."""
-    pairs = [(good, bad) for bad in failing[:30] for good in passing[:2000]]
-    good, bad = min(pairs, key=lambda pair: distance(pair[0].values, pair[1].values, matrix))
-    failures, test = failures_of(bad), None
-    if signature and len(failures) > 1:
-        test = next((test for test, found in failures.items() if same_cause(found, signature)), None)
-    return deeper_command(matrix, good.id, bad.id, test)
+
+    def distance_within(pair: tuple[CellResult, CellResult]) -> Distance:
+        bad, good = pair
+        return distance(good.values, bad.values, matrix)
+
+    pairs = itertools.product(failing[:_MOST_FAILING_CELLS_COMPARED], passing[:_MOST_PASSING_CELLS_COMPARED])
+    bad, good = min(pairs, key=distance_within)
+    test = _test_to_name(bad, signature) if signature else None
+    return search_command(matrix, good.id, bad.id, test)
+
+
+def _test_to_name(cell: CellResult, signature: Signature) -> str | None:
+    """Return a test that shows this failure, if the cell has other failures that a search could follow instead."""
+    failures = failures_of(cell)
+    if len(failures) > 1:
+        for test, found in failures.items():
+            if same_cause(found, signature):
+                return test
+    return None

@@ -10,63 +10,101 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from matrix_bisect.config.options import Options, long_name
-from matrix_bisect.config.project import PYTEST_FILES, Request, folders_up
+from matrix_bisect.config.folders import PYTEST_FILES, folders_up
+from matrix_bisect.config.options import ENVIRONMENT, INDEXES, Options, long_name
+from matrix_bisect.config.project import Request
 from matrix_bisect.envs.venv.pythons import python_on_path
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import TestVerdict
 from matrix_bisect.support.secrets import public_value
 
+_MARKER_OPTION = re.compile(r"""(^|[\s"'=])-m""")
+_LONGEST_ADDOPTS = 500  # characters that are read after the key
 
-def _join(words: list[str]) -> str:
+
+@dataclass(frozen=True)
+class Reproducers:
+    """Writes the command lines of one triage."""
+
+    request: Request
+    template: Probe
+    cap: float
+
+    def add_to(self, verdict: TestVerdict) -> TestVerdict:
+        """Return the verdict with its two lines. One without a failure gets none."""
+        if not verdict.signature:
+            return verdict
+        pytest = [*self._pytest, *verdict.caused_by, verdict.id]
+        cap = f"{self.cap:g}"
+        time_limit = ["timeout", "-s", "KILL", cap] if verdict.verdict == "hang" else []
+        reproduce = self._in_test_folder(shlex.join([*time_limit, *pytest]))
+        if verdict.verdict == "collateral":  # the fault is another test's
+            return replace(verdict, reproduce=reproduce)
+        hunt = ["bisect", "run", "--bad", "HEAD", *self._environment, "--timeout", cap, "--test", verdict.id]
+        hunt_line = self._in_test_folder(_join_without_secrets([*hunt, "--", *pytest]))
+        return replace(verdict, reproduce=reproduce, hunt=hunt_line)
+
+    @cached_property
+    def _pytest(self) -> list[str]:
+        command = ["python", "-m", "pytest", *self.request.command]
+        # A `-m` in the configuration deselects a test even when it is named.
+        if any(map(_MARKER_OPTION.search, _added_options(Path(self.template.folder)))):
+            command += ["-m", ""]
+        return command
+
+    @cached_property
+    def _environment(self) -> list[str]:
+        """The options that give a hunt the environment that the triage had."""
+        words = []
+        for option in fields(Options):
+            in_those_groups = option.metadata["group"] in (ENVIRONMENT.heading, INDEXES.heading)
+            if in_those_groups or option.name in ("matrix", "cell"):
+                words += _option_words(f"--{long_name(option.name)}", getattr(self.request.options, option.name))
+        if not self.template.recipe.packages:  # the tests ran in the environment on PATH
+            words += ["--base-env", python_on_path().prefix]
+        return words
+
+    def _in_test_folder(self, line: str) -> str:
+        folder = self.template.folder
+        has_placeholder = "{" in folder
+        if has_placeholder or folder == self.request.folder:
+            return line
+        return f"(cd {shlex.quote(os.path.relpath(folder, self.request.folder))} && {line})"
+
+
+def _added_options(folder: Path) -> list[str]:
+    """Return the texts in which options may be added to every run of pytest in a folder."""
+    texts = [os.environ.get("PYTEST_ADDOPTS", "")]
+    for above in folders_up(folder):
+        for name in PYTEST_FILES:
+            file = above / name
+            if file.suffix != ".py" and file.is_file():
+                _, _, after_key = file.read_text(errors="replace").partition("addopts")
+                texts.append(after_key[:_LONGEST_ADDOPTS])
+    return texts
+
+
+def _option_words(flag: str, value: bool | str | tuple[str, ...] | None) -> list[str]:
+    """Return the words that give an option this value on a command line."""
+    if not value:
+        return []
+    if value is True:
+        return [flag]
+    if isinstance(value, str):
+        return [flag, value]
+    words = []
+    for item in value:
+        words += [flag, item]
+    return words
+
+
+def _join_without_secrets(words: list[str]) -> str:
     """Join a command line. An `--env` whose value may not be published takes it from the reader's shell."""
     quoted = [shlex.quote(words[0])]
     for flag, word in pairwise(words):
         name, _, value = word.partition("=")
         if flag == "--env" and name.isidentifier() and public_value(name, value) != value:
-            quoted.append(f'{name}="${{{name}:?}}"')
+            quoted.append(f'{name}="${{{name}:?}}"')  # the shell stops if it is not set
         else:
             quoted.append(shlex.quote(word))
     return " ".join(quoted)
-
-
-@dataclass(frozen=True)
-class Reproducers:
-    request: Request
-    template: Probe
-    cap: float
-
-    @cached_property
-    def _pytest(self) -> list[str]:
-        """A `-m` in the configuration deselects a test even when it is named."""
-        files = [top / name for top in folders_up(Path(self.template.folder)) for name in PYTEST_FILES]
-        texts = [file.read_text(errors="replace") for file in files if file.suffix != ".py" and file.is_file()]
-        added = [os.environ.get("PYTEST_ADDOPTS", ""), *(text.partition("addopts")[2][:500] for text in texts)]
-        marks = ["-m", ""] if any(re.search(r"""(^|[\s"'=])-m""", text) for text in added) else []
-        return ["python", "-m", "pytest", *self.request.command, *marks]
-
-    @cached_property
-    def _environment(self) -> list[str]:
-        words = []
-        for option in fields(Options):
-            value, flag = getattr(self.request.options, option.name), f"--{long_name(option.name)}"
-            if value and (
-                option.metadata["group"].startswith(("The env", "Indexes")) or flag in ("--matrix", "--cell")
-            ):
-                values = [] if value is True else value if isinstance(value, tuple) else [value]
-                words += [word for one in values for word in (flag, one)] or [flag]
-        return words + ([] if self.template.recipe.packages else ["--base-env", python_on_path().prefix])
-
-    def add_to(self, verdict: TestVerdict) -> TestVerdict:
-        if not verdict.signature:
-            return verdict
-        folder, cap = self.template.folder, f"{self.cap:g}"
-        here = "{" in folder or folder == self.request.folder
-        cd = "" if here else f"cd {shlex.quote(os.path.relpath(folder, self.request.folder))} && "
-        pytest = [*self._pytest, *verdict.caused_by, verdict.id]
-        limit = ["timeout", "-s", "KILL", cap] if verdict.verdict == "hang" else []
-        hunt = ["bisect", "run", "--bad", "HEAD", *self._environment, "--timeout", cap, "--test", verdict.id]
-        lines = [shlex.join([*limit, *pytest]), _join([*hunt, "--", *pytest])]
-        if cd:
-            lines = [f"({cd}{line})" for line in lines]
-        return replace(verdict, reproduce=lines[0], hunt=lines[1] if verdict.verdict != "collateral" else "")

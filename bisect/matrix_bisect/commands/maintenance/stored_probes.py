@@ -1,0 +1,84 @@
+"""Finds the stored probe that `bisect shell` is asked for, and makes it fit to be set up again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from matrix_bisect.config.project import Request, learn_secrets
+from matrix_bisect.model.events import Event, Listener
+from matrix_bisect.model.pins import pins_at
+from matrix_bisect.model.probe import FAILURES, Probe
+from matrix_bisect.model.recipe import Source
+from matrix_bisect.spaces.pins.changes import pinned
+from matrix_bisect.store.history import History, StoredProbe
+from matrix_bisect.support.errors import UsageError, did_you_mean
+from matrix_bisect.support.secrets import MASK, current_value
+from matrix_bisect.support.serial import from_data
+
+
+def find_probe(history: History, run_id: str, point: str | None = None) -> StoredProbe:
+    """Return a probe of a run, by its label or the start of it. Of several probes, return the last that failed."""
+    run = history.run(run_id)
+    if run.request:  # a merge has none
+        learn_secrets(from_data(run.request, Request))  # so that they are put back into the probes
+    records = [record for record in history.probes(run.id).values() if record.outcome.ran]
+    if not records:
+        raise UsageError("this run has no probe that ran here")
+    if point:
+        records = _at_point(records, point)
+    failed = [record for record in records if record.outcome.kind in FAILURES]
+    return (failed or records)[-1]
+
+
+def restore_probe(record: StoredProbe, listener: Listener) -> Probe:
+    """Return the probe with the pins that it ran with, and with today's values for secrets that were not stored."""
+    probe = replace(record.probe, known_points=())
+    if probe.recipe.packages:
+        probe = pinned(probe, pins_at(record.outcome.point))
+    recipe = replace(
+        probe.recipe,
+        project=_restore_build(probe.recipe.project, listener),
+        dependency=_restore_build(probe.recipe.dependency, listener),
+        env=_restore_variables(probe.recipe.env, listener),
+    )
+    return replace(probe, recipe=recipe)
+
+
+def _at_point(records: Sequence[StoredProbe], point: str) -> list[StoredProbe]:
+    names = list(dict.fromkeys(map(_candidate_name, records)))
+    fitting = [name for name in names if name.startswith(point)]
+    if point in fitting:  # a whole name wins over longer ones that begin with it
+        fitting = [point]
+    if len(fitting) != 1:
+        problem = "several points" if fitting else "no point"
+        raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, names)}")
+    return [record for record in records if _candidate_name(record) == fitting[0]]
+
+
+def _candidate_name(record: StoredProbe) -> str:
+    """Return a probe's label, without the date that a search adds when it resolves as of an earlier day."""
+    return record.label.partition(" (as of ")[0]
+
+
+def _restore_build(source: Source | None, listener: Listener) -> Source | None:
+    if not source or not source.build:
+        return source
+    build = replace(source.build, env=_restore_variables(source.build.env, listener))
+    return replace(source, build=build)
+
+
+def _restore_variables(variables: dict[str, str], listener: Listener) -> dict[str, str]:
+    """Replace the values that were not stored, and could not be found again, by today's."""
+    restored = {}
+    for name, value in variables.items():
+        if MASK not in value:
+            restored[name] = value
+            continue
+        today = current_value(name)
+        if today is None:
+            listener(Event("note", f"the value of {name} was not stored; set it if the command needs it"))
+        else:
+            restored[name] = today
+            listener(Event("note", f"the value of {name} was not stored, so today's is used"))
+    return restored

@@ -1,0 +1,109 @@
+"""The later steps of a sweep: investigate each open finding, and decide what to show."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+from matrix_bisect.commands.maintenance.shell import shell_command
+from matrix_bisect.commands.matrix import bundles
+from matrix_bisect.commands.matrix.command_lines import command_line
+from matrix_bisect.model.probe import FAILURES
+from matrix_bisect.model.results import ALARMS, Finding
+from matrix_bisect.runners.table import is_pytest
+
+from . import causes
+from .comparison import Comparison
+from .findings import Case, Tracked, ticket_id, title
+from .investigate import Investigation, Investigator, merged_investigation
+from .state import Sweep
+from .tickets import read_ticket
+
+
+def follow_up_findings(state: Sweep, comparison: Comparison) -> None:
+    """Investigate the open findings, new ones first. A search that the budget cuts short goes on in the next sweep."""
+    findings = causes.join(_investigate_all(state, comparison))
+    state.shown = [*comparison.reported]
+    for tracked in findings:
+        if not comparison.is_quiet(tracked):
+            state.shown.append(_as_shown(tracked, comparison))
+    state.open = [tracked for tracked in findings if tracked.finding.state != "flaky"]
+
+
+def work_on_ticket(state: Sweep, ticket: str) -> None:
+    """Investigate one finding, as a job of a CI fleet. The answer goes back in a bundle."""
+    case = read_ticket(ticket)
+    state.apply_budget()
+    investigation = Investigator(state.session, state.matrix, state.name, case).investigate()
+    finding = Finding(
+        state="ongoing",
+        fingerprint=case.fingerprint,
+        title=title(case.signature, case.tests, [case.cell]),
+        cells=(case.cell,),
+        tests=case.tests,
+        signature=case.signature,
+    )
+    state.shown = [investigation.applied_to(finding)]
+    if state.session.options.bundle:
+        bundles.write_finding_bundle(state.session, state.matrix, ticket_id(case), investigation)
+
+
+def _investigate_all(state: Sweep, comparison: Comparison) -> list[Tracked]:
+    waiting = deque([*comparison.fresh, *comparison.still_open])
+    done: list[Tracked] = []
+    while waiting:
+        # An interrupted sweep still shows every finding.
+        state.shown = [tracked.finding for tracked in (*done, *waiting)] + comparison.reported
+        tracked = waiting.popleft()
+        if investigation := _investigate(state, tracked, comparison):
+            if investigation.unexplained:
+                tracked, rest = causes.split(tracked, investigation.unexplained)
+                waiting.appendleft(rest)
+            tracked = replace(tracked, finding=investigation.applied_to(tracked.finding))
+        if tracked.finding.state != "ongoing":
+            tracked = _with_reproducers(state, tracked)
+        done.append(tracked)
+    return done
+
+
+def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Investigation | None:
+    """Return what another job has learnt about a finding, or else learn it here if that is possible tonight."""
+    if not tracked.case or not tracked.finding.pending:
+        return None
+    if merged := merged_investigation(state.session.history, tracked.case):
+        return merged
+    showed_tonight = tracked.finding.state in ALARMS or comparison.was_seen(tracked)
+    if state.session.options.no_run or not showed_tonight:
+        return None
+    return Investigator(state.session, state.matrix, state.name, tracked.case).investigate()
+
+
+def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
+    """Add a command that shows the failure on this machine, and one that does so on any."""
+    case = tracked.case
+    assert case
+    elsewhere = command_line("matrix", state.matrix, "--only", case.cell)
+    has_probe_here = case.bad.key and not state.session.options.no_run
+    if not has_probe_here:
+        here = elsewhere
+    elif _one_test_shows_it(state, case, tracked.finding):
+        here = shell_command(state.session.id, case.cell, "--rerun", "--test", case.tests[0])
+    else:
+        here = shell_command(state.session.id, case.cell, "--rerun")
+    return replace(tracked, finding=replace(tracked.finding, reproduce=here, elsewhere=elsewhere))
+
+
+def _one_test_shows_it(state: Sweep, case: Case, finding: Finding) -> bool:
+    if not case.tests or case.signature.kind == "lost":
+        return False
+    if finding.verdicts and finding.verdicts[0].verdict not in FAILURES:  # it does not fail alone
+        return False
+    commands = state.matrix.commands_of(state.matrix.cell(case.cell))
+    return any(map(is_pytest, commands))
+
+
+def _as_shown(tracked: Tracked, comparison: Comparison) -> Finding:
+    finding = tracked.finding
+    if finding.state == "ongoing" and not comparison.was_seen(tracked):
+        return replace(finding, notes=(*finding.notes, "Not seen tonight, but its tests did not pass either."))
+    return finding
