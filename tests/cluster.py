@@ -15,7 +15,7 @@ import psutil
 
 from kit import wait_for
 
-HOW = "unshare -n sh -c 'ip link set lo up && COMMAND'"
+HOW = "unshare -rn sh -c 'ip link set lo up && COMMAND'"
 # Hides the folders in $HIDDEN behind empty ones that cannot be written to.
 _HIDE = 'IFS=:; for f in $HIDDEN; do mount -t tmpfs -o ro none "$f" || exit; done; exec "$@"'
 _NVIDIA_SMI = """#!/bin/sh

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from matrix_bisect.config.options import Options
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.protocol import make_executor
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Packages, Recipe

@@ -1,7 +1,7 @@
 """
 `--executor ray`, on a real cluster whose nodes cannot see the driver's files.
 
-    unshare -n sh -c 'ip link set lo up && pytest -m cluster'
+    unshare -rn sh -c 'ip link set lo up && pytest -m cluster'
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import pytest
 from cluster import HOW, Cluster, free_port, is_sealed
 from kit import Bisect, Index, Repo, alive, make_wheel, project_files, wait_for, write
 from matrix_bisect.config.options import Options
-from matrix_bisect.envs.uv import Job
+from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.protocol import make_executor
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Recipe

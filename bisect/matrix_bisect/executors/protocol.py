@@ -1,11 +1,12 @@
-"""What workflows know of the place where probes run."""
+"""What the rest of the program knows of the place where probes run."""
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Protocol
 
-from matrix_bisect.config.options import Options
+from matrix_bisect.config.options import EXECUTORS, Options
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.probe import Outcome, Probe
@@ -13,28 +14,37 @@ from matrix_bisect.model.recipe import Recipe
 
 
 class Executor(Protocol):
-    slots: int
+    """
+    A place where probes run. Each is listed in `config.options.EXECUTORS`, and made as `Class(options, run_id)`.
+
+    The scheduler does the queueing, reuse and storing, so an executor only has to run one probe when it is asked.
+    """
+
+    slots: int  # how many probes it can run at once
 
     def run(self, probe: Probe, job: Job) -> Outcome:
-        """Blocks until the outcome is known. It is called from up to `slots` threads at once."""
+        """
+        Run a probe to its end, and write its output to `job.log`. Up to `slots` threads call this at once.
+
+        Trouble is an outcome and no exception: "infra" for a fault of the machine, and "cancelled" once
+        `job.control` says to stop.
+        """
 
     def prepare(self, probes: Sequence[Probe]) -> None:
-        """These will probably be wanted next. It returns at once."""
+        """Get ready for probes that will probably be next. This returns at once, and may do nothing."""
 
     def lack(self, recipe: Recipe) -> str | None:
-        """What would have to be there for this to run, found without any download."""
+        """Say what hardware or software is missing for a recipe, if any is. Nothing is downloaded to find out."""
 
     def releases(self, package: str, recipe: Recipe) -> list[Release]:
-        """As seen from a machine that could run the recipe."""
+        """Return a package's releases, as a machine that could run the recipe sees them."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop all work, and give back whatever is held."""
 
 
-def make_executor(options: Options, mark: str) -> Executor:
-    if options.executor == "ray":
-        from .ray import RayExecutor
-
-        return RayExecutor(options, mark)
-    from .local import LocalExecutor
-
-    return LocalExecutor(options, mark)
+def make_executor(options: Options, run_id: str) -> Executor:
+    """Import and start the executor that `--executor` names."""
+    executor_class = pkgutil.resolve_name(EXECUTORS[options.executor])
+    executor: Executor = executor_class(options, run_id)
+    return executor

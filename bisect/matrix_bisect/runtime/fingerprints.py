@@ -14,9 +14,9 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from matrix_bisect.config.folders import PYTEST_FILES, folders_up
 from matrix_bisect.envs.checkouts.relocation import named_paths
-from matrix_bisect.executors.scripts import is_code, is_script
+from matrix_bisect.executors.probe.folders import has_placeholder
+from matrix_bisect.executors.scripts import is_code, is_script, pytest_files
 from matrix_bisect.model.keys import outcome_key
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.support.files import tree_digest
@@ -69,7 +69,7 @@ class Fingerprints:
         trees = []
         if folder.is_absolute():  # a relative folder lies in a checkout, which the point's key covers
             trees.append(self._tree(folder))
-            trees += [self._tree(file) for file in _pytest_files(folder)]
+            trees += [self._tree(file) for file in pytest_files(folder)]
         for path in _named_outside(probe, folder):
             trees.append(self._tree(path))
             if is_script(path):
@@ -83,18 +83,9 @@ class Fingerprints:
 
 
 def _working_folder(probe: Probe) -> Path:
-    has_placeholder = "{" in probe.folder
-    if has_placeholder:
+    if has_placeholder(probe.folder):
         return Path(probe.recipe.setup_folder or "/")
     return Path(probe.folder)
-
-
-def _pytest_files(folder: Path) -> list[Path]:
-    """Return the files that pytest would read in this folder and in those above it."""
-    files = []
-    for above in folders_up(folder):
-        files += [above / name for name in PYTEST_FILES if os.path.isfile(above / name)]
-    return files
 
 
 def _named_outside(probe: Probe, folder: Path) -> list[Path]:

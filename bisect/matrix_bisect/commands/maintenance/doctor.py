@@ -21,7 +21,7 @@ from matrix_bisect.envs.indexes.listings import MaybeAbsent, files_on
 from matrix_bisect.envs.indexes.locations import Location, locate_index
 from matrix_bisect.envs.indexes.settings import InstallerSettings, load_settings
 from matrix_bisect.envs.venv.pythons import installed_pythons
-from matrix_bisect.executors.devices import detect, responds
+from matrix_bisect.executors.devices.detection import detect, responds
 from matrix_bisect.executors.local import LocalExecutor
 from matrix_bisect.model.recipe import Indexes, NamedIndex, Recipe
 from matrix_bisect.model.results import TableResult

@@ -17,8 +17,9 @@ import psutil
 from matrix_bisect.config.project import Request
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job, scratch
+from matrix_bisect.executors.probe.preparer import EnvironmentPreparer
 from matrix_bisect.executors.probe.stacks import kill_tree
-from matrix_bisect.executors.probe.stage import EnvironmentPreparer, Stage
+from matrix_bisect.executors.probe.stage import Stage
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import platform
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix_bisect.envs.builds.builder import Builder, Product, build_requirements
+from matrix_bisect.envs.builds.builder import Builder, build_requirements
 from matrix_bisect.envs.builds.request import source_folder
 from matrix_bisect.envs.checkouts.carrying import carry_tests
 from matrix_bisect.envs.checkouts.slots import Checkout, Checkouts
@@ -18,13 +21,15 @@ from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.resolving.resolution import Resolution
 from matrix_bisect.envs.venv.installed import distributions
 from matrix_bisect.envs.venv.pythons import python_on_path
-from matrix_bisect.executors.devices import machine
 from matrix_bisect.model.probe import Point, Probe, Shortcut
 from matrix_bisect.model.project import Chosen
-from matrix_bisect.model.recipe import Packages, Source
+from matrix_bisect.model.recipe import Packages, Recipe, Source
 from matrix_bisect.support.serial import digest
 
-from .assembly import Assembly, Memory, without_package
+from .assembly import assemble
+from .folders import sources_of
+from .memory import Memory
+from .wheels import BuiltWheel, PointBuilds, without_package
 
 
 @dataclass(frozen=True)
@@ -32,80 +37,86 @@ class Plan:
     """A recipe, resolved. Nothing is installed yet."""
 
     point: Point
-    resolution: Resolution | None
+    resolution: Resolution | None  # None for the environment on PATH
     work: Path
     project: Checkout | None = None
     dependency: Checkout | None = None
-    built: dict[str, tuple[Source, Product]] = field(default_factory=dict)  # by the name of its wheel
+    wheels: dict[str, BuiltWheel] = field(default_factory=dict)  # by package
     self_installing: Builder | None = None
     shortcuts: tuple[Shortcut, ...] = ()
-    markers: tuple[str, ...] = ()  # of carried tests
+    markers: tuple[str, ...] = ()  # pytest's, that carried tests use
     chosen: Chosen = Chosen()
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _CheckedOut:
+    project: Checkout | None = None
+    dependency: Checkout | None = None
+    has_carried_tests: bool = False
+    markers: tuple[str, ...] = ()
+
+
 class Planner:
+    """Makes the plans of one run."""
+
     def __init__(self) -> None:
-        self.checkouts, self.memory = Checkouts(), Memory()
+        self.memory = Memory()
+        self._checkouts = Checkouts()
 
     @contextlib.contextmanager
     def plan(self, probe: Probe, hardware: tuple[str, ...], work: Path, job: Job) -> Iterator[Plan]:
-        """Lend the plan. Its checkouts are nobody else's meanwhile."""
-        recipe = probe.recipe
-        point = Point(env=recipe.env, hardware=hardware, host=platform.node())
-        if recipe.packages is None:
+        """Lend a probe's plan. Its checkouts are nobody else's meanwhile."""
+        point = Point(env=probe.recipe.env, hardware=hardware, host=platform.node())
+        if probe.recipe.packages is None:
             python = python_on_path()
             installed = {name: found.version for name, found in distributions(python.path).items()}
             yield Plan(replace(point, python=python.version, installed=installed), None, work)
             return
+        wanted = _from_indexes(probe.recipe)
         with contextlib.ExitStack() as stack:
-            wanted = _wanted(probe)
-            dependency = project = None
-            markers: tuple[str, ...] = ()
-            if recipe.dependency:
-                dependency = stack.enter_context(self._check_out(recipe.dependency, probe, wanted, job))
-                dependency = undo(dependency, probe.undo)
-            if recipe.project:
-                project = stack.enter_context(self._check_out(recipe.project, probe, wanted, job))
-                project = undo(project, () if dependency else probe.undo)
-            own_tree = project and project.tree
-            if project and recipe.project:
-                project, markers = _with_tests(project, recipe.project)
+            checked_out = self._check_out_sources(probe, wanted, job, stack)
             if probe.stage == "build-tools":
-                tools = self._build_tools(wanted, recipe.project, project, job)
+                tools = self._build_tools(wanted, probe.recipe.project, checked_out.project, job)
                 yield Plan(replace(point, installed=tools.versions), tools, work)
-                return
-            assembly = Assembly(probe, wanted, self.memory, work, job)
-            assembly.assemble(project, dependency, is_carried=bool(project and project.tree != own_tree))
-            resolution = assembly.resolution
-            checkouts = {"": project, (recipe.dependency and recipe.dependency.package) or "-": dependency}
-            trees = [checkout and checkout.tree for checkout in checkouts.values()]
-            variables = recipe.env | dict.fromkeys(recipe.unset)
-            point = replace(
-                point,
-                key=digest(assembly.key, trees, variables, hardware, machine()),
-                python=resolution.python.version,
-                installed=resolution.versions,
-                revisions={name: found.commit for name, found in checkouts.items() if found and found.commit},
-                built=tuple(assembly.built),
-                urls={name: pin.url for name, pin in resolution.pins.items() if pin.url and name not in assembly.built},
-            )
-            yield Plan(
-                point, resolution, work, project, dependency, assembly.built, assembly.self_installing,
-                tuple(dict.fromkeys(assembly.shortcuts)), markers, assembly.chosen, tuple(assembly.notes),
-            )  # fmt: skip
+            else:
+                builds = PointBuilds(probe, wanted, self.memory, work, job)
+                yield _assembled_plan(point, builds, checked_out, work)
+
+    def _check_out_sources(self, probe: Probe, wanted: Packages, job: Job, stack: contextlib.ExitStack) -> _CheckedOut:
+        """Check out the sources until `stack` is closed. Undo the probe's commits, and add the tests that it names."""
+        recipe = probe.recipe
+        dependency = None
+        if recipe.dependency:
+            dependency = stack.enter_context(self._check_out(recipe.dependency, probe, wanted, job))
+            dependency = undo(dependency, probe.undo)
+        if not recipe.project:
+            return _CheckedOut(dependency=dependency)
+
+        project = stack.enter_context(self._check_out(recipe.project, probe, wanted, job))
+        if not dependency:
+            project = undo(project, probe.undo)
+        contents = []
+        markers: list[str] = []
+        for tests in recipe.project.tests:
+            if carried := carry_tests(tests, project.top, recipe.project.carry):
+                contents.append(carried.content)
+                markers += carried.markers
+        if contents:
+            project = replace(project, tree=digest(project.tree, contents))
+        return _CheckedOut(project, dependency, bool(contents), tuple(markers))
 
     def _check_out(
         self, source: Source, probe: Probe, wanted: Packages, job: Job
     ) -> contextlib.AbstractContextManager[Checkout]:
         """Lend a checkout. What a build leaves in it is kept only for builds that see the same."""
-        flavour = ""
-        if source.build:
-            flavour = digest(source.build, probe.recipe.env, self.memory.resolver.resolve(wanted, job).key)
-        if source.build and "stored-wheel" in probe.avoid:
-            flavour = digest(flavour, self.memory.built.token)
-        clean = bool(source.build and source.build.command) and "incremental-build" in probe.avoid
-        return self.checkouts.use(source, flavour, job, clean=clean)
+        if not source.build:
+            return self._checkouts.use(source, "", job, clean=False)
+        flavour = digest(source.build, probe.recipe.env, self.memory.resolver.resolve(wanted, job).key)
+        if "stored-wheel" in probe.avoid:
+            flavour = digest(flavour, self.memory.builds.token)
+        clean = bool(source.build.command) and "incremental-build" in probe.avoid
+        return self._checkouts.use(source, flavour, job, clean=clean)
 
     def _build_tools(self, wanted: Packages, source: Source | None, checkout: Checkout | None, job: Job) -> Resolution:
         """Resolve what the project's build needs, and the builds of its source distributions."""
@@ -113,28 +124,66 @@ class Planner:
         if source and checkout and source.install and (folder := source_folder(source, checkout)):
             project = Project(folder, checkout.top)
             lines += build_requirements(project)
-            dependencies = project.table("project").get("dependencies", [])
             if not wanted.exact:
+                dependencies = project.table("project").get("dependencies", [])
                 wanted = replace(wanted, requirements=(*wanted.requirements, *dependencies))
         lines += self.memory.resolver.build_requirements(wanted, job)
         tools = Packages(wanted.python, tuple(dict.fromkeys(lines)), indexes=wanted.indexes, as_of=wanted.as_of)
         return self.memory.resolver.resolve(tools, job)
 
 
-def _wanted(probe: Probe) -> Packages:
+def _from_indexes(recipe: Recipe) -> Packages:
     """Return the packages that come from an index."""
-    recipe = probe.recipe
-    wanted = without_package(recipe.wanted, recipe.dependency.package if recipe.dependency else None)
-    builds = [source.build.command for source in (recipe.project, recipe.dependency) if source and source.build]
+    wanted = recipe.wanted
+    if recipe.dependency and recipe.dependency.package:
+        wanted = without_package(wanted, recipe.dependency.package)
+    builds = [source.build.command for source in sources_of(recipe) if source.build]
     if any("-m pip" in " ".join(command) for command in (*builds, *recipe.setup)):
         return replace(wanted, requirements=(*wanted.requirements, "pip"))  # to run it is to ask for it
     return wanted
 
 
-def _with_tests(checkout: Checkout, source: Source) -> tuple[Checkout, tuple[str, ...]]:
-    """Add the named tests that the commit lacks. Return the markers that they use too."""
-    carried = list(filter(None, (carry_tests(tests, checkout.top, source.carry) for tests in source.tests)))
-    if not carried:
-        return checkout, ()
-    tree = digest(checkout.tree, [one.content for one in carried])
-    return replace(checkout, tree=tree), tuple(marker for one in carried for marker in one.markers)
+def _assembled_plan(point: Point, builds: PointBuilds, checked_out: _CheckedOut, work: Path) -> Plan:
+    recipe = builds.probe.recipe
+    project = checked_out.project
+    dependency = checked_out.dependency
+    assembly = assemble(builds, project, dependency, has_carried_tests=checked_out.has_carried_tests)
+    resolution = assembly.resolution
+
+    revisions = {}
+    if project and project.commit:
+        revisions[""] = project.commit
+    if recipe.dependency and dependency and dependency.commit:
+        revisions[recipe.dependency.package or "-"] = dependency.commit
+    trees = [project and project.tree, dependency and dependency.tree]
+    variables = recipe.env | dict.fromkeys(recipe.unset)
+    point = replace(
+        point,
+        key=digest(assembly.key, trees, variables, point.hardware, _machine()),
+        python=resolution.python.version,
+        installed=resolution.versions,
+        revisions=revisions,
+        built=tuple(builds.wheels),
+        urls={name: pin.url for name, pin in resolution.pins.items() if pin.url and name not in builds.wheels},
+    )
+    return Plan(
+        point,
+        resolution,
+        work,
+        project=project,
+        dependency=dependency,
+        wheels=builds.wheels,
+        self_installing=builds.self_installing,
+        shortcuts=tuple(dict.fromkeys(builds.shortcuts)),
+        markers=checked_out.markers,
+        chosen=assembly.chosen,
+        notes=assembly.notes,
+    )
+
+
+@functools.cache
+def _machine() -> tuple[object, ...]:
+    """Return what could change an outcome on this machine, apart from its devices."""
+    cpu_info = Path("/proc/cpuinfo")
+    cpu_model = re.search(r"model name.*", cpu_info.read_text(errors="replace")) if cpu_info.exists() else None
+    return platform.machine(), platform.release(), os.cpu_count(), cpu_model and cpu_model[0]

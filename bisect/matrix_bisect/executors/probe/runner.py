@@ -1,91 +1,93 @@
-"""The one path from a probe to its outcome, on the machine that runs it."""
+"""Takes a probe through its steps, and turns whatever happens into an outcome."""
 
 from __future__ import annotations
 
 import errno
-import os
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.locations import locate_index
+from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv import bytecode
 from matrix_bisect.envs.venv.pythons import find_python
-from matrix_bisect.executors.devices import mask_variables, responds
+from matrix_bisect.executors.devices.masks import mask_variables
 from matrix_bisect.model.hardware import Device
-from matrix_bisect.model.probe import FAILURES, Outcome, Point, Probe
+from matrix_bisect.model.probe import Outcome, Point, Probe
 from matrix_bisect.model.reason import Reason
-from matrix_bisect.model.recipe import Command, Recipe
-from matrix_bisect.support import process
+from matrix_bisect.model.recipe import Command, Packages, Recipe
 from matrix_bisect.support.errors import BisectError
 from matrix_bisect.support.process import Cancelled
 from matrix_bisect.support.secrets import redact
 
 from .attempts import Attempts
+from .health import check_machine
 from .planner import Plan
-from .stage import EnvironmentPreparer, Stage
+from .preparer import EnvironmentPreparer
+from .stage import Stage
 
-_DEVICE_TROUBLE = ("cuda", "xpu", "gpu", "device", "level_zero", "sycl", "cudnn", "nccl")
-
-
-class DeviceDied(Exception):
-    """The outcome is the device's doing, so the probe must run elsewhere."""
-
-    def __init__(self, devices: Sequence[Device]) -> None:
-        self.devices = devices
+_MOST_PATHS_SHOWN = 3
 
 
 def missing_software(recipe: Recipe) -> list[str]:
-    """The Python and the indexes that this machine lacks. Nothing is downloaded to find out."""
-    wanted, problems = recipe.wanted, []
-    checks: list[Callable[[], object]] = [partial(find_python, wanted.python, wanted.base_env)]
-    checks += [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
-    for check in checks if recipe.packages else []:
+    """Say which Python and indexes this machine lacks for a recipe. Nothing is downloaded to find out."""
+    wanted = recipe.packages
+    if wanted is None:
+        return []
+    lookups: list[Callable[[], object]] = [partial(find_python, wanted.python, wanted.base_env)]
+    lookups += [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
+    problems = []
+    for look_up in lookups:
         try:
-            check()
+            look_up()
         except SetupFailed as failure:
             problems.append(failure.reason)
     return problems
 
 
-class Runner:
+class ProbeRunner:
+    """Runs probes on the machine that it is on. Every executor has one on each of its machines."""
+
     def __init__(self, health_check: Command = ()) -> None:
-        self.preparer = EnvironmentPreparer()
-        self.health_check = health_check
-        self._copy = False  # a test has written through a hard link, so stop sharing files
+        self._preparer = EnvironmentPreparer()
+        self._memory = self._preparer.planner.memory
+        self._health_check = health_check
+        self._must_copy_files = False  # a test has written through a hard link
 
     def close(self) -> None:
-        self.preparer.close()
+        """Remove what was kept for later probes."""
+        self._preparer.close()
+
+    def releases(self, package: str, wanted: Packages) -> list[Release]:
+        """Return a package's releases, as this machine's indexes list them."""
+        return self._memory.resolver.releases(package, wanted)
 
     def run(self, probe: Probe, job: Job, held: Sequence[Device], visible: Sequence[Device]) -> Outcome:
-        """It raises only `DeviceDied`: every other trouble is an outcome."""
-        started, point = time.monotonic(), Point()
+        """
+        Run a probe on the devices in `held`. If it holds none, it may use any in `visible`.
+
+        This raises only `DeviceDied`. Every other trouble is an outcome.
+        """
+        started = time.monotonic()
         hardware = tuple(dict.fromkeys(device.model for device in held or visible))
-        try:
-            job.log.parent.mkdir(parents=True, exist_ok=True)
-            while True:
-                try:
-                    with self.preparer.plan(probe, hardware, job) as plan:
-                        point = plan.point
-                        outcome = replace(self._follow(probe, plan, job, held), chosen=plan.chosen)
-                    break
-                except SetupFailed as failure:
-                    if not self.preparer.planner.memory.leave_out(failure):
-                        raise
-        except SetupFailed as failure:
-            outcome = Outcome(failure.kind, failure.reason, point, package=failure.package, code=failure.code)
-        except Cancelled:
-            outcome = Outcome("cancelled", point=point)
-        except OSError as error:
-            full = "the disk is full: " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-            outcome = Outcome("infra", f"{full}{error}", point)
-        except BisectError as error:
-            outcome = Outcome("infra", str(error), point)
+        point = Point()  # as far as it is known
+        outcome = None
+        while outcome is None:
+            try:
+                job.log.parent.mkdir(parents=True, exist_ok=True)
+                with self._preparer.plan(probe, hardware, job) as plan:
+                    point = plan.point
+                    outcome = replace(self._carry_out(probe, plan, job, held), chosen=plan.chosen)
+            except SetupFailed as failure:
+                if not self._memory.leave_out(failure):
+                    outcome = Outcome(failure.kind, failure.reason, point, package=failure.package, code=failure.code)
+            except Cancelled:
+                outcome = Outcome("cancelled", point=point)
+            except (OSError, BisectError) as error:
+                outcome = Outcome("infra", _describe_fault(error), point)
         return replace(
             outcome,
             reason=redact(outcome.reason),
@@ -93,66 +95,55 @@ class Runner:
             log=str(job.log) if job.log.exists() else None,
         )
 
-    def _follow(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
+    def _carry_out(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
         """Go as far as the probe asks."""
         if probe.stage in ("build-tools", "resolve") or plan.point.key in probe.known_points:
-            notes = plan.resolution.notes if plan.resolution else ()  # a resolution has notes only about dates
-            return Outcome(
-                "pass", point=plan.point, notes=notes, code=Reason.NO_UPLOAD_TIMES if notes else Reason.OTHER
-            )
-        return self._perform(probe, plan, job, held)
-
-    def _perform(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
-        with self.preparer.stage(probe, plan, job, private=self._copy) as stage:
-            environment = stage.environment
+            return _resolved(plan)
+        with self._preparer.stage(probe, plan, job, private=self._must_copy_files) as stage:
             if probe.stage == "install":
-                packages = {name: m.package for name, m in environment.members.items()} if environment else {}
-                return Outcome("pass", point=stage.point, notes=stage.notes, packages=packages)
-            cold = bool(environment and environment.members and bytecode.is_cold(environment))
-            if environment and cold:
-                bytecode.borrow(environment)
-            job.control.report("running")
-            stage = replace(stage, variables={**stage.variables, **mask_variables(held)})
-            outcome = replace(Attempts(probe, stage, job).run(), point=stage.point, notes=stage.notes, cold=cold)
-            outcome = replace(outcome, shortcuts=stage.shortcuts)
-            if environment and cold and stage.lease:
-                bytecode.lend(environment)
-            self._check_machine(outcome, stage, job, held)
-            damage = stage.lease and stage.lease.damage()
+                return _installed(stage)
+            stage = replace(stage, variables=stage.variables | mask_variables(held))
+            outcome = _run_commands(probe, stage, job)
+            check_machine(outcome, stage, job, held, self._health_check)
+            damage = stage.lease.damage() if stage.lease else None
         if not damage:
             return outcome
-        note = f"the environment was changed while the command ran ({', '.join(damage.paths[:3])})"
+
+        note = f"the environment was changed while the command ran ({', '.join(damage.paths[:_MOST_PATHS_SHOWN])})"
         if not damage.shared:
             return replace(outcome, notes=(*outcome.notes, f"{note}, so it will not be used again"))
         # The file is linked into other environments too, and the writer may have been a probe in one of them.
-        self._copy = True
-        again = self._perform(probe, plan, job, held)
+        self._must_copy_files = True
+        again = self._carry_out(probe, plan, job, held)
         return replace(again, notes=(*again.notes, f"{note}; from then on each probe got a copy of its own"))
 
-    def _check_machine(self, outcome: Outcome, stage: Stage, job: Job, held: Sequence[Device]) -> None:
-        """A failure that the machine caused must not count against the code."""
-        if outcome.kind not in FAILURES:
-            return
-        texts = " ".join(found.text for found in outcome.signatures).lower()
-        if "no space left on device" in texts or "disk quota exceeded" in texts or _is_full(stage.cwd, job.log):
-            raise SetupFailed("infra", f"the disk is full ({outcome.reason})")
-        if stage.environment and not (stage.environment.prefix / "pyvenv.cfg").exists():
-            raise SetupFailed("infra", "the environment was deleted while the command ran")
-        suspect = any(found.kind != "fail" for found in outcome.signatures) or any(w in texts for w in _DEVICE_TROUBLE)
-        if suspect and (dead := [device for device in held if not self._is_healthy(device, stage, job)]):
-            raise DeviceDied(dead)
 
-    def _is_healthy(self, device: Device, stage: Stage, job: Job) -> bool:
-        if not self.health_check:
-            return responds(device)
-        variables = {**stage.variables, **mask_variables([device])}
-        ended = process.run(self.health_check, cwd=stage.cwd, env=variables, log=job.log, cap=120, control=job.control)
-        if ended.unstarted:
-            raise SetupFailed("infra", f"the health check could not be started: {ended.unstarted}")
-        return ended.returncode == 0
+def _resolved(plan: Plan) -> Outcome:
+    if plan.resolution and plan.resolution.notes:  # a resolution has notes only about dates
+        return Outcome("pass", point=plan.point, notes=plan.resolution.notes, code=Reason.NO_UPLOAD_TIMES)
+    return Outcome("pass", point=plan.point)
 
 
-def _is_full(cwd: Path, log: Path) -> bool:
-    folders = [cwd, log.parent, Path(os.environ.get("TMPDIR") or "/tmp")]
-    usable = [folder for folder in folders if os.access(folder, os.W_OK)]
-    return any(0 <= usage.free < 64 << 10 < usage.total for usage in map(shutil.disk_usage, usable))
+def _installed(stage: Stage) -> Outcome:
+    members = stage.environment.members if stage.environment else {}
+    packages = {name: member.package for name, member in members.items()}
+    return Outcome("pass", point=stage.point, notes=stage.notes, packages=packages)
+
+
+def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
+    """Run the probe's commands. A new environment borrows bytecode from older ones first, and lends its own after."""
+    environment = stage.environment
+    is_cold = bool(environment and environment.members and bytecode.is_cold(environment))
+    if environment and is_cold:
+        bytecode.borrow(environment)
+    job.control.report("running")
+    outcome = Attempts(probe, stage, job).run()
+    if environment and is_cold and stage.lease:
+        bytecode.lend(environment)
+    return replace(outcome, point=stage.point, notes=stage.notes, cold=is_cold, shortcuts=stage.shortcuts)
+
+
+def _describe_fault(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full: {error}"
+    return str(error)

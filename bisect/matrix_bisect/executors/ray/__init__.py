@@ -1,11 +1,9 @@
 """
-Runs probes on the nodes of a Ray cluster, with no shared disk.
+Runs probes on the nodes of a Ray cluster. `executors.remote` does all that is not particular to Ray.
 
-On the driver, `executor` takes a seat from the `fleet`, `shipping` sends the probe's `cargo`, and a `node` is
-spoken to through its `relay`, the only Ray actor. Behind it the `agent` runs the probe in a `mirror` of the
-driver's files, by the same path as the local executor.
+The `executor` takes a seat from the `fleet`, and holds its `resources` through `reservations`. It speaks to each
+`node` through a `relay`, which is the only Ray actor.
+
+Ray is optional, and reads some variables as it is imported. So `connection` imports it first, and the other modules
+import it inside their functions.
 """
-
-from .executor import RayExecutor
-
-__all__ = ["RayExecutor"]

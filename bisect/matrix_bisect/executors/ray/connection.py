@@ -20,22 +20,34 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.secrets import redact
 from matrix_bisect.support.text import shorten
 
-_KNOCK = 10.0
-_PATIENCE = 45.0
+_SECONDS_TO_CONNECT = 10.0
+_SECONDS_TO_JOIN = 45.0
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-# Under `uv run`, Ray would upload the current folder and make each node install the user's project.
-_ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_ALWAYS |= {"RAY_ENABLE_AUTO_CONNECT": "0"}  # or a late call would start a cluster of its own
-# Despite its name, the second one keeps a cluster on the loopback interface on Linux too.
-_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# What Ray's head may answer with: nothing, a short HTTP/2 frame, or a TLS alert.
+_FIRST_BYTES_OF_RAY = (b"", b"\x00", b"\x15")
+_LONGEST_SOCKET_FOLDER = 19  # Ray's sockets lie deep inside it, and the path of a socket must be short
+_FOR_ANY_CLUSTER = {
+    # Under `uv run`, Ray would upload the current folder and make each node install the user's project.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call would start a cluster of its own
+}
+_FOR_A_PRIVATE_CLUSTER = {
+    **_FOR_ANY_CLUSTER,
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps it on loopback on Linux too
+}
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 @contextlib.contextmanager
 def connect(address: str | None, cpus: int) -> Iterator[None]:
-    """Without an address, a private cluster with this many CPUs. A program's own connection is left as it is."""
+    """
+    Stay connected to the cluster at an address, or else to a private one with this many CPUs.
+
+    If the calling program has connected to Ray by itself, that connection is used and left open.
+    """
     with contextlib.ExitStack() as stack:
-        with _variables(_ALWAYS if address else _ALWAYS | _PRIVATE):
+        with _variables(_FOR_ANY_CLUSTER if address else _FOR_A_PRIVATE_CLUSTER):
             try:
                 import ray
             except ImportError:
@@ -43,16 +55,21 @@ def connect(address: str | None, cpus: int) -> Iterator[None]:
             if not ray.is_initialized():
                 stack.enter_context(_silence())
                 with _own_signals(), _masked_command_line():
-                    _join(address) if address else _start(cpus, stack)
+                    if address:
+                        _join(address)
+                    else:
+                        _start_private(cpus, stack)
                 stack.callback(ray.shutdown)
         yield
 
 
-def _start(cpus: int, stack: contextlib.ExitStack) -> None:
+def _start_private(cpus: int, stack: contextlib.ExitStack) -> None:
     import ray
 
-    # Ray's sockets lie in this folder, and the path of a socket must be short.
-    folder = tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
+    parent = tempfile.gettempdir()
+    if len(parent) > _LONGEST_SOCKET_FOLDER:
+        parent = "/tmp"
+    folder = tempfile.mkdtemp(prefix="ray-", dir=parent)
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     try:
         ray.init(
@@ -67,7 +84,7 @@ def _join(address: str) -> None:
     import ray
 
     if address != "auto":
-        _knock(address)
+        _check_port(address)
     joined: futures.Future[Any] = futures.Future()
 
     def work() -> None:
@@ -79,11 +96,11 @@ def _join(address: str) -> None:
     # Ray tries again for many minutes, and has no option that limits it.
     threading.Thread(target=work, daemon=True).start()
     try:
-        futures.wait([joined], _PATIENCE)
+        futures.wait([joined], _SECONDS_TO_JOIN)
     finally:
         if not joined.done():
             atexit.unregister(ray.shutdown)  # it would wait for the attempt
-    problem = joined.exception() if joined.done() else f"no answer in {_PATIENCE:.0f} s"
+    problem = joined.exception() if joined.done() else f"no answer in {_SECONDS_TO_JOIN:.0f} s"
     if problem:
         raise InfraError(
             f"cannot join the Ray cluster at {address}: {shorten(str(problem), 400)}. This machine must be one of "
@@ -91,8 +108,8 @@ def _join(address: str) -> None:
         )
 
 
-def _knock(address: str) -> None:
-    """Tells at once a port that is closed, silent or some other server's."""
+def _check_port(address: str) -> None:
+    """Raise at once if the port is closed, silent or some other server's. Ray itself would take minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port
@@ -101,11 +118,11 @@ def _knock(address: str) -> None:
     if not host or not port:
         raise UsageError(f"{address!r} is no address of a Ray cluster; write HOST:PORT, or auto")
     try:
-        with socket.create_connection((host, port), _KNOCK) as connection:
+        with socket.create_connection((host, port), _SECONDS_TO_CONNECT) as connection:
             connection.sendall(_HTTP2_GREETING)
             with contextlib.suppress(ConnectionResetError):  # as a cluster that speaks TLS may
                 answer = connection.recv(9)
-                if answer[:1] not in (b"", b"\x00", b"\x15"):  # a short HTTP/2 frame, or a TLS alert
+                if answer[:1] not in _FIRST_BYTES_OF_RAY:
                     raise OSError("that is another kind of server, such as the dashboard")
     except OSError as error:
         raise InfraError(
@@ -122,12 +139,15 @@ def _variables(variables: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextlib.contextmanager
 def _own_signals() -> Iterator[None]:
-    """Ray takes SIGTERM over, and would exit without the clean-up and the partial result."""
+    """Get our handler of SIGTERM back. Ray's would exit without the clean-up and the partial result."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -138,10 +158,11 @@ def _own_signals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    """Whatever its options, Ray announces a dead node on stdout, which may be in the middle of `--json -`."""
+    """Keep Ray off stdout. Whatever its options, it would announce a dead node in the middle of `--json -`."""
     from ray._private import worker
 
-    before, worker._worker_logs_enabled = getattr(worker, "_worker_logs_enabled", True), False
+    before = getattr(worker, "_worker_logs_enabled", True)
+    worker._worker_logs_enabled = False
     try:
         yield
     finally:
@@ -150,7 +171,7 @@ def _silence() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _masked_command_line() -> Iterator[None]:
-    """Ray shows a driver's command line to the whole cluster, and `--index-url` may hold a password."""
+    """Mask the secrets in our command line, such as a password in `--index-url`. Ray shows it to the whole cluster."""
     from ray._private import utils
 
     original = getattr(utils, "get_entrypoint_name", str)

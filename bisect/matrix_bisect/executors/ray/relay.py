@@ -22,13 +22,20 @@ from concurrent.futures import Future
 from multiprocessing import Pipe
 from pathlib import Path
 
-_START = (
-    "import sys; sys.path[0] = sys.argv[1]; from matrix_bisect.executors.remote.agent import serve; serve(sys.argv[2])"
-)
+# Its arguments are the folder with the driver's code, and the descriptor of the agent's end of the pipe.
+_AGENT_PROGRAM = """
+import sys
+sys.path[0] = sys.argv[1]
+from matrix_bisect.executors.remote.server import serve
+serve(int(sys.argv[2]))
+"""
 
 
 class Relay:
+    """Carries questions to the agent, and its answers back. Many may be open at once."""
+
     async def start(self, name: str, code: bytes) -> None:
+        """Unpack the driver's code, and start the agent from it."""
         self._connection, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._numbers = itertools.count()
@@ -36,15 +43,20 @@ class Relay:
         self._last_words: str | None = None
         with theirs:
             subprocess.Popen(
-                [sys.executable, "-c", _START, str(_unpack(name, code)), str(theirs.fileno())],
-                env=_node_variables(), pass_fds=[theirs.fileno()], start_new_session=True,
-                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=self._errors,
-            )  # fmt: skip
+                [sys.executable, "-c", _AGENT_PROGRAM, str(_unpack(name, code)), str(theirs.fileno())],
+                env=_node_variables(),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._errors,
+            )
         threading.Thread(target=self._listen, daemon=True).start()
 
     async def ask(self, question: bytes) -> bytes | str:
-        """The agent's answer, or the last line that it printed before it died."""
-        number, answer = next(self._numbers), Future[bytes | str]()
+        """Return the agent's answer as bytes. If it has died, return the last line that it printed, as text."""
+        number = next(self._numbers)
+        answer = Future[bytes | str]()
         self._waiting[number] = answer
         if self._last_words is not None:
             return self._last_words
@@ -58,12 +70,15 @@ class Relay:
                 number, answer = self._connection.recv()
                 self._waiting.pop(number).set_result(answer)
         self._errors.seek(0)
-        self._last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        printed = self._errors.read().decode(errors="replace")
+        self._last_words = printed.strip().rpartition("\n")[2]
         while self._waiting:
-            self._waiting.popitem()[1].set_result(self._last_words)
+            _, unanswered = self._waiting.popitem()
+            unanswered.set_result(self._last_words)
 
 
 def _unpack(name: str, code: bytes) -> Path:
+    """Return the folder in this node's cache that holds the driver's code."""
     import platformdirs
 
     folder = Path(os.environ.get("BISECT_CACHE") or platformdirs.user_cache_dir("matrix-bisect"), "code", name)
@@ -79,7 +94,7 @@ def _unpack(name: str, code: bytes) -> Path:
 
 
 def _node_variables() -> dict[str, str]:
-    """Those that `ray start` had. In its workers Ray hides the GPUs and limits OpenMP to one thread."""
+    """Return the variables that `ray start` had. In its workers, Ray hides the GPUs and limits OpenMP."""
     import psutil
 
     variables = psutil.Process(int(os.environ.get("RAY_RAYLET_PID") or os.getppid())).environ()
@@ -89,7 +104,7 @@ def _node_variables() -> dict[str, str]:
 
 
 def given_gpus() -> list[str]:
-    """Run as a task inside a reservation, since only a task is told which cards were reserved."""
+    """Return the ids of the cards in a reservation. This runs as a task inside it, since only a task is told."""
     import ray
 
     return [str(id) for id in ray.get_gpu_ids()]

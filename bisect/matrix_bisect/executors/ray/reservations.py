@@ -14,13 +14,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-_TO_GRANT = 1.5
-_SPARE_FOR = 1.0
-_FAIR_SHARE = 60.0  # after this long it is given back, so that the cluster's other work gets its turn
+_SECONDS_TO_GRANT = 1.5
+_SECONDS_KEPT_SPARE = 1.0
+_LONGEST_HOLD = 60.0  # after so many seconds it is not passed on, so that the cluster's other work gets its turn
 
 
 @dataclass(eq=False)
 class Reservation:
+    """A bundle of resources that Ray has granted, and the placement group that holds it."""
+
     bundle: dict[str, float]
     group: Any
     gpus: list[str] | None = None  # which cards Ray means, once that has been asked
@@ -28,6 +30,8 @@ class Reservation:
 
 
 class Reservations:
+    """Our reservations on one node."""
+
     def __init__(self, node_id: str) -> None:
         self._node_id = node_id
         self._spare: dict[Reservation, threading.Timer] = {}
@@ -35,37 +39,45 @@ class Reservations:
 
     @contextlib.contextmanager
     def hold(self, bundle: dict[str, float]) -> Iterator[Reservation | None]:
-        """None if others have these resources for now."""
+        """Lend a reservation of these resources, or None if others have them for now."""
         reservation = self._reuse(bundle) or self._ask(bundle)
         try:
             yield reservation
         finally:
-            if reservation and time.monotonic() > reservation.since + _FAIR_SHARE:
-                _give_back(reservation)
-            elif reservation:
-                with self._lock:
-                    timer = self._spare[reservation] = threading.Timer(_SPARE_FOR, self._expire, [reservation])
-                    timer.daemon = True
-                    timer.start()
+            if reservation:
+                self._release(reservation)
 
     def close(self) -> None:
+        """Give back the spare reservations."""
         with self._lock:
             for reservation in list(self._spare):
                 self._expire(reservation)
 
+    def _release(self, reservation: Reservation) -> None:
+        """Keep a reservation for a moment, in case the next probe wants the same."""
+        if time.monotonic() > reservation.since + _LONGEST_HOLD:
+            _give_back(reservation)
+            return
+        timer = threading.Timer(_SECONDS_KEPT_SPARE, self._expire, [reservation])
+        timer.daemon = True
+        with self._lock:
+            self._spare[reservation] = timer
+            timer.start()
+
     def _reuse(self, bundle: dict[str, float]) -> Reservation | None:
         with self._lock:
-            if found := next((spare for spare in self._spare if spare.bundle == bundle), None):
-                self._spare.pop(found).cancel()
-            else:
-                self.close()  # the spare ones may hold just what is wanted
-            return found
+            for spare in self._spare:
+                if spare.bundle == bundle:
+                    self._spare.pop(spare).cancel()
+                    return spare
+            self.close()  # the spare ones may hold just what is wanted
+            return None
 
     def _ask(self, bundle: dict[str, float]) -> Reservation | None:
         from ray.util import placement_group
 
         group = placement_group([bundle], bundle_label_selector=[{"ray.io/node-id": self._node_id}])
-        if group.wait(_TO_GRANT):
+        if group.wait(_SECONDS_TO_GRANT):
             return Reservation(bundle, group)
         _give_back(Reservation(bundle, group))
         return None

@@ -17,54 +17,77 @@ MOST_FILES = 200_000
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, a folder or a link, without its content."""
+
     path: str  # absolute, on the driver
     mode: int
     size: int = 0
-    modified: int = 0
+    modified: int = 0  # in nanoseconds
     link: str = ""
 
 
 def walk(path: Path, top: Path, above: frozenset[str] = frozenset(), *, deep: bool = True) -> Iterator[Entry]:
     """
-    `path` and what is under it, without environments and caches. A link within `top` stays a link; any other is
-    followed, as its target would not be there.
+    Yield `path` and what is under it, without environments and caches.
+
+    A link within `top` stays a link. Any other is followed, as its target would not be on the node. `above` has the
+    real paths of the folders that led here, so that a loop of links ends.
     """
     try:
-        link = os.readlink(path) if path != top and path.is_symlink() else ""
-        if link and not os.path.isabs(link) and Path(os.path.normpath(path.parent / link)).is_relative_to(top):
+        if link := _link_within(path, top):
             yield Entry(str(path), stat.S_IFLNK, link=link)
             return
-        status, real = path.stat(), os.path.realpath(path)
-        names = sorted(os.listdir(path)) if deep and stat.S_ISDIR(status.st_mode) and real not in above else []
+        status = path.stat()
+        real_path = os.path.realpath(path)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        names = sorted(os.listdir(path)) if is_folder and deep and real_path not in above else []
     except OSError:
         return  # what cannot be read here could not be read by a local probe either
-    if stat.S_ISDIR(status.st_mode):
+
+    if is_folder:
         yield Entry(str(path), stat.S_IFDIR)
+        our_folders = (cache_folder(), home_folder())
+        for name in names:
+            child = path / name
+            stays_behind = name == ".git" or child in our_folders or (child.is_dir() and is_generated(child))
+            if not stays_behind:
+                yield from walk(child, top, above | {real_path})
     elif stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK):
         yield Entry(str(path), status.st_mode, status.st_size, status.st_mtime_ns)
-    ours = (cache_folder(), home_folder()) if names else ()
-    for child in (path / name for name in names if name != ".git"):
-        if child not in ours and not (child.is_dir() and is_generated(child)):
-            yield from walk(child, top, above | {real})
+
+
+def _link_within(path: Path, top: Path) -> str | None:
+    """Return the target of a relative link that stays under `top`, or None for any other path."""
+    if path == top or not path.is_symlink():
+        return None
+    link = os.readlink(path)
+    target = Path(os.path.normpath(path.parent / link))
+    if os.path.isabs(link) or not target.is_relative_to(top):
+        return None
+    return link
 
 
 def unignored(repository: Repository, top: Path, *, submodules: bool) -> Iterator[Entry]:
-    """What git would see under `top`. Without `submodules`, one that is unchanged is an empty folder."""
+    """Yield what git would see under `top`. Without `submodules`, one that is unchanged is an empty folder."""
     yield from walk(top, top, deep=False)
     changed = set(repository.changed_files())
     for name in repository.listing("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", top):
         path = repository.path / name
-        if name not in changed or not in_generated(path.parent, top):
-            yield from walk(path, top, deep=submodules or name in changed or path.is_symlink())
+        if name in changed and in_generated(path.parent, top):
+            continue  # such as an environment that .gitignore does not list
+        yield from walk(path, top, deep=submodules or name in changed or path.is_symlink())
 
 
 def in_generated(path: Path, top: Path) -> bool:
-    """Whether it lies in an environment or a cache below `top`."""
-    return any(is_generated(folder) for folder in (path, *path.parents) if top in folder.parents)
+    """Return whether a path lies in an environment or a cache below `top`."""
+    below_top = [folder for folder in (path, *path.parents) if top in folder.parents]
+    return any(is_generated(folder) for folder in below_top)
 
 
 def within_limits(entries: Iterable[Entry]) -> list[Entry] | None:
-    found, size = [], 0
+    """Return the entries, or None as soon as they turn out to be too much to send."""
+    found = []
+    size = 0
     for entry in entries:
         found.append(entry)
         size += entry.size

@@ -12,8 +12,9 @@ from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 
+from .git_input import as_lines, feed_git
 from .listing import Entry
-from .mirror import Mirror, Piece, Store, feed, lines
+from .mirror import Mirror, Piece, Store
 from .upload import Parcel, Revision, Upload
 
 _BYTES_AT_ONCE = 8 << 20
@@ -30,20 +31,25 @@ class Delivered:
     objects: dict[Store, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def covers(self, upload: Upload) -> bool:
+        """Return whether the node has all of an upload."""
         return self.parcels.issuperset(upload.parcels) and self.revisions.issuperset(upload.revisions)
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """One delivery to one node."""
+
     call: Callable[..., Any]  # runs a method of the node's mirror
     delivered: Delivered
     checkouts: Checkouts
     job: Job
 
     def send(self, upload: Upload) -> None:
+        """Send the parts of an upload that the node has not had in this run."""
         for parcel in upload.parcels:
             if parcel not in self.delivered.parcels:
-                for pieces in _batches(self.call(Mirror.offer, parcel.entries)):
+                needed = self.call(Mirror.offer, parcel.entries)
+                for pieces in _batches(needed):
                     self.call(Mirror.write, pieces)
                 self.delivered.parcels.add(parcel)
         for revision in upload.revisions:
@@ -55,24 +61,31 @@ class Shipment:
                 self.delivered.revisions.add(revision)
 
     def _send_commit(self, store: Store, repository: Repository, commit: str) -> None:
-        """Its own files, and the bare history and the tags, from which builds take their version."""
+        """Send a commit's files and submodules, and the history without its files. Builds take a version from that."""
         if store not in self.delivered.commits:
             self._open(store, repository)
         sent = self.delivered.commits[store]
         if commit in sent:
             return
-        known = (f"^{other}" for other in sent)
-        history = feed(repository, lines([commit, *known]), "rev-list", "--stdin", "--not", "--tags").decode().split()
-        entries = [entry.split(maxsplit=3) for entry in repository.listing("ls-tree", "-r", "-t", "-z", commit)]
-        files = [entry[2] for entry in entries if entry[1] != "commit"]
-        self._send_objects(store, repository, [*history, repository.run("rev-parse", f"{commit}^{{tree}}"), *files])
-        if len(files) < len(entries):
+        unsent = as_lines([commit, *(f"^{other}" for other in sent)])
+        history = feed_git(repository, unsent, "rev-list", "--stdin", "--not", "--tags").decode().split()
+        objects = [*history, repository.run("rev-parse", f"{commit}^{{tree}}")]
+        has_submodules = False
+        for line in repository.listing("ls-tree", "-r", "-t", "-z", commit):
+            _mode, kind, id, *_path = line.split(maxsplit=3)
+            if kind == "commit":
+                has_submodules = True
+            else:
+                objects.append(id)
+        self._send_objects(store, repository, objects)
+        if has_submodules:
             names = _submodule_names(repository, commit)
             for path, inner, pinned in self.checkouts.submodules(repository, commit, self.job):
                 self._send_commit(Store(store.path, (*store.submodules, names[path])), inner, pinned)
         sent.add(commit)
 
     def _open(self, store: Store, repository: Repository) -> None:
+        """Have the node open a store, and send the tags with the history behind them."""
         shallow = (repository.common_folder / "shallow").read_bytes() if repository.is_shallow else b""
         self.call(Mirror.open_store, store, repository.run("rev-parse", "--show-object-format"), shallow)
         tags = repository.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags").splitlines()
@@ -86,16 +99,20 @@ class Shipment:
         new = [id for id in dict.fromkeys(ids) if id not in known]
         missing = self.call(Mirror.missing_objects, store, new) if new else []
         for at in range(0, len(missing), _OBJECTS_AT_ONCE):
-            pack = feed(repository, lines(missing[at : at + _OBJECTS_AT_ONCE]), "pack-objects", "--stdout", "--quiet")
+            batch = missing[at : at + _OBJECTS_AT_ONCE]
+            pack = feed_git(repository, as_lines(batch), "pack-objects", "--stdout", "--quiet")
             self.call(Mirror.add_objects, store, pack)
         known.update(new)
 
 
 def _submodule_names(repository: Repository, commit: str) -> dict[str, str]:
-    """By path."""
+    """Return the name of each submodule in a commit, by its path."""
     listed = repository.ask("config", "--blob", f"{commit}:.gitmodules", "-z", "--list") or ""
-    pairs = (entry.partition("\n")[::2] for entry in listed.split("\0"))
-    names = {path: key.removeprefix("submodule.")[:-5] for key, path in pairs if key.endswith(".path")}
+    names = {}
+    for setting in listed.split("\0"):
+        key, _, value = setting.partition("\n")
+        if key.endswith(".path"):
+            names[value] = key.removeprefix("submodule.").removesuffix(".path")
     for name in names.values():
         if name.startswith("/") or ".." in name.split("/"):
             raise SetupFailed("unbuildable", f"the name of the submodule {name!r} leads out of the repository")
@@ -103,7 +120,7 @@ def _submodule_names(repository: Repository, commit: str) -> dict[str, str]:
 
 
 def _batches(entries: Sequence[Entry]) -> Iterator[list[Piece]]:
-    """Small files go together, and a large one in pieces."""
+    """Yield the files' content in batches of one size. Small files go together, and a large one in pieces."""
     batch: list[Piece] = []
     room = _BYTES_AT_ONCE
     for entry in entries:
@@ -112,13 +129,16 @@ def _batches(entries: Sequence[Entry]) -> Iterator[list[Piece]]:
         except FileNotFoundError:
             continue  # such as an editor's, which was there when the folder was listed
         with file:
-            last = False
-            while not last:
-                offset, data = file.tell(), file.read(room)
-                last, room = len(data) < room, room - len(data)
-                batch.append(Piece(entry, offset, data, last))
+            is_last = False
+            while not is_last:
+                offset = file.tell()
+                data = file.read(room)
+                is_last = len(data) < room
+                room -= len(data)
+                batch.append(Piece(entry, offset, data, is_last))
                 if not room:
                     yield batch
-                    batch, room = [], _BYTES_AT_ONCE
+                    batch = []
+                    room = _BYTES_AT_ONCE
     if batch:
         yield batch

@@ -1,0 +1,1 @@
+"""Which GPUs a machine has, which of them a probe needs, and who holds each."""
