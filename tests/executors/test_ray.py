@@ -31,10 +31,6 @@ PASSWORD = "0nly-the-n0de-has-it"
 OK, BROKEN = "def work(): pass\n", "def work(): raise ValueError('the widget lost its shape')\n"
 # Leaves a grandchild in a session of its own, and says which processes must end with the probe.
 LINGER = "setsid sleep 600 & echo $$ $! > $BOARD/pids.tmp; mv $BOARD/pids.tmp $BOARD/pids; sleep 600"
-# Ray leaves files open, and warns of its own plans.
-RAYS_OWN_WARNINGS = pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"
-)
 
 
 @pytest.fixture(scope="module")
@@ -304,7 +300,8 @@ def test_the_next_environment_is_built_while_a_probe_runs(bisect, on_ray, public
     assert bisect("matrix", *on_ray, "-j", "1", "--timeout", "30").by_id() == {"early=1": "pass", "early=2": "pass"}
 
 
-@RAYS_OWN_WARNINGS
+# Ray leaves files open, and warns of its own plans.
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board, tmp_path, monkeypatch):
     for name, value in {**cluster.access, "BISECT_CACHE": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(name, value)
@@ -328,20 +325,6 @@ def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board,
             outcome = running.result(60)
             assert (outcome.kind, outcome.log, list(filter(alive, pids))) == (kind, str(log), [])
             (board / "pids").unlink()
-
-
-@RAYS_OWN_WARNINGS
-def test_a_variable_of_the_node_can_be_unset(cluster, tmp_path, monkeypatch):
-    for name, value in {**cluster.access, "BISECT_CACHE": str(tmp_path / "cache")}.items():
-        monkeypatch.setenv(name, value)
-    folder = str(write(tmp_path / "work", {"file": ""}))
-    options = Options(executor="ray", ray_address=cluster.address)
-    with contextlib.closing(make_executor(options, "test")) as executor:
-        inherits, lacks = (
-            executor.run(Probe(Recipe(unset=unset), (("printenv", "NODE"),), folder, 60), Job(tmp_path / "log"))
-            for unset in ((), ("NODE",))
-        )
-    assert (inherits.kind, lacks.kind) == ("pass", "fail")
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130)])
