@@ -89,4 +89,4 @@ def _first_that_resolves(attempts: Iterable[Attempt], builds: PointBuilds) -> tu
     reason = conflict.reason
     for name in builds.wheels:  # a stand-in has the version 0, which would puzzle the user
         reason = re.sub(rf"\b{re.escape(name)}==0(?![\w.])", name, reason)
-    raise SetupFailed(conflict.kind, reason, conflict.package)
+    raise SetupFailed(conflict.kind, reason, conflict.package, git_packages=conflict.git_packages)

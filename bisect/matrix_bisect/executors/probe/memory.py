@@ -61,8 +61,4 @@ class Memory:
         if failure.package and failure.kind in ("conflict", "unbuildable"):
             return failure.package
         # A repository that cannot be reached is no outage of the index, and only its own package is lost.
-        for name in self.optional:
-            as_uv_names_it = f"`{name} @ git+"
-            if as_uv_names_it in failure.reason:
-                return name
-        return None
+        return next((name for name in failure.git_packages if name in self.optional), None)
