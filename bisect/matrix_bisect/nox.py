@@ -21,7 +21,8 @@ from .cli import main
 from .cli.answers import present
 from .cli.commands import request_from
 from .cli.parser import parse_command, split_at_dashes
-from .commands.matrix.command import MatrixRun, select_cells
+from .commands.matrix.cells import select_cells
+from .commands.matrix.matrix_run import MatrixRun
 from .config.project import Request
 from .model.results import CELL_FAILURES
 from .report.live import LiveDisplay

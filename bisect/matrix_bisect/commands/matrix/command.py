@@ -6,10 +6,7 @@ from matrix_bisect.model.results import MatrixResult
 from matrix_bisect.runtime.probes import open_matrix
 from matrix_bisect.runtime.session import Session
 
-from .cells import select_cells
 from .matrix_run import MatrixRun
-
-__all__ = ["MatrixRun", "matrix", "select_cells"]
 
 
 def matrix(session: Session) -> MatrixResult:
