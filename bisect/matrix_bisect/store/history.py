@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
-import threading
-import time
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.results import CellResult
-from matrix_bisect.support.errors import InfraError, UsageError
-from matrix_bisect.support.files import claim_if_empty, home_folder
+from matrix_bisect.support.errors import UsageError
+from matrix_bisect.support.files import home_folder
 from matrix_bisect.support.secrets import public_variables, redact, seal, unseal
 from matrix_bisect.support.serial import from_data, to_data
 
+from .database import Database
 from .packing import pack, unpack
-from .schema import migrate
 
 Origin = Literal["run", "reused", "shared"]
+
+_NO_LIMIT = -1  # as SQLite spells it
+_MOST_SAMPLES = 2000
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """One command that was run, with the request that `bisect resume` runs again."""
+
     id: str
     kind: str
     started: str
@@ -61,48 +61,17 @@ class Night:
 
 
 class History:
+    """All that is stored in a home folder. Threads may share one."""
+
     def __init__(self, home: Path | None = None) -> None:
         self.home = home or home_folder()
         self.file = self.home / "history.sqlite"
-        self._lock = threading.RLock()
-        try:
-            self.read_only = self.file.exists() and not all(os.access(p, os.W_OK) for p in (self.home, self.file))
-            if not self.read_only:
-                claim_if_empty(self.home)
-            self._db = sqlite3.connect(
-                self._uri(), timeout=120, check_same_thread=False, isolation_level=None, uri=True
-            )
-        except (OSError, sqlite3.Error) as error:
-            raise InfraError(f"cannot open the history in {self.home}: {error}; BISECT_HOME moves it") from None
-        try:
-            with self._using() as db:
-                migrate(db, self.file)
-                if not self.read_only:
-                    self._use_log(db)
-        except BaseException:
-            self.close()
-            raise
-
-    def _uri(self) -> str:
-        uri = self.file.absolute().as_uri()
-        if not self.read_only:
-            return uri
-        # To read, SQLite would create its write-ahead log, unless it is told that the file cannot change.
-        has_log = self.file.with_name(f"{self.file.name}-wal").exists()
-        return f"{uri}?mode=ro" if has_log else f"{uri}?immutable=1"
-
-    @staticmethod
-    def _use_log(db: sqlite3.Connection) -> None:
-        for _ in range(50):  # this one statement does not wait for other processes
-            try:
-                db.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError:
-                time.sleep(0.05)
-        db.execute("PRAGMA synchronous = NORMAL")
+        self._database = Database(self.file)
+        self.read_only = self._database.read_only
 
     def close(self) -> None:
-        self._db.close()
+        """Close the file."""
+        self._database.close()
 
     def __enter__(self) -> History:
         return self
@@ -110,35 +79,18 @@ class History:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _using(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                yield self._db
-            except sqlite3.OperationalError as error:
-                raise InfraError(f"cannot use the history {self.file}: {error}") from None
-            except (sqlite3.DatabaseError, zlib.error) as error:
-                raise InfraError(f"{self.file} is damaged ({error}); move it aside to start anew") from None
-
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._using() as db:
-            if db.in_transaction:
-                yield db
-                return
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                yield db
-
-    def _rows(self, query: str, *values: object) -> list[Any]:
-        with self._using() as db:
-            return db.execute(query, values).fetchall()
+    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        """Return a block whose writes are all kept, or none of them."""
+        return self._database.transaction()
 
     def _unpack(self, blob: bytes, *, tests: bool = True) -> Any:
-        with self._using() as db:
+        with self._database.connection() as db:
             return unpack(db, blob, tests=tests)
 
+    # Runs
+
     def start_run(self, id: str, kind: str, started: str, request: object) -> None:
+        """Store a run's request. A run that is resumed keeps the one that it has."""
         with self.transaction() as db:
             db.execute(
                 "INSERT OR IGNORE INTO runs (id, kind, started, request) VALUES (?, ?, ?, ?)",
@@ -146,92 +98,131 @@ class History:
             )
 
     def save_result(self, id: str, result: object, summary: str, *, finished: bool) -> None:
+        """Store a run's result, in place of any earlier one."""
         with self.transaction() as db:
             db.execute(
                 "UPDATE runs SET result = ?, summary = ?, finished = ? WHERE id = ?",
                 (pack(db, result), _storable(redact(summary)), finished, id),
             )
 
-    def runs(self, kind: str | None = None, *, prefix: str = "", limit: int = -1) -> list[StoredRun]:
-        """Newest first."""
-        rows = self._rows(
+    def runs(self, kind: str | None = None, *, prefix: str = "", limit: int = _NO_LIMIT) -> list[StoredRun]:
+        """Return the runs of a kind whose ids begin with `prefix`, newest first."""
+        rows = self._database.rows(
             """SELECT id, kind, started, request, finished, summary FROM runs
             WHERE kind = coalesce(?, kind) AND substr(id, 1, ?) = ? ORDER BY rowid DESC LIMIT ?""",
-            *(kind, len(prefix), _storable(prefix), limit),
+            kind,
+            len(prefix),
+            _storable(prefix),
+            limit,
         )
-        return [StoredRun(a, b, c, json.loads(d), bool(e), f) for a, b, c, d, e, f in rows]
+        return [
+            StoredRun(id, kind, started, json.loads(request), bool(finished), summary)
+            for id, kind, started, request, finished, summary in rows
+        ]
 
     def run(self, id: str | None) -> StoredRun:
-        """By its id or the start of it; with none, the latest."""
-        found = self.runs(prefix=id or "", limit=2 if id else 1)
+        """Return the run with this id, or the only one whose id begins so. With no id, return the latest."""
+        if not id:
+            latest = self.runs(limit=1)
+            if not latest:
+                raise UsageError("nothing has run yet")
+            return latest[0]
+        found = self.runs(prefix=id, limit=2)
         if not found:
-            raise UsageError(f"no run {id!r} is stored; `bisect history` lists them" if id else "nothing has run yet")
+            raise UsageError(f"no run {id!r} is stored; `bisect history` lists them")
         if len(found) > 1:
             raise UsageError(f"several runs begin with {id!r}; give more of the id")
         return found[0]
 
     def result(self, id: str, *, tests: bool = True) -> dict[str, Any] | None:
-        rows = self._rows("SELECT result FROM runs WHERE id = ? AND result IS NOT NULL", id)
+        """Return a run's result as plain data, if it has one. Without `tests`, long lists of tests are empty."""
+        rows = self._database.rows("SELECT result FROM runs WHERE id = ? AND result IS NOT NULL", id)
         return self._unpack(rows[0][0], tests=tests) if rows else None
 
+    # Probes
+
     def add_probe(self, run: str, record: StoredProbe, fingerprint: str | None) -> int:
-        names = (_storable(record.step), _storable(record.label))
+        """Store a probe and its outcome, and return its row. Only one with a fingerprint can be reused."""
         with self.transaction() as db:
-            blobs = (pack(db, record.probe, seal), pack(db, record.outcome))
-            values = (run, *names, fingerprint, record.outcome.point.key, record.origin, *blobs)
-            return db.execute("INSERT INTO probes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
+            values = {
+                "run": run,
+                "step": _storable(record.step),
+                "label": _storable(record.label),
+                "fingerprint": fingerprint,
+                "point": record.outcome.point.key,
+                "origin": record.origin,
+                "probe": pack(db, record.probe, seal),
+                "outcome": pack(db, record.outcome),
+            }
+            insert = """INSERT INTO probes
+                VALUES (NULL, :run, :step, :label, :fingerprint, :point, :origin, :probe, :outcome)"""
+            return db.execute(insert, values).lastrowid or 0
 
     def probes(self, run: str) -> dict[int, StoredProbe]:
-        """By row, in the order in which they ended."""
-        rows = self._rows("SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run)
+        """Return a run's probes by their rows, in the order in which they ended."""
+        rows = self._database.rows(
+            "SELECT id, step, label, origin, probe, outcome FROM probes WHERE run = ? ORDER BY id", run
+        )
         return {
-            row: StoredProbe(step, label, from_data(unseal(self._unpack(probe)), Probe), self._outcome(outcome), origin)
+            row: StoredProbe(step, label, self._probe(probe), self._outcome(outcome), origin)
             for row, step, label, origin, probe, outcome in rows
         }
+
+    def _probe(self, blob: bytes) -> Probe:
+        return from_data(unseal(self._unpack(blob)), Probe)
 
     def _outcome(self, blob: bytes) -> Outcome:
         return from_data(self._unpack(blob), Outcome)
 
     def outcome(self, row: int) -> Outcome:
-        return self._outcome(self._rows("SELECT outcome FROM probes WHERE id = ?", row)[0][0])
+        """Return the outcome of the probe in this row."""
+        [(blob,)] = self._database.rows("SELECT outcome FROM probes WHERE id = ?", row)
+        return self._outcome(blob)
 
     def samples(self, fingerprint: str) -> list[tuple[int, str, str]]:
-        """The row, run and point of each recent probe that really ran this command, oldest first."""
-        return self._rows(
-            "SELECT id, run, point FROM probes WHERE fingerprint = ? AND origin = 'run' ORDER BY id DESC LIMIT 2000",
-            fingerprint,
-        )[::-1]
+        """Return the row, run and point of each recent probe that really ran this command, oldest first."""
+        query = "SELECT id, run, point FROM probes WHERE fingerprint = ? AND origin = 'run' ORDER BY id DESC LIMIT ?"
+        newest_first = self._database.rows(query, fingerprint, _MOST_SAMPLES)
+        return newest_first[::-1]
+
+    # Cells
 
     def add_cell(self, matrix: str, run: str, time: str, cell: CellResult) -> None:
+        """Store what happened in a cell in one run."""
         with self.transaction() as db:
             db.execute(
                 "INSERT OR REPLACE INTO cells VALUES (NULL, ?, ?, ?, ?, ?, ?)",
                 (matrix, cell.id, run, time, cell.status, pack(db, cell)),
             )
 
-    def nights(self, matrix: str, cell: str | None = None, *, limit: int = -1) -> list[Night]:
-        """Newest first."""
-        where, values = ("AND cell = ?", [cell]) if cell else ("", [])
-        rows = self._rows(
-            f"""SELECT id, matrix, cell, run, time, status FROM cells WHERE matrix = ? {where}
-            ORDER BY time DESC, id DESC LIMIT ?""",
-            *(matrix, *values, limit),
-        )
+    def nights(self, matrix: str, cell: str | None = None, *, limit: int = _NO_LIMIT) -> list[Night]:
+        """Return the nights of a matrix, or of one of its cells, newest first."""
+        query = "SELECT id, matrix, cell, run, time, status FROM cells WHERE matrix = ?"
+        values = [matrix]
+        if cell:
+            query += " AND cell = ?"
+            values.append(cell)
+        rows = self._database.rows(f"{query} ORDER BY time DESC, id DESC LIMIT ?", *values, limit)
         return [Night(*row) for row in rows]
 
     def matrices(self) -> list[str]:
-        """The one that ran last comes first."""
-        return [name for (name,) in self._rows("SELECT matrix FROM cells GROUP BY matrix ORDER BY max(id) DESC")]
+        """Return the names of the matrices. The one that ran last comes first."""
+        rows = self._database.rows("SELECT matrix FROM cells GROUP BY matrix ORDER BY max(id) DESC")
+        return [name for (name,) in rows]
 
     def cell(self, night: Night, *, tests: bool = True) -> CellResult:
-        ((blob,),) = self._rows(
+        """Return what happened on a night. Without `tests`, a long list of tests is empty."""
+        [(blob,)] = self._database.rows(
             "SELECT result FROM cells WHERE run = ? AND matrix = ? AND cell = ?", night.run, night.matrix, night.cell
         )
         cell = from_data(self._unpack(blob, tests=tests), CellResult)
         # Older releases stored every value, and tonight's must compare equal where nothing has changed.
         return replace(cell, point=replace(cell.point, env=public_variables(cell.point.env)))
 
+    # Facts: any other value, under a scope and a name
+
     def remember(self, scope: str, name: str, value: object) -> None:
+        """Store a fact, without its secrets."""
         with self.transaction() as db:
             db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (scope, name, pack(db, value)))
 
@@ -241,17 +232,21 @@ class History:
             db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (run, name, pack(db, value, seal)))
 
     def forget(self, scope: str, name: str) -> None:
+        """Remove a fact, if it is stored."""
         with self.transaction() as db:
             db.execute("DELETE FROM facts WHERE scope = ? AND name = ?", (scope, name))
 
     def recall(self, scope: str, name: str) -> Any:
-        rows = self._rows("SELECT value FROM facts WHERE scope = ? AND name = ?", scope, name)
+        """Return a fact as plain data, or None if it is not stored."""
+        rows = self._database.rows("SELECT value FROM facts WHERE scope = ? AND name = ?", scope, name)
         return self._unpack(rows[0][0]) if rows else None
 
     def facts(self, scope: str) -> dict[str, Any]:
-        rows = self._rows("SELECT name, value FROM facts WHERE scope = ? ORDER BY rowid", scope)
+        """Return all the facts of a scope by their names, in the order in which they were stored."""
+        rows = self._database.rows("SELECT name, value FROM facts WHERE scope = ? ORDER BY rowid", scope)
         return {name: self._unpack(value) for name, value in rows}
 
 
 def _storable(text: str) -> str:
+    """Return a text that SQLite takes. A file name that is not UTF-8 has characters which it refuses."""
     return text.encode(errors="backslashreplace").decode()

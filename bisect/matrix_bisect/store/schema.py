@@ -32,7 +32,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
 
 
 def migrate(db: sqlite3.Connection, file: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> None:
-    """All steps or none, even with several processes at it."""
+    """Bring a history up to the current format, by all the steps or none."""
 
     def version() -> int:
         found: int = db.execute("PRAGMA user_version").fetchone()[0]
@@ -47,7 +47,7 @@ def migrate(db: sqlite3.Connection, file: Path, migrations: Sequence[Sequence[st
         return
     with db:
         db.execute("BEGIN IMMEDIATE")
-        for step in migrations[version() :]:
+        for step in migrations[version() :]:  # asked again, as another process may have been quicker
             for statement in step:
                 db.execute(statement)
         db.execute(f"PRAGMA user_version = {len(migrations)}")
