@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+_MOST_CHOICES_SHOWN = 30
+
 
 class BisectError(Exception):
     """Base of every error that this package raises on purpose."""
@@ -25,8 +27,10 @@ class InfraError(BisectError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest choice, or else all of them."""
+    """Return the end of a message about an unknown word: the nearest choice, or else all of them."""
     known = list(choices)
     if close := difflib.get_close_matches(word, known, n=1, cutoff=0.6):
         return f"; did you mean {close[0]!r}?"
-    return f"; expected one of: {', '.join(known)}" if 0 < len(known) <= 30 else ""
+    if 0 < len(known) <= _MOST_CHOICES_SHOWN:
+        return f"; expected one of: {', '.join(known)}"
+    return ""

@@ -15,18 +15,27 @@ from pathlib import Path
 
 import platformdirs
 
-_NOT_SOURCE = frozenset(
-    {".git", ".hg", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".nox"}
-    | {".tox", "node_modules"}
-)
 OWN_FOLDER_MARK = ".bisect-folder"
+
+# Folders that hold no source are known by their names, or by something in them.
+_VERSION_CONTROL = {".git", ".hg"}
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+_ENVIRONMENTS = {".nox", ".tox", "node_modules"}
+_NOT_SOURCE = _VERSION_CONTROL | _CACHES | _ENVIRONMENTS
+_GENERATED_MARKS = ("pyvenv.cfg", OWN_FOLDER_MARK, "conda-meta")
+
+# A tree's digest reads this many files of up to this size. The rest count by their sizes and times.
+_MOST_FILES_READ = 3000
+_LARGEST_FILE_READ = 256 << 10
 
 
 def home_folder() -> Path:
+    """Return the folder for what must be kept: the history and its logs."""
     return Path(os.environ.get("BISECT_HOME") or platformdirs.user_data_dir("matrix-bisect")).absolute()
 
 
 def cache_folder() -> Path:
+    """Return the folder for what can be made again, such as environments and checkouts."""
     return Path(os.environ.get("BISECT_CACHE") or platformdirs.user_cache_dir("matrix-bisect")).absolute()
 
 
@@ -45,14 +54,17 @@ def claim_if_empty(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write a file so that a reader sees either its old content or all of the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    data = content.encode(errors="replace") if isinstance(content, str) else content
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
-        path.write_bytes(data)
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
+    is_special = path.exists() and not path.is_file()
+    if is_special or path.is_symlink():  # such as /dev/stdout, which must be written to and not replaced
+        path.write_bytes(content)
         return
     aside = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        aside.write_bytes(data)
+        aside.write_bytes(content)
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
@@ -79,11 +91,12 @@ def _make_folders_writable(folder: Path) -> None:
 
 @contextmanager
 def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
-    """Whether the lock was free. The kernel drops it when the holder dies, however that happens."""
+    """Take a lock if it is free, and yield whether it was. The kernel drops it when its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with path.open("a") as file:
         try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             held = False
         else:
@@ -96,8 +109,10 @@ def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
     return False
 
 
@@ -114,18 +129,20 @@ def lock(path: Path, *, shared: bool = False, check: Callable[[], None] = lambda
 
 
 def is_generated(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", OWN_FOLDER_MARK, "conda-meta")
-    return folder.name in _NOT_SOURCE or any(os.path.exists(folder / mark) for mark in marks)
+    """Return whether a folder is a cache, an environment or one of ours, and so holds no source."""
+    return folder.name in _NOT_SOURCE or any(os.path.exists(folder / mark) for mark in _GENERATED_MARKS)
 
 
 def source_files(top: Path) -> Iterator[Path]:
-    """Files under `top` in a fixed order, without caches and environments."""
+    """Yield the files under `top` in a fixed order, without caches and environments."""
     if not top.is_dir():
-        yield from [top] if top.exists() else []
+        if top.exists():
+            yield top
         return
     seen = set()
     for folder, subfolders, names in os.walk(top, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        real = os.path.realpath(folder)
+        if real in seen:  # links may lead in a circle
             subfolders.clear()
             continue
         seen.add(real)
@@ -134,6 +151,7 @@ def source_files(top: Path) -> Iterator[Path]:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     hasher = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -142,25 +160,31 @@ def file_digest(path: Path) -> str:
 
 
 def tree_digest(top: Path, *, ignore: Collection[Path] = (), limit: int | None = None) -> str | None:
-    """Changes when any source file under `top` does. None if there are more than `limit`."""
+    """Return a digest of the source files under `top`, or None if there are more than `limit`."""
     hasher = hashlib.sha256()
     for number, path in enumerate(source_files(top)):
         if limit is not None and number >= limit:
             return None
-        if path in ignore:
-            continue
-        try:
-            status = path.stat()
-            small = stat.S_ISREG(status.st_mode) and status.st_size < 256 << 10 and number < 3000
-            mark = file_digest(path) if small else f"{status.st_size} {status.st_mtime_ns}"
-        except OSError:
-            mark = "unreadable"
-        hasher.update(os.fsencode(f"{os.path.relpath(path, top)}\0{mark}\0"))
+        if path not in ignore:
+            state = _state_of(path, may_read=number < _MOST_FILES_READ)
+            hasher.update(os.fsencode(f"{os.path.relpath(path, top)}\0{state}\0"))
     return hasher.hexdigest()[:20]
 
 
+def _state_of(path: Path, *, may_read: bool) -> str:
+    """Return a text that changes when the file does."""
+    try:
+        status = path.stat()
+        is_small_file = stat.S_ISREG(status.st_mode) and status.st_size < _LARGEST_FILE_READ
+        if may_read and is_small_file:
+            return file_digest(path)
+    except OSError:
+        return "unreadable"
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def relative_to(path: Path, top: Path) -> str | None:
-    """`path` as seen from `top`, or None if it lies outside."""
+    """Return `path` as seen from `top`, or None if it lies outside."""
     for candidate in (Path(os.path.abspath(path)), path.resolve()):
         if candidate.is_relative_to(top):
             return candidate.relative_to(top).as_posix()

@@ -12,7 +12,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -22,11 +22,14 @@ from .sensitivity import Sensitivity, is_secret_name, judge, random_words
 
 MASK = "****"
 _STAND_IN = re.compile(r"\*{4}\([0-9a-f]{4}\)")
-_USERINFO = re.compile(r"(?<=://)([^/\s\"'<>]+)@")
+_USERINFO = re.compile(r"(?<=://)([^/\s\"'<>]+)@")  # the user and the password in a URL
+_USERINFO_TO_MASK = r"(?<=://)(?!git@)[^/\s\"'<>]+(?=@)"
 _QUERY = re.compile(r"(?P<name>[?&][\w-]*(?i:token|key|signature|sig|password|secret|credential)=)([^&\s\"'#]+)")
 _TEST_ID = r"(?<![\w./-])[\w./-]+\.\w+::[\w:.]+(?:\[[^\n]{0,500}?\](?![\w\]-]))?"
 _SHORTEST = 6  # masking a shorter word wherever it occurs would garble ordinary text
 _SHORTEST_DOUBTFUL = 12
+_SHORTEST_KEY = 16  # from this length, a user's name or a line of a secret is taken for a secret itself
+_LONG_LIST = 100
 
 # Fields that hold test ids, in which nothing is masked.
 _TEST_FIELDS = frozenset({"id", "ids", "test", "tests", "caused_by", "select", "order", "others", "unmatched", "seen"})
@@ -36,11 +39,14 @@ _NAME_FIELDS = frozenset(
     | {"cell", "cells", "values", "matrix", "file", "log", "kind", "status", "outcome", "state", "verdict"}
     | {"commit", "good_commit", "bad_commit", "revisions"}
 )
+# Fields whose keys are names of the user's, and not fields in their turn.
+_TABLE_FIELDS = frozenset({"installed", "revisions", "values", "seen"})
 
+# Other threads add to these at any time, so a loop runs over a copy.
 _known: set[str] = set()  # masked in every text
 _withheld: set[tuple[str, str]] = set()  # variables that the user gave us, whose values we do not publish
 _doubtful: set[str] = set()  # those of `_known` that may well be harmless
-_readable: set[str] = set()
+_readable: set[str] = set()  # texts that people must be able to read
 
 
 def learn(text: str) -> None:
@@ -48,12 +54,20 @@ def learn(text: str) -> None:
     found = [value for _, value in _QUERY.findall(text)]
     for userinfo in _USERINFO.findall(text):
         user, _, password = userinfo.partition(":")
-        found.append(password or (user if len(user) >= 16 else ""))
-    _remember(form for word in found for form in (word, unquote(word)))
+        if password:
+            found.append(password)
+        elif len(user) >= _SHORTEST_KEY:
+            found.append(user)
+    _remember([*found, *map(unquote, found)])
 
 
 def _remember(secrets: Iterable[str]) -> None:
     _known.update([secret for secret in secrets if len(secret) >= _SHORTEST and MASK not in secret])
+
+
+def _as_in_json(text: str) -> str:
+    """Return a text as it stands between the quotes of a JSON string."""
+    return json.dumps(text)[1:-1]
 
 
 def keep_readable(texts: Iterable[str]) -> None:
@@ -71,8 +85,9 @@ def learn_variables(variables: Mapping[str, str] = os.environ) -> None:
         learn(value)
         if judge(name, value) is not Sensitivity.SECRET:
             continue
-        parts = [value, json.dumps(value)[1:-1], *random_words(value)]
-        parts += [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
+        parts = [value, _as_in_json(value), *random_words(value)]
+        lines = [line.strip() for line in value.splitlines()]
+        parts += [line for line in lines if len(line) >= _SHORTEST_KEY]
         if not is_secret_name(name):
             parts = [part for part in parts if not _is_readable(part)]
         _remember(parts)
@@ -104,12 +119,14 @@ def current_value(name: str) -> str | None:
 
 def stand_in(value: str) -> str:
     """Return the text that is stored in place of a value."""
-    return f"{MASK}({hashlib.sha256(value.encode(errors='backslashreplace')).hexdigest()[:4]})"
+    digest = hashlib.sha256(value.encode(errors="backslashreplace")).hexdigest()
+    return f"{MASK}({digest[:4]})"
 
 
 def public_value(name: str, value: str) -> str:
     """Return what may be published of a variable's value."""
-    if MASK not in value and ((name, value) in _withheld or judge(name, value) is Sensitivity.SECRET):
+    is_private = (name, value) in _withheld or judge(name, value) is Sensitivity.SECRET
+    if is_private and MASK not in value:
         return stand_in(value)
     return redact(value)
 
@@ -128,7 +145,8 @@ def _is_ordinary_word(secret: str) -> bool:
     """Return whether a secret could also be part of a file's or a package's name."""
     if secret in _doubtful:
         return True
-    return len(secret) < 16 and bool(re.fullmatch(r"[A-Za-z_-]+\d*|\d+", secret)) and not random_words(secret)
+    is_word_or_number = bool(re.fullmatch(r"[A-Za-z_-]+\d*|\d+", secret))
+    return is_word_or_number and len(secret) < _SHORTEST_KEY and not random_words(secret)
 
 
 @functools.lru_cache(maxsize=64)
@@ -138,7 +156,7 @@ def pattern_for(secrets: tuple[str, ...]) -> str:
 
     Its group `keep` is a test id, which must stay whole. Its group `name` comes before a secret, and stays too.
     """
-    choices = [f"(?P<keep>{_TEST_ID})", r"(?<=://)(?!git@)[^/\s\"'<>]+(?=@)"]
+    choices = [f"(?P<keep>{_TEST_ID})", _USERINFO_TO_MASK]
     for secret in secrets:
         if _is_ordinary_word(secret):  # such as "postgres", which is also part of test_postgres.py
             choices.append(rf"(?<![\w/.-]){re.escape(secret)}(?![\w/-]|\.\w)")
@@ -149,10 +167,13 @@ def pattern_for(secrets: tuple[str, ...]) -> str:
 
 @dataclass(frozen=True)
 class _Masker:
+    """Masks these secrets in texts and in plain data."""
+
     secrets: tuple[str, ...]
     reversible: bool = False  # whether secrets become stand-ins
 
     def text(self, text: str) -> str:
+        """Return a text with its secrets masked."""
         present = tuple(secret for secret in self.secrets if secret in text)
         if not present and "://" not in text:
             return text
@@ -163,29 +184,43 @@ class _Masker:
             return found["keep"]
         if found["name"]:
             return found["name"] + MASK
-        return stand_in(found[0]) if self.reversible and found[0] in self.secrets else MASK
+        if self.reversible and found[0] in self.secrets:
+            return stand_in(found[0])
+        return MASK
 
     @functools.cached_property
     def _for_names(self) -> _Masker:
+        """A masker that leaves ordinary words alone."""
         return _Masker(tuple(secret for secret in self.secrets if not _is_ordinary_word(secret)), self.reversible)
 
     def data(self, data: Any, field: str = "") -> Any:
+        """Return plain data with its secrets masked. `field` is the name under which it stands."""
         if isinstance(data, str):
-            if field in _TEST_FIELDS:
-                return data
-            return self._for_names.text(data) if field in _NAME_FIELDS else self.text(data)
+            return self._string(data, field)
         if isinstance(data, dict):
             return self._table(data, field)
-        if not isinstance(data, list | tuple) or (len(data) > 100 and self._is_clean(data)):
-            return data
+        if isinstance(data, list | tuple):
+            return self._list(data, field)
+        return data
+
+    def _string(self, text: str, field: str) -> str:
+        if field in _TEST_FIELDS:
+            return text
+        if field in _NAME_FIELDS:
+            return self._for_names.text(text)
+        return self.text(text)
+
+    def _list(self, items: Sequence[Any], field: str) -> Sequence[Any]:
+        if len(items) > _LONG_LIST and self._is_clean(items):
+            return items
         if field == "env":
-            return [self._pair(pair) for pair in data]
-        return [self.data(item, field) for item in data]
+            return [self._pair(pair) for pair in items]
+        return [self.data(item, field) for item in items]
 
     def _table(self, table: dict[str, Any], field: str) -> dict[str, Any]:
         if field == "env":
             return {name: self._variable(name, value) for name, value in table.items()}
-        if field in ("installed", "revisions", "values", "seen"):  # their keys are names of the user's, not fields
+        if field in _TABLE_FIELDS:
             return {key: self.data(value, field) for key, value in table.items()}
         return {key: self.data(value, key) for key, value in table.items()}
 
@@ -194,19 +229,24 @@ class _Masker:
             return self.data(value)
         if not self.reversible:
             return public_value(name, value)
-        return stand_in(value) if (name, value) in _withheld else self.text(value)
+        if (name, value) in _withheld:
+            return stand_in(value)
+        return self.text(value)
 
     def _pair(self, pair: str) -> str:
         """Mask an `--env NAME=VALUE`. Only secrets go, since `resume` has nowhere else to find the others."""
         name, _, value = pair.partition("=")
         if MASK not in value and judge(name, value) is Sensitivity.SECRET:
             return f"{name}={stand_in(value)}"
-        return pair if value in _doubtful else f"{name}={self.text(value)}"
+        if value in _doubtful:
+            return pair
+        return f"{name}={self.text(value)}"
 
     def _is_clean(self, data: object) -> bool:
         """Take one quick look at a long list, which seldom holds anything to mask."""
         text = json.dumps(data)
-        return not any(word in text for word in ("://", '"env"', *(json.dumps(one)[1:-1] for one in self.secrets)))
+        signs = ["://", '"env"', *map(_as_in_json, self.secrets)]
+        return not any(sign in text for sign in signs)
 
 
 def redact(text: str) -> str:
@@ -229,8 +269,9 @@ def unseal(data: Any) -> Any:
     text = json.dumps(data)
     if MASK not in text:
         return data
-    values = {stand_in(value): value for value in (*known(), *(value for _, value in _withheld.copy()))}
-    return json.loads(_STAND_IN.sub(lambda found: json.dumps(values.get(found[0], found[0]))[1:-1], text))
+    withheld = [value for _, value in _withheld.copy()]
+    originals = {stand_in(value): _as_in_json(value) for value in (*known(), *withheld)}
+    return json.loads(_STAND_IN.sub(lambda found: originals.get(found[0], found[0]), text))
 
 
 def check_unsealed(commands: object) -> None:
@@ -242,5 +283,5 @@ def check_unsealed(commands: object) -> None:
 
 
 def without_credentials(url: str) -> str:
-    """Return a URL without its user and password."""
+    """Return a URL without its user and password. The user `git` is part of an SSH address, and stays."""
     return _USERINFO.sub(lambda found: found[0] if found[1] == "git" else "", url)

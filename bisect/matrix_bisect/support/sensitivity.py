@@ -6,10 +6,13 @@ import enum
 import os
 import re
 
+# The user lists here the variables whose values may be published, whatever they look like.
 PUBLIC_VARIABLE = "BISECT_PUBLIC_VARIABLES"
 
 
 class Sensitivity(enum.Enum):
+    """How much harm it could do to publish a value."""
+
     HARMLESS = enum.auto()
     UNKNOWN = enum.auto()  # nothing says that it is a secret, and nothing says that it is not
     SECRET = enum.auto()
@@ -24,6 +27,7 @@ _SECRET_NAME = re.compile(
 _ABOUT_A_SECRET = re.compile(
     r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|LIMIT|COUNT|LEN|LENGTH|SIZE|TTL|TOKEN_ID)$|^GIT_CONFIG_KEY_"
 )
+# The settings of well-known tools, and names that end in a word such as MODE or VERSION.
 _HARMLESS_NAME = re.compile(
     r"(BISECT|CUDA|CUDNN|CUBLAS|CUTE|CUTLASS|NCCL|NVIDIA|HIP|ROCM|ROCR|ZE|SYCL|ONEAPI|OMP|MKL|OPENBLAS|XLA|JAX|TF"
     r"|TRITON|VLLM|NUMBA|NPY|CMAKE|LD|LC|XDG|CONDA|PIP|UV|SETUPTOOLS|SLURM|GITHUB|RUNNER|CI)_.*"
@@ -33,10 +37,18 @@ _HARMLESS_NAME = re.compile(
 )
 _SWITCH = re.compile(r"(?i)\d{0,3}|true|false|yes|no|on|off|none|auto")
 _HARMLESS_WORD = re.compile(
-    r"[\w.+-]{0,5}|[A-Z]?[a-z]{1,8}|[A-Z]{1,8}|\d{1,6}|v?\d+(\.\d+)+[\w.+]*|(sm|compute|gfx)_?\d+\w?"
-    r"|(b?float|u?int|complex)\d+|--?[A-Za-z][A-Za-z-]*\d?"
+    r"""
+    [\w.+-]{0,5}                        # too short to be a secret
+    | [A-Z]?[a-z]{1,8} | [A-Z]{1,8}     # a short word
+    | \d{1,6}                           # a small number
+    | v?\d+(\.\d+)+[\w.+]*              # a version
+    | (sm|compute|gfx)_?\d+\w?          # a GPU's architecture
+    | (b?float|u?int|complex)\d+        # a dtype
+    | --?[A-Za-z][A-Za-z-]*\d?          # an option
+    """,
+    re.VERBOSE,
 )
-_PATH = re.compile(r"(/|\.\.?/|~/|\{[\w-]+\})")
+_PATH = re.compile(r"(/|\.\.?/|~/|\{[\w-]+\})")  # how one begins, which may be with a placeholder
 _SEPARATORS = re.compile(r"[\s=,;]+")
 _COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 
@@ -69,7 +81,8 @@ def _named_public() -> list[str]:
 def random_words(value: str) -> list[str]:
     """Return the runs of letters and digits in a value that look like a key. Paths and commits do not count."""
     words = [word for word in _SEPARATORS.split(value) if not _is_path_or_commit(word)]
-    return [run for word in words for run in re.findall(r"[A-Za-z0-9]{10,}", word) if _looks_random(run)]
+    runs = re.findall(r"[A-Za-z0-9]{10,}", " ".join(words))
+    return [run for run in runs if _looks_random(run)]
 
 
 def _is_path_or_commit(word: str) -> bool:
@@ -78,6 +91,7 @@ def _is_path_or_commit(word: str) -> bool:
 
 
 def _looks_random(run: str) -> bool:
+    """Return whether letters and digits are too many, or too mixed, to be words and a number."""
     pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", run)
     has_digits = any(piece.isdigit() for piece in pieces)
     if len(run) >= 24 or (has_digits and len(pieces) >= 3):

@@ -1,4 +1,4 @@
-"""Dataclasses to and from plain data, and names for them."""
+"""Turns dataclasses into plain data and back, and gives them digests."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def to_data(value: object) -> Any:
 
 
 def from_data(data: object, kind: type[T]) -> T:
-    """Unknown keys are ignored, so that a field can be added without a new format."""
+    """Return plain data as a `kind`. Unknown keys are ignored, so a field can be added without a new format."""
     try:
         return msgspec.convert(data, kind, dec_hook=_typed_string)
     except msgspec.ValidationError as error:
@@ -39,6 +39,6 @@ def from_data(data: object, kind: type[T]) -> T:
 
 
 def digest(*values: object) -> str:
-    """A short name that is equal exactly when the values are."""
+    """Return a short name that is equal exactly when the values are."""
     text = json.dumps(to_data(values), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
