@@ -31,11 +31,14 @@ class World:
         return self.bad_rate > self.good_rate
 
     def observer(self):
+        """Return a function that runs the test at a commit. Each such function has the same luck."""
         return flaky(random.Random(self.seed + " runs"), self.culprit, self.bad_rate, self.good_rate)
 
 
 @dataclass(frozen=True)
 class Result:
+    """How the search of one world ended."""
+
     world: World
     verdict: str  # right, unsure or wrong
     runs: int
@@ -43,6 +46,7 @@ class Result:
 
 
 def log_uniform(rng, low, high):
+    """Draw a number that is as likely to be in one order of magnitude as in another."""
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
@@ -89,6 +93,7 @@ BANDS = {
 
 
 def draw_world(seed, draw_rates):
+    """Draw a history of 4 to 1,024 commits."""
     rng = random.Random(seed)
     commits = round(log_uniform(rng, 4, 1024))
     return World(seed, commits, rng.randint(1, commits), *draw_rates(rng))
@@ -138,6 +143,7 @@ def summary(results, band):
 
 
 def print_bands(results):
+    """Print our results for each band, and how well the stated confidences foretold them."""
     harness.heading("Band", "Trials", "Right", "Unsure", "Wrong", "Runs")
     for band in BANDS:
         harness.row(band, *summary(results, band))
@@ -148,6 +154,7 @@ def print_bands(results):
 
 
 def print_peer(worlds):
+    """Print git-bayesect's results in the same worlds."""
     searches = [theirs(world) for world in worlds]
     harness.heading("Band", "git-bayesect stops at", "Trials", "Right", "Unsure", "Wrong", "Runs")
     for band in BANDS:
@@ -157,6 +164,7 @@ def print_peer(worlds):
 
 
 def print_steady():
+    """Print how many runs a failure takes that shows every time."""
     harness.heading("Commits", "Runs for a steady failure", "Most", "Most with `--deterministic`")
     for commits in (16, 128, 1024):
         # Every culprit is tried, or an even spread of them. An odd stride favours no side of any halving.

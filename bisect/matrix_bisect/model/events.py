@@ -1,4 +1,4 @@
-"""Progress, as workflows report it. Only the entry points turn it into text."""
+"""Progress, as commands report it. Only the entry points turn it into text."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ from typing import Literal
 @dataclass(frozen=True)
 class Event:
     """
-    step: a stage of the work begins. activity: probe number `job` is now doing `text`.
-    done: that probe ended as `status`. progress: what is left. note: something the user should know.
-    found: one level of a search has its answer.
+    Something that a run tells whoever follows it. Its kind is one of these:
+
+    step       A stage of the work begins.
+    activity   Probe number `job` is now doing `text`.
+    done       That probe has ended as `status`.
+    progress   `text` says what is left.
+    note       `text` is something that the user should know.
+    found      One level of a search has its answer.
     """
 
     kind: Literal["step", "activity", "done", "progress", "note", "found"]

@@ -9,7 +9,17 @@ from dataclasses import dataclass
 
 from matrix_bisect.support.errors import UsageError
 
-_NEED = re.compile(r"(cuda|xpu)(?:\s*(>=|<=|==|!=|>|<)\s*(\d{1,3})(?:\.(\d{1,2}|\*))?|:\s*(\S.*))?")
+_NEED = re.compile(
+    r"""
+    (?P<kind>cuda|xpu)
+    (?:
+        \s* (?P<comparison>>=|<=|==|!=|>|<) \s* (?P<major>\d{1,3}) (?:\.(?P<minor>\d{1,2}|\*))?
+        | : \s* (?P<name>\S.*)
+    )?
+    """,
+    re.VERBOSE,
+)
+_MAKERS = {"cuda": "NVIDIA", "xpu": "Intel"}
 _COMPARE = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -22,6 +32,8 @@ _COMPARE = {
 
 @dataclass(frozen=True)
 class Device:
+    """One GPU of a machine."""
+
     kind: str  # "cuda" or "xpu"
     id: str  # as the device mask spells it
     name: str = ""
@@ -30,12 +42,13 @@ class Device:
 
     @property
     def model(self) -> str:
-        """The same for two cards that should behave the same."""
-        details = [
-            f"compute capability {self.capability}" if self.capability else "",
-            f"driver {self.driver}" if self.driver else "",
-        ]
-        return ", ".join(filter(None, [self.name or self.kind, *details]))
+        """A description that is the same for two cards which should behave the same."""
+        parts = [self.name or self.kind]
+        if self.capability:
+            parts.append(f"compute capability {self.capability}")
+        if self.driver:
+            parts.append(f"driver {self.driver}")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -50,36 +63,51 @@ class Need:
 
     @classmethod
     def parse(cls, text: str) -> Need:
+        """Return the need that a text names, or raise UsageError."""
         found = _NEED.fullmatch(text.strip())
         if not found:
             raise UsageError(f"{text!r} is no hardware need; write cuda>=9.0, cuda==10.*, xpu or xpu:B60")
-        kind, comparison, major, minor, name = found.groups()
-        capability = () if major is None else (int(major),) if minor == "*" else (int(major), int(minor or 0))
-        return cls(text, kind, comparison, capability, name)
+        capability = _capability(found["major"], found["minor"])
+        return cls(text, found["kind"], found["comparison"], capability, found["name"])
 
     def met_by(self, device: Device) -> bool:
+        """Return whether a device will do."""
         if device.kind != self.kind:
             return False
         if self.name:
-            return bool(re.search(rf"(?i)(?<![a-z\d]){re.escape(self.name)}(?![a-z\d])", device.name))
+            whole_word = rf"(?<![a-z\d]){re.escape(self.name)}(?![a-z\d])"  # so that A10 is not found in A100
+            return bool(re.search(whole_word, device.name, re.IGNORECASE))
         if self.comparison:
-            have = tuple(map(int, re.findall(r"\d+", device.capability)))[: len(self.capability)]
-            return bool(have and _COMPARE[self.comparison](have, self.capability))
+            numbers = tuple(map(int, re.findall(r"\d+", device.capability)))
+            compare = _COMPARE[self.comparison]
+            return bool(numbers and compare(numbers[: len(self.capability)], self.capability))
         return True
 
     def __str__(self) -> str:
-        return f"an {'NVIDIA' if self.kind == 'cuda' else 'Intel'} GPU ({self.text})"
+        return f"an {_MAKERS[self.kind]} GPU ({self.text})"
+
+
+def _capability(major: str | None, minor: str | None) -> tuple[int, ...]:
+    """Return the numbers that a need compares: both for `10.0` and `10`, and only the first for `10.*`."""
+    if major is None:
+        return ()
+    if minor == "*":
+        return (int(major),)
+    return int(major), int(minor or 0)
 
 
 def suitable(requires: Sequence[str], devices: Sequence[Device]) -> dict[str, list[Device]]:
-    """For each kind of device that is required, those that meet every need of that kind."""
-    needs = [Need.parse(text) for text in requires]
-    return {
-        kind: [device for device in devices if all(n.met_by(device) for n in needs if n.kind == kind)]
-        for kind in dict.fromkeys(need.kind for need in needs)
-    }
+    """Return, for each kind of device that is required, those that meet every need of that kind."""
+    found: dict[str, list[Device]] = {}
+    for need in map(Need.parse, requires):
+        so_far = found.get(need.kind, devices)
+        found[need.kind] = [device for device in so_far if need.met_by(device)]
+    return found
 
 
 def describe_needs(requires: Sequence[str], number: int | None) -> str:
+    """Return words such as "needs an NVIDIA GPU (cuda>=9.0), 2 at once"."""
     needs = " and ".join(str(Need.parse(text)) for text in requires) or "a GPU"
-    return f"needs {needs}" + (f", {number} at once" if number and number > 1 else "")
+    if number and number > 1:
+        return f"needs {needs}, {number} at once"
+    return f"needs {needs}"

@@ -48,6 +48,7 @@ def wheel_key(source: Source, *surroundings: object) -> str:
 
 
 def _without(data: Any, left_out: Mapping[str, str], prefix: str = "") -> Any:
+    """Return plain data without the fields that have these dotted names."""
     if not isinstance(data, dict):
         return data
     kept = {name: value for name, value in data.items() if prefix + name not in left_out}

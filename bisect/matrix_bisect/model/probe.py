@@ -23,7 +23,7 @@ Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copie
 BUILD_SHORTCUTS: tuple[Shortcut, ...] = ("stored-wheel", "incremental-build")
 SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache")
 FAILURES = ("fail", "crash", "hang")
-SAYS_NOTHING = ("infra", "cancelled", "unavailable")
+SAYS_NOTHING = ("infra", "cancelled", "unavailable")  # about the code under test
 
 # Results that older releases stored have no `expected_failure`. Their `detail` begins like this instead.
 _OLD_EXPECTED_FAILURE = "xfail: "
@@ -31,6 +31,8 @@ _OLD_EXPECTED_FAILURE = "xfail: "
 
 @dataclass(frozen=True)
 class TestResult:
+    """What became of one test in one probe."""
+
     id: TestId
     outcome: TestOutcome
     seconds: float = 0.0
@@ -64,9 +66,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Shard:
+    """One of several parts into which a suite is divided."""
+
     number: int  # from 1
     of: int
-    seconds: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)  # what each test took before, to balance the parts
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ class Package:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What happened in a probe."""
+
     kind: Kind
     reason: str = ""
     point: Point = Point()

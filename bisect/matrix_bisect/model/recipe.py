@@ -104,7 +104,9 @@ class Recipe:
 
     @property
     def wanted(self) -> Packages:
+        """The packages to install. Where the environment on PATH is used, there are none."""
         return self.packages or Packages()
 
     def with_packages(self, **changes: Any) -> Recipe:
+        """Return this recipe with these fields of its packages changed."""
         return replace(self, packages=replace(self.wanted, **changes))

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .probe import Point, Signature, TestResult
+from matrix_bisect.support.errors import InfraError
+
+from .probe import Point, TestResult
+from .signature import Signature
 
 RunStatus = Literal["found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive", "cannot-run"]
 Verdict = Literal["hang", "crash", "fail", "flaky", "collateral", "pass", "skipped", "missing"]
@@ -16,6 +19,7 @@ State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky",
 CELL_FAILURES = ("fail", "crash", "hang", "empty", "conflict", "unbuildable")
 ALARMS = ("new", "new-lane", "lost")
 _SHORT_COMMIT = 10  # the digits of a commit that are shown
+_INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,18 +36,27 @@ class Result:
 
     @property
     def exit_status(self) -> int:
-        return 130 if self.interrupted else 3 if self.error else self._status()
+        """The status with which the command exits."""
+        if self.interrupted:
+            return _INTERRUPTED
+        if self.error:
+            return InfraError.exit_status
+        return self._status()
 
     def _status(self) -> int:
+        """Return the exit status of work that ran to its end."""
         return 0
 
     @property
     def summary(self) -> str:
+        """The few words that `bisect history` shows."""
         return ""
 
 
 def tally(words: Iterable[str | None]) -> str:
-    return ", ".join(f"{number} {word}" for word, number in Counter(filter(None, words)).items())
+    """Return how often each word occurs, as in "3 pass, 1 fail"."""
+    counts = Counter(word for word in words if word)
+    return ", ".join(f"{number} {word}" for word, number in counts.items())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +76,7 @@ class Culprit:
     failure: str = ""  # the test that it breaks or fixes, or else the message
 
     def __post_init__(self) -> None:
+        # Results that an earlier release stored have only the names. The class is frozen, hence the detour.
         object.__setattr__(self, "moved_with", tuple(self.moves) or self.moved_with)
 
     def __str__(self) -> str:
@@ -99,6 +113,8 @@ class TrialSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Transition:
+    """A place where a scan saw the result change."""
+
     value: str
     previous: str
     to: str  # "good" or "bad"
@@ -120,6 +136,8 @@ class Level:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeCount:
+    """How many probes were run, and how many outcomes were taken from the history instead."""
+
     run: int = 0
     reused: int = 0
 
@@ -136,12 +154,16 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
+    """What was run to confirm an answer, and whether it did."""
+
     proven: bool  # False where a shortcut was taken on trust, or a check could not be made
     checks: tuple[Check, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
+    """The answer of `bisect run`."""
+
     kind: Literal["run"] = "run"
     status: RunStatus
     direction: Literal["introduced", "fixed"] = "introduced"
@@ -170,16 +192,24 @@ class RunResult(Result):
         # A pin whose releases were searched is only the way there. Its own version may be later than the culprit.
         searched = {level.name for level in self.levels if level.kind == "version"}
         released = {culprit.name for culprit in self.culprits if culprit.kind == "version"}
-        names = [
-            culprit.name if culprit.kind == "pin" and culprit.name in searched else str(culprit)
-            for culprit in self.culprits
-            if culprit.kind != "pin" or culprit.name not in released
-        ]
-        return f"{self.status}: {', '.join(dict.fromkeys(names))}".removesuffix(": ")
+        names = []
+        for culprit in self.culprits:
+            is_pin = culprit.kind == "pin"
+            if is_pin and culprit.name in released:
+                continue
+            if is_pin and culprit.name in searched:
+                names.append(culprit.name)
+            else:
+                names.append(str(culprit))
+        if not names:
+            return self.status
+        return f"{self.status}: {', '.join(dict.fromkeys(names))}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CellResult:
+    """What happened in one cell of a matrix."""
+
     id: str
     status: str
     reason: str = ""
@@ -212,6 +242,8 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixResult(Result):
+    """The answer of `bisect matrix`."""
+
     kind: Literal["matrix"] = "matrix"
     file: str = ""
     cells: tuple[CellResult, ...] = ()
@@ -226,7 +258,10 @@ class MatrixResult(Result):
             return 0
         if statuses.intersection(CELL_FAILURES):
             return 1
-        return 3 if "infra" in statuses else 0 if statuses & {"pass", "known"} else 1
+        if "infra" in statuses:
+            return InfraError.exit_status
+        anything_ran = "pass" in statuses or "known" in statuses
+        return 0 if anything_ran else 1
 
     @property
     def summary(self) -> str:
@@ -235,6 +270,8 @@ class MatrixResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class TestVerdict:
+    """What triage concludes about one test."""
+
     id: str
     verdict: Verdict | None = None  # None under --list
     reason: str = ""
@@ -253,6 +290,8 @@ class TestVerdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Pattern:
+    """A word in tests' names that goes with a verdict: `matching` of the `total` tests with that word have it."""
+
     verdict: str
     token: str
     text: str
@@ -262,6 +301,8 @@ class Pattern:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
+    """Tests that fail in the same way."""
+
     verdict: str
     signature: str
     tests: tuple[str, ...]
@@ -269,6 +310,8 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class TriageResult(Result):
+    """The answer of `bisect triage`."""
+
     kind: Literal["triage"] = "triage"
     tests: tuple[TestVerdict, ...] = ()
     unmatched: tuple[str, ...] = ()
@@ -288,6 +331,8 @@ class TriageResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class TrackerMatch:
+    """An issue or a known failure that resembles a finding, and whether it is the same."""
+
     source: str  # "#123", or "[[known]]"
     title: str
     url: str = ""
@@ -307,6 +352,8 @@ class Sighting:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One failure that a sweep follows from night to night."""
+
     state: State
     fingerprint: str
     title: str
@@ -333,6 +380,8 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepResult(Result):
+    """The answer of `bisect sweep`."""
+
     kind: Literal["sweep"] = "sweep"
     file: str = ""
     matrix: str = ""  # the name under which its history is kept
@@ -345,8 +394,11 @@ class SweepResult(Result):
     def _status(self) -> int:
         if any(finding.state in ALARMS for finding in self.findings):
             return 1
-        ran = any(cell.status not in ("infra", "unavailable") for cell in self.cells)
-        return 3 if not ran or any(finding.state == "infra" for finding in self.findings) else 0
+        anything_ran = any(cell.status not in ("infra", "unavailable") for cell in self.cells)
+        machine_failed = any(finding.state == "infra" for finding in self.findings)
+        if machine_failed or not anything_ran:
+            return InfraError.exit_status
+        return 0
 
     @property
     def summary(self) -> str:
