@@ -8,14 +8,15 @@ had shown, and the search goes on without it.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.model.probe import SHORTCUTS, Judgement, Shortcut
 from matrix_bisect.search.boundary import Answer, Search
 
-from .evidence import Evidence, ProbeRequest, Trial
+from .evidence import Evidence
+from .trials import ProbeRequest, Trial
 
 _WORDS: dict[Shortcut, str] = {
     "stored-outcome": "outcomes stored by an earlier run",
@@ -27,6 +28,8 @@ _WORDS: dict[Shortcut, str] = {
 _RUNS_TO_DISAGREE = 2  # one may be a flake that has not shown before
 _MOST_RUNS_TO_DISAGREE = 12
 
+Claims = dict[int, Judgement]  # what each of some nodes must show
+
 
 @dataclass(frozen=True)
 class Misled:
@@ -37,114 +40,165 @@ class Misled:
 
     @property
     def words(self) -> str:
+        """The shortcuts, as a note names them."""
         return " and ".join(words for shortcut, words in _WORDS.items() if shortcut in self.shortcuts)
 
 
 @dataclass(frozen=True)
 class Prover:
+    """Says which clean runs an answer needs, and whether those so far agree with the rest."""
+
     evidence: Evidence
 
     @property
     def forbidden(self) -> set[Shortcut]:
-        """Return the shortcuts that a clean run must not take. A measurement needs warm caches."""
-        settings = self.evidence.settings
-        return set(SHORTCUTS) - settings.trusted - ({"warm-cache"} if settings.metric else set())
+        """The shortcuts that a clean run must not take."""
+        forbidden = set(SHORTCUTS) - self.evidence.settings.trusted
+        if self.evidence.judge.takes_measurements:
+            forbidden.discard("warm-cache")
+        return forbidden
 
     def is_clean(self, trial: Trial) -> bool:
-        return not trial.shortcuts & self.forbidden
-
-    def trials_at(self, node: int) -> list[Trial]:
-        """Return the trials that count at a node, in the order in which they ended."""
-        return [trial for trial in self.evidence.trials if trial.node == node and trial in self.evidence.counted]
+        """Return whether a trial may serve as proof."""
+        return trial.shortcuts.isdisjoint(self.forbidden)
 
     def clean_at(self, node: int) -> list[Judgement]:
-        return self.evidence.judgements(list(filter(self.is_clean, self.trials_at(node))))
+        """Return what the clean runs at a node showed."""
+        clean = [trial for trial in self.evidence.counted_at(node) if self.is_clean(trial)]
+        return self.evidence.judgements(clean)
 
     def review(self) -> Misled | list[ProbeRequest]:
         """Return the shortcuts that have misled, or else the runs that would show whether they have."""
         requests = []
-        for node in dict.fromkeys(trial.node for trial in self.evidence.counted if not self.is_clean(trial)):
-            trials = self.trials_at(node)
-            hasty = [trial for trial in trials if not self.is_clean(trial)]
-            later = [trial for trial in trials[trials.index(hasty[0]) :] if self.is_clean(trial)]
-            claimed = self.evidence.judgements(hasty)
-            if not later or not claimed:
+        with_shortcuts = [trial for trial in self.evidence.counted if not self.is_clean(trial)]
+        for node in dict.fromkeys(trial.node for trial in with_shortcuts):
+            hasty = [trial for trial in with_shortcuts if trial.node == node]
+            claim = self._contradicted_claim(node, hasty)
+            if claim is None:
                 continue
-            claim: Judgement = "bad" if "bad" in claimed else "good" if "good" in claimed else "untestable"
-            seen = self.clean_at(node)
-            if claim in seen or not seen:
-                continue
-            if len(seen) < self._runs_to_disagree(claim):
-                requests.append(self.clean_run(node))
-                continue
-            taken = set().union(*(trial.shortcuts for trial in hasty)) & self.forbidden
-            return Misled(node, frozenset({"stored-outcome"} if "stored-outcome" in taken else taken))
+            if len(self.clean_at(node)) >= self._runs_to_disagree(claim):
+                return Misled(node, self._to_blame(hasty))
+            requests.append(self._clean_run(node))
         return requests
 
-    def _runs_to_disagree(self, claim: Judgement) -> int:
-        """Return how many clean runs outweigh a claim. A rare failure needs many."""
-        settings = self.evidence.settings
-        if settings.deterministic or settings.metric:
-            return 1
-        alike: dict[object, list[Judgement]] = defaultdict(list)
-        for trial, (judgement, _) in self.evidence.counted.items():
-            alike[trial.node, frozenset(trial.shortcuts - {"warm-cache"})].append(judgement)
-        failing = [seen for seen in alike.values() if "bad" in seen]
-        rate = sum(seen.count("bad") for seen in failing) / max(1, sum(map(len, failing)))
-        if claim != "bad" or rate in (0, 1):
-            return _RUNS_TO_DISAGREE
-        needed = math.ceil(math.log(1 - settings.confidence) / math.log(1 - rate))
-        return min(max(needed, _RUNS_TO_DISAGREE), _MOST_RUNS_TO_DISAGREE)
-
-    def clean_run(self, node: int) -> ProbeRequest:
-        return ProbeRequest(node, self.evidence.uses_dated(node), full_cap=True, clean=True)
-
-    def witnesses(self, answer: Answer, search: Search) -> dict[int, Judgement]:
-        """Return the nodes that an answer rests on, with what each must show."""
-        problem = self.evidence.problem
-        ends = (problem.good, problem.bad)
+    def claims(self, answer: Answer, search: Search) -> Claims:
+        """Return the nodes that an answer rests on, older first, with what each must show."""
+        claims: Claims = {}
+        for node in self._witnesses(answer):
+            if not self.evidence.counted_at(node):
+                continue
+            if search.fails[node]:
+                claims[node] = "bad"
+            elif search.passes[node]:
+                claims[node] = "good"
+            else:
+                claims[node] = "untestable"
         if answer.status == "found" and answer.previous is not None:
-            nodes = [answer.previous, answer.nodes[0]]
-        elif answer.status == "range":
-            nodes = [*problem.graph.parents[answer.nodes[0]][:1], answer.nodes[-1]]
-        elif answer.status == "good-end-fails":
-            nodes = [problem.good]
-        elif answer.status in ("not-reproduced", "cannot-run"):
-            nodes = list(ends) if answer.status == "cannot-run" else [problem.bad]
-        else:
-            nodes = []
-        claims: dict[int, Judgement] = {}
-        for node in filter(self.trials_at, nodes):
-            claims[node] = "bad" if search.fails[node] else "good" if search.passes[node] else "untestable"
-        if answer.status == "found" and answer.previous is not None:
-            claims[answer.nodes[0] if problem.fix else answer.previous] = "good"
+            # The good side may flake, and must still be seen to pass.
+            good_side = answer.nodes[0] if self.evidence.problem.fix else answer.previous
+            claims[good_side] = "good"
         return claims
 
     def missing(self, answer: Answer, search: Search) -> list[ProbeRequest]:
         """Return the runs that must still be made before this answer is given."""
-        claims = self.witnesses(answer, search)
-        if unproven := [node for node, claim in claims.items() if claim not in self.clean_at(node)]:
-            return [self.clean_run(node) for node in unproven]
-        return self._interleaved(claims) if answer.status == "found" and not self.evidence.metric else []
+        claims = self.claims(answer, search)
+        unproven = [node for node, claim in claims.items() if claim not in self.clean_at(node)]
+        if unproven:
+            return [self._clean_run(node) for node in unproven]
+        if answer.status == "found" and not self.evidence.judge.takes_measurements:
+            return self._runs_to_interleave(claims)
+        return []
 
-    def _interleaved(self, claims: dict[int, Judgement]) -> list[ProbeRequest]:
+    def _clean_run(self, node: int) -> ProbeRequest:
+        return self.evidence.request(node, full_cap=True, clean=True)
+
+    def _witnesses(self, answer: Answer) -> list[int]:
+        problem = self.evidence.problem
+        if answer.status == "found" and answer.previous is not None:
+            return [answer.previous, answer.nodes[0]]
+        if answer.status == "range":
+            before_the_range = problem.graph.parents[answer.nodes[0]][:1]
+            return [*before_the_range, answer.nodes[-1]]
+        if answer.status == "good-end-fails":
+            return [problem.good]
+        if answer.status == "not-reproduced":
+            return [problem.bad]
+        if answer.status == "cannot-run":
+            return [problem.good, problem.bad]
+        return []
+
+    def _contradicted_claim(self, node: int, hasty: Sequence[Trial]) -> Judgement | None:
+        """Return what the trials with shortcuts claim of a node, if it has run clean since and never shown that."""
+        trials = self.evidence.counted_at(node)
+        since = trials[trials.index(hasty[0]) :]
+        claimed = self.evidence.judgements(hasty)
+        if not claimed or not any(map(self.is_clean, since)):
+            return None
+        claim: Judgement = "untestable"
+        if "bad" in claimed:
+            claim = "bad"
+        elif "good" in claimed:
+            claim = "good"
+        seen = self.clean_at(node)
+        if not seen or claim in seen:
+            return None
+        return claim
+
+    def _to_blame(self, hasty: Sequence[Trial]) -> frozenset[Shortcut]:
+        """Return the shortcuts to drop. A stored outcome goes first, as the others were taken by an earlier run."""
+        taken: set[Shortcut] = set()
+        for trial in hasty:
+            taken |= trial.shortcuts & self.forbidden
+        if "stored-outcome" in taken:
+            return frozenset({"stored-outcome"})
+        return frozenset(taken)
+
+    def _runs_to_disagree(self, claim: Judgement) -> int:
+        """Return how many clean runs outweigh a claim. A rare failure needs many."""
+        settings = self.evidence.settings
+        if settings.deterministic or self.evidence.judge.takes_measurements:
+            return 1
+        if claim != "bad":
+            return _RUNS_TO_DISAGREE
+        needed = settings.passes_to_rule_out(self._failure_rate())
+        return min(max(needed, _RUNS_TO_DISAGREE), _MOST_RUNS_TO_DISAGREE)
+
+    def _failure_rate(self) -> float:
+        """Return how often a run fails where one has failed, at the same node and with the same build."""
+        alike: dict[object, list[Judgement]] = defaultdict(list)
+        for trial, judged in self.evidence.counted.items():
+            build = frozenset(trial.shortcuts - {"warm-cache"})
+            alike[trial.node, build].append(judged.judgement)
+        where_it_failed: list[Judgement] = []
+        for judgements in alike.values():
+            if "bad" in judgements:
+                where_it_failed += judgements
+        return where_it_failed.count("bad") / max(1, len(where_it_failed))
+
+    def _runs_to_interleave(self, claims: Claims) -> list[ProbeRequest]:
         """
-        Rule out that the boundary lies in time and not in the code. Had the machine broken, no run would pass after
-        the failure there. Had a service been mended, none would fail after the pass.
+        Return a run that rules out that the boundary lies in time and not in the code, if one is needed.
+
+        Had the machine broken, no run would pass after the failure there. Had a service been mended, none would fail
+        after the pass.
         """
         evidence, problem = self.evidence, self.evidence.problem
-        runs = [
-            (t.node, evidence.counted[t][0]) for t in evidence.trials if t in evidence.counted and t.origin != "reused"
-        ]
-        times = {node: [at for at, run in enumerate(runs) if run == (node, claim)] for node, claim in claims.items()}
-        one, other = claims
-        if not (times[one] and times[other]):
+        runs = [trial for trial in evidence.trials if trial in evidence.counted and trial.origin != "reused"]
+        judgements = [evidence.counted[trial].judgement for trial in runs]
+        turns: dict[int, list[int]] = {node: [] for node in claims}  # when each side showed what it must
+        for turn, trial in enumerate(runs):
+            if claims.get(trial.node) == judgements[turn]:
+                turns[trial.node].append(turn)
+
+        older, newer = claims
+        if not turns[older] or not turns[newer]:
             return []
-        if problem.deterministic and any(abs(a - b) == 1 for a in times[one] for b in times[other]):
-            return []  # the user trusts single runs, and these two were made back to back
-        for node, opposite in ((one, other), (other, one)):
+        ran_back_to_back = any(turn - 1 in turns[newer] or turn + 1 in turns[newer] for turn in turns[older])
+        if problem.deterministic and ran_back_to_back:
+            return []  # the user trusts single runs
+        for node, opposite in ((older, newer), (newer, older)):
             is_claimed_by_the_user = node in (problem.good, problem.bad)
-            later = [judgement for _, judgement in runs[times[node][0] :]]
-            if claims[opposite] not in later and not is_claimed_by_the_user:
-                return [ProbeRequest(opposite, evidence.uses_dated(opposite))]
+            seen_since = judgements[turns[node][0] :]
+            if claims[opposite] not in seen_since and not is_claimed_by_the_user:
+                return [evidence.request(opposite)]
         return []

@@ -1,31 +1,56 @@
-"""What is hunted, and with how much effort and trust."""
+"""What the searches of one descent share: the judge, the budget, and how far shortcuts are trusted."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from matrix_bisect.model.probe import Shortcut
+from matrix_bisect.config.options import Options
+from matrix_bisect.model.probe import BUILD_SHORTCUTS, Shortcut
 
-from .judges.failure import FailureJudge
-from .judges.number import MetricJudge
+from .judges.base import Judge
+
+_MOST_PROBES = 500
 
 
 @dataclass
 class SearchSettings:
-    """The searches of one descent share it."""
+    """What is hunted, and with how much effort and trust."""
 
-    judge: FailureJudge
-    metric: MetricJudge | None = None
+    judge: Judge
     deterministic: bool = False
     confidence: float = 0.99
-    max_probes: float = 500
-    spent: Counter[str] = field(default_factory=Counter)  # probes, by origin
+    max_probes: float = _MOST_PROBES
+    spent: Counter[str] = field(default_factory=Counter)  # probes, by their origin
     avoided: set[Shortcut] = field(default_factory=set)  # by the user's wish, or because they misled
     trusted: frozenset[Shortcut] = frozenset()  # those that even the proof may take
     is_users_command: bool = False  # and not one that a sweep made for a failure that it has seen
-    names_tests: bool = False
+    names_tests: bool = False  # the command picks tests by name
+    sources: Mapping[str, str] = field(default_factory=dict)  # where a deeper search finds each package's code
+
+    @classmethod
+    def from_options(cls, options: Options, judge: Judge, sources: Mapping[str, str]) -> SearchSettings:
+        """Return the settings that the user's options ask for."""
+        settings = cls(judge, options.deterministic, options.confidence, sources=sources)
+        if options.max_probes:
+            settings.max_probes = options.max_probes
+        elif options.scan:
+            settings.max_probes = math.inf
+        if options.fresh:
+            settings.avoided.add("stored-wheel")
+        if options.trust_build:
+            settings.trusted = frozenset(BUILD_SHORTCUTS)
+        return settings
 
     @property
     def probes_left(self) -> float:
+        """How many more probes the budget allows."""
         return self.max_probes - self.spent["run"] - self.spent["reused"]
+
+    def passes_to_rule_out(self, failure_rate: float | None) -> int:
+        """Return how many passes in a row show that a failure with this rate is gone."""
+        if not failure_rate or failure_rate == 1:
+            return 1
+        return math.ceil(math.log(1 - self.confidence) / math.log(1 - failure_rate))

@@ -3,118 +3,149 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
+from matrix_bisect.model.results import RunStatus
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer
-from matrix_bisect.search.graph import Graph
 from matrix_bisect.search.subsets import Lockstep
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
-from .candidates import Candidates, Changes
-from .driver import Hunt
-from .judges.failure import FailureJudge
+from .candidates import Candidates, Changes, Mix
+from .driver import Hunt, good_end_fails
+from .judges.base import Judge
 from .settings import SearchSettings
 
-Group = frozenset[str]
 _MOST_TIES = 6
+_MOST_NAMED = 3  # in the label of a mix
 
 
-def already_fails(hunt: Hunt) -> Answer | None:
-    """Where the good end is only a guess, one failure there ends the search."""
-    return Answer("good-end-fails") if hunt.search.fails[hunt.problem.good] else None
-
-
-@dataclass
 class MixSearch:
     """
-    Changes are added one group at a time, and a search along that line finds the group that tips it.
-    If that group does not fail alone, it is kept, and the groups before it are searched in the same way.
+    A search among mixes of changes. Changes that need each other form a group, and move as one.
+
+    The groups are added one at a time, and a search along that line finds the group that tips it. If that group does
+    not fail alone, it is kept, and the groups before it are searched in the same way.
     """
 
-    changes: Changes
-    start: Callable[[Candidates], Hunt]
-    kept: list[Group] = field(default_factory=list)
-    hunts: list[Hunt] = field(default_factory=list)
-    confidence: float = 1.0
-
-    def __post_init__(self) -> None:
-        self.needs = {name: set(needed) for name, needed in self.changes.needs.items()}
-        self.lockstep = Lockstep.of(self.changes.names, self.needs)
-        self._suspects: Sequence[Group] = self.lockstep.groups
+    def __init__(self, changes: Changes, start_hunt: Callable[[Candidates], Hunt]) -> None:
+        self.changes = changes
+        self.status: RunStatus = "inconclusive"
+        self.kept: list[Mix] = []  # the groups that were found to be needed for the failure
+        self.hunts: list[Hunt] = []
+        self.confidence = 1.0
+        self._start_hunt = start_hunt
+        self._needs = {name: set(needed) for name, needed in changes.needs.items()}
+        self.lockstep = Lockstep.of(changes.names, self._needs)
+        self._in_line: Sequence[Mix] = self.lockstep.groups  # the groups of the latest hunt
 
     @property
-    def failing(self) -> Group:
-        """The culprits and what they cannot do without."""
+    def is_found(self) -> bool:
+        """Whether `kept` holds the culprits."""
+        return self.status == "found"
+
+    @property
+    def failing(self) -> Mix:
+        """The culprits, and what they cannot do without."""
         return self.lockstep.mix(self.kept)
 
-    def left(self) -> list[str]:
-        """The changes that could still be to blame."""
-        nodes = self.hunts[-1].answer.nodes if self.hunts else range(len(self._suspects) + 1)
-        groups = [*self.kept, *(self._suspects[node - 1] for node in nodes if node)]
-        return list(dict.fromkeys(name for group in groups for name in sorted(group)))
+    def without_first_culprit(self) -> Mix:
+        """Return every change that can be made without the first group that was found."""
+        lockstep = self.lockstep
+        return lockstep.mix(group for group in lockstep.groups if lockstep.mix([group]).isdisjoint(self.kept[0]))
 
-    def run(self) -> str:
-        """The status. On "found", `kept` has the culprits."""
-        suspects, ties = list(self.lockstep.groups), 0
+    def left(self) -> list[str]:
+        """Return the changes that could still be to blame."""
+        suspects = self._in_line
+        if self.hunts:
+            # Node 0 is the good end, and each later node adds one group.
+            suspects = [self._in_line[node - 1] for node in self.hunts[-1].answer.nodes if node]
+        names = []
+        for group in [*self.kept, *suspects]:
+            names += sorted(group)
+        return list(dict.fromkeys(names))
+
+    def run(self) -> None:
+        """Search, and set `status`."""
+        self.status = self._search_all()
+
+    def _search_all(self) -> RunStatus:
+        suspects = list(self.lockstep.groups)
+        ties = 0
         while suspects:
             answer = self._search(suspects)
             if self.kept and answer.status == "good-end-fails":
-                break
-            if answer.status == "range" and len(answer.nodes) > 1 and answer.nodes[0] and ties < _MOST_TIES:
-                # Mixes are untestable from one group up to another. Either the last fails by itself, or
-                # the two belong together though neither says so.
+                break  # what was kept fails by itself
+            if answer.status == "found":
+                tipping = answer.nodes[0] - 1
+                self._keep(suspects[tipping], answer)
+                suspects = [group for group in suspects[:tipping] if not group <= self.failing]
+            elif _spans_several_groups(answer) and ties < _MOST_TIES:
+                # Mixes are untestable from one group up to another. Either the last fails by itself, or the two
+                # belong together though neither says so.
                 first, last = suspects[answer.nodes[0] - 1], suspects[answer.nodes[-1] - 1]
-                if (alone := self._search([last])).status == "found":
-                    self.confidence *= alone.confidence
-                    self.kept.append(last)
+                alone = self._search([last])
+                if alone.status == "found":
+                    self._keep(last, alone)
                     break
-                suspects, ties = self._tie(first, last, suspects), ties + 1
-            elif answer.status == "found":
-                self.confidence *= answer.confidence
-                self.kept.append(suspects[answer.nodes[0] - 1])
-                suspects = [group for group in suspects[: answer.nodes[0] - 1] if not group <= self.failing]
+                suspects = self._tie(first, last, suspects)
+                ties += 1
+            elif self.kept and answer.status != "inconclusive":
+                return "range"
             else:
-                return "range" if self.kept and answer.status != "inconclusive" else answer.status
+                return answer.status
         return "found"
 
-    def _tie(self, one: Group, other: Group, suspects: Sequence[Group]) -> list[Group]:
-        self.needs.setdefault(min(one), set()).add(min(other))
-        self.needs.setdefault(min(other), set()).add(min(one))
-        self.lockstep = Lockstep.of(self.changes.names, self.needs)
+    def _keep(self, group: Mix, answer: Answer) -> None:
+        self.kept.append(group)
+        self.confidence *= answer.confidence
+
+    def _tie(self, one: Mix, other: Mix, suspects: Sequence[Mix]) -> list[Mix]:
+        """Make two groups move as one from now on, and return the suspects as they are then grouped."""
+        self._needs.setdefault(min(one), set()).add(min(other))
+        self._needs.setdefault(min(other), set()).add(min(one))
+        self.lockstep = Lockstep.of(self.changes.names, self._needs)
         return [group for group in self.lockstep.groups if any(group & suspect for suspect in suspects)]
 
-    def _search(self, suspects: Sequence[Group]) -> Answer:
-        self._suspects = suspects
-        line = self.lockstep.prefixes(self.kept, suspects)
-        names = [self._name(mix) for mix in line]
-        unusable = {node: why for node, mix in enumerate(line) if (why := self.changes.unusable(mix))}
-        space = Candidates(
-            self.changes.kind,
-            "",
-            names,
-            lambda n: self.changes.probe(line[n]),
-            Graph.line(len(line)),
-            unusable=unusable,
-        )
-        self.hunts.append(self.start(space))
-        return self.hunts[-1].run(already_fails if self.kept else None)
+    def _search(self, suspects: Sequence[Mix]) -> Answer:
+        """Search the line that adds these groups, one after another, to those that were kept."""
+        self._in_line = suspects
+        hunt = self._start_hunt(self._candidates(self.lockstep.prefixes(self.kept, suspects)))
+        self.hunts.append(hunt)
+        return hunt.run(good_end_fails if self.kept else None)
 
-    def _name(self, mix: Group) -> str:
+    def _candidates(self, line: Sequence[Mix]) -> Candidates:
+        changes = self.changes
+        unusable = {}
+        for node, mix in enumerate(line):
+            if why := changes.unusable(mix):
+                unusable[node] = why
+        names = [self._label(mix) for mix in line]
+        candidates = Candidates.in_line(changes.kind, "", names, lambda node: changes.probe(line[node]))
+        nameless = [node for node, mix in enumerate(line) if self._is_an_end(mix) and not changes.label]
+        return replace(candidates, unusable=unusable, nameless=nameless, plural=changes.plural)
+
+    def _is_an_end(self, mix: Mix) -> bool:
+        return len(mix) in (0, len(self.changes.names))
+
+    def _label(self, mix: Mix) -> str:
         if self.changes.label:
             return self.changes.label(mix)
-        if not mix or len(mix) == len(self.changes.names):
+        if self._is_an_end(mix):
             return "the bad end" if mix else "the good end"
-        if len(mix) <= 3:
+        if len(mix) <= _MOST_NAMED:
             return "good + " + ", ".join(name for name in self.changes.names if name in mix)
         return f"good + {count(len(mix), 'change')} [{digest(sorted(mix))[:4]}]"
 
 
-def smallest_failing_set(session: Session, judge: FailureJudge, changes: Changes) -> Group | None:
+def _spans_several_groups(answer: Answer) -> bool:
+    return answer.status == "range" and len(answer.nodes) > 1 and answer.nodes[0] > 0
+
+
+def smallest_failing_set(session: Session, judge: Judge, changes: Changes) -> Mix | None:
     """Return the fewest changes that fail, trusting single runs. Return None if they cannot be singled out."""
     settings = SearchSettings(judge, deterministic=True)
     search = MixSearch(changes, lambda candidates: Hunt(session, settings, candidates, proves=False))
-    if search.run() != "found":
-        return None
-    return search.failing
+    search.run()
+    return search.failing if search.is_found else None

@@ -1,1 +1,5 @@
-"""Two ends in, candidates out."""
+"""
+What can be searched: commits, releases, pins, axes, values and variables.
+
+Each follows `hunt.descent.Space`. table.py lists those that a user's two ends can name; values.py is the smallest.
+"""

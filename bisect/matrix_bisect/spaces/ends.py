@@ -1,9 +1,9 @@
-"""What kind of thing each end of a search is."""
+"""Works out what kind of thing each end of a search is."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from matrix_bisect.config.folders import default_matrix
 from matrix_bisect.config.project import Request
@@ -12,49 +12,46 @@ from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import parse_moment
 
-_PREFIXES = ("commit", "lock", "cell", "date", "version")
+from .table import SPACES
+
+_KINDS_WITH_DATES = {"commit", "version"}  # one of their ends may be a date
+_ENDINGS_OF_FILES = (".txt", ".lock", ".toml", ".in", ".log", ".json")
 
 
 @dataclass(frozen=True)
 class End:
+    """One end of a search, as the user gave it."""
+
+    kind: str  # a key of the table of spaces
+    text: str  # without its prefix
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Both ends, and the kind of space that lies between them."""
+
     kind: str
-    text: str
+    good: End | None
+    bad: End
 
 
-def read_ends(request: Request) -> tuple[str, End | None, End]:
-    """What to search, the good end if there is one, and the bad end."""
-    options = request.options
+def read_ends(request: Request) -> Ends:
+    """Return the ends of a request. The bad end is the newest release or HEAD, unless it is given."""
+    package = request.options.package
     if not request.good and not request.bad:
         raise UsageError("say where it fails with --bad, and where it worked with --good")
-    good = _read(request.good, request) if request.good else None
-    bad = _read(request.bad or ("latest" if options.package else "HEAD"), request)
-    kinds = {end.kind for end in (good, bad) if end} - {"date"}
-    if len(kinds) > 1 or (good and "date" in (good.kind, bad.kind) and kinds & {"lock", "cell"}):
-        assert good
-        raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
-    kind = kinds.pop() if kinds else _kind_of_dates(request, good, bad)
-    if options.package and kind != "version":
+    good = _read_end(request.good, request) if request.good else None
+    newest = "latest" if package else "HEAD"
+    bad = _read_end(request.bad or newest, request)
+
+    kind = _kind_between(good or bad, bad)
+    if kind == "date":
+        kind = _what_dates_choose(request, good, bad)
+    if package and kind != "version":
         raise UsageError(f"with --package the ends are versions or dates, and these are {kind}s")
-    if kind == "version" and not options.package:
+    if kind == "version" and not package:
         raise UsageError("name the package that these versions belong to, with --package")
-    if kind in ("lock", "cell") and not good:
-        raise UsageError(f"a search between {kind}s needs --good as well")
-    return kind, good, bad
-
-
-def _kind_of_dates(request: Request, good: End | None, bad: End) -> str:
-    """Dates choose releases, or what requirements resolve to, or commits. With no commit between, they resolve."""
-    if request.options.package:
-        return "version"
-    if request.options.requirement:
-        return "date"
-    repository = Repository.around(request.cwd)
-    if not good or not project_folder(request.cwd, repository.path if repository else request.cwd):
-        return "commit"
-    if repository is None:
-        return "date"
-    old, new = (commit_on(repository, end.text) for end in (good, bad))
-    return "date" if old and old == new else "commit"
+    return Ends(kind, good, bad)
 
 
 def commit_on(repository: Repository, moment: str) -> str | None:
@@ -62,34 +59,66 @@ def commit_on(repository: Repository, moment: str) -> str | None:
     return repository.ask("rev-list", "-1", "--first-parent", f"--before={moment}", "HEAD", "--") or None
 
 
-def _read(text: str, request: Request) -> End:
+def _kind_between(good: End, bad: End) -> str:
+    if good.kind == bad.kind:
+        return bad.kind
+    for kind in _KINDS_WITH_DATES:
+        if {good.kind, bad.kind} == {"date", kind}:
+            return kind
+    raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
+
+
+def _what_dates_choose(request: Request, good: End | None, bad: End) -> str:
+    """Return the kind of space between two dates. They choose commits, unless no commit lies between them."""
+    if request.options.package:
+        return "version"
+    if request.options.requirement:
+        return "date"
+    repository = Repository.around(request.cwd)
+    top = repository.path if repository else request.cwd
+    if not good or not project_folder(request.cwd, top):
+        return "commit"
+    if repository is None:
+        return "date"
+    old = commit_on(repository, good.text)
+    if old and old == commit_on(repository, bad.text):
+        return "date"
+    return "commit"
+
+
+def _read_end(text: str, request: Request) -> End:
     prefix, _, rest = text.partition(":")
-    if prefix in _PREFIXES and rest:
-        return End(prefix, parse_moment(rest) if prefix == "date" else rest)
+    if prefix == "date" and rest:
+        return End("date", parse_moment(rest))
+    if prefix in SPACES and rest:
+        return End(prefix, rest)
     if request.options.package:
         return End("version", text)
+    return End(_guess_kind(text, request), text)
+
+
+def _guess_kind(text: str, request: Request) -> str:
+    """Return the kind of an end that has no prefix, by what exists under that name."""
     repository = Repository.around(request.cwd)
-    readings = {
-        "commit": bool(repository and repository.find(text)),
-        "lock": len(text) < 1000 and _is_file(request.cwd / text),
-        "cell": "=" in text and bool(request.options.matrix or default_matrix(request.cwd)),
-    }
-    kinds = [kind for kind, fits in readings.items() if fits]
+    kinds = []
+    if repository and repository.find(text):
+        kinds.append("commit")
+    if os.path.isfile(request.cwd / text):
+        kinds.append("lock")
+    if "=" in text and (request.options.matrix or default_matrix(request.cwd)):
+        kinds.append("cell")
     if len(kinds) > 1:
-        raise UsageError(
-            f"{text!r} could be a {' or a '.join(kinds)}; write {' or '.join(f'{k}:{text}' for k in kinds)}"
-        )
+        spellings = " or ".join(f"{kind}:{text}" for kind in kinds)
+        raise UsageError(f"{text!r} could be a {' or a '.join(kinds)}; write {spellings}")
     if kinds:
-        return End(kinds[0], text)
-    if rest and repository and repository.find(prefix):  # REV:uv.lock
-        return End("lock", text)
+        return kinds[0]
+
+    revision, _, path = text.partition(":")
+    if path and repository and repository.find(revision):  # such as main:uv.lock
+        return "lock"
+    # Nothing has that name. Its looks choose the space that will give the most helpful error.
     if "=" in text:
-        return End("cell", text)
-    return End("lock" if text.endswith((".txt", ".lock", ".toml", ".in", ".log", ".json")) else "commit", text)
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
+        return "cell"
+    if text.endswith(_ENDINGS_OF_FILES):
+        return "lock"
+    return "commit"

@@ -4,41 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from matrix_bisect.commands.run import make_settings
 from matrix_bisect.commands.triage.verify import Verifier
 from matrix_bisect.config.matrix import Cell, Matrix
-from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.hunt.conclusion import Sides
+from matrix_bisect.hunt.descent import descend, search_to_the_end
+from matrix_bisect.hunt.judges.base import Judge
+from matrix_bisect.hunt.judges.build import BuildJudge
 from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.judges.presence import LostTestJudge, NewTestJudge
 from matrix_bisect.hunt.progress import Progress
+from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Probe
-from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.results import Finding, RunResult, TestVerdict
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, single_test_commands
 from matrix_bisect.runtime.scheduler import usable
 from matrix_bisect.runtime.session import Session
-from matrix_bisect.spaces.axes import search_cells, search_sides
-from matrix_bisect.spaces.commits.history import Commits
-from matrix_bisect.spaces.commits.project import project_commits
-from matrix_bisect.spaces.commits.tags import parse_sources
-from matrix_bisect.spaces.descent import Descent
-from matrix_bisect.spaces.ends import End
+from matrix_bisect.spaces.commits.tags import known_sources
 from matrix_bisect.spaces.pins.changes import pinned
-from matrix_bisect.spaces.releases.advice import advise
-from matrix_bisect.spaces.releases.listing import asking_for
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.serial import from_data
 from matrix_bisect.support.units import count
 
-from .findings import Case, ticket_id
+from .findings import UNCOMMITTED_CHANGES, Case, ticket_id
 from .kept_wheels import kept_wheels
+from .last_good import SinceLastGood
 
 _MOST_HANGS = 3  # each costs a whole cap
+_RUNS_OF_WHOLE_COMMAND = 2
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,9 @@ class Investigation:
     unexplained: tuple[str, ...] = ()  # tests that fail alike, and not through this culprit
 
     def applied_to(self, finding: Finding) -> Finding:
+        """Return a finding with what was learnt. Of its notes, those of an earlier investigation are replaced."""
         search = self.search or finding.search
+        kept_notes = [note for note in finding.notes if note == UNCOMMITTED_CHANGES]
         return replace(
             finding,
             state="flaky" if self.flaky else finding.state,
@@ -62,61 +63,75 @@ class Investigation:
             verdicts=self.verdicts or finding.verdicts,
             search=search,
             culprits=search.culprits if search else (),
-            notes=tuple(dict.fromkeys([*(n for n in finding.notes if n.startswith("The working tree")), *self.notes])),
+            notes=tuple(dict.fromkeys([*kept_notes, *self.notes])),
         )
 
 
 def merged_investigation(history: History, case: Case) -> Investigation | None:
+    """Return what another runner has learnt about a case, if its bundle was merged."""
     stored = history.recall("investigations", ticket_id(case))
     return from_data(stored, Investigation) if stored else None
 
 
+@dataclass(frozen=True)
+class _Verified:
+    """What running a finding's tests again has shown."""
+
+    verdicts: tuple[TestVerdict, ...] = ()
+    tests: Sequence[str] = ()  # to run in the search; none for the whole command
+    is_steady: bool = True
+
+
 @dataclass
 class Investigator:
+    """Investigates one case of the matrix whose history is kept under `name`."""
+
     session: Session
     matrix: Matrix
     name: str
     case: Case
 
     def investigate(self) -> Investigation:
-        case, found = self.case, Investigation(self.case.fingerprint)
+        """Verify the failure, and search for its culprit if it is steady."""
+        found = Investigation(self.case.fingerprint)
         try:
-            cell = self.matrix.cell(case.cell)
+            cell = self.matrix.cell(self.case.cell)
             if lack := self.session.scheduler.executor.lack(self._probe(cell).recipe):
                 raise InfraError(lack)
-            verdicts, tests, real = self._verify(cell)
-            found = replace(found, verdicts=verdicts, flaky=not real)
-            if not real:
+            verified = self._verify(cell)
+            found = replace(found, verdicts=verified.verdicts, flaky=not verified.is_steady)
+            if found.flaky:
                 return found
-            progress = self._search(cell, tests)
-            search, found = progress.result(), replace(found, unexplained=self._unexplained(cell, tests, progress))
+            progress = self._search(cell, verified.tests)
+            unexplained = self._unexplained(cell, verified.tests, progress.record.sides)
         except (InfraError, SetupFailed) as error:
             return replace(found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",))
         except UsageError as error:
             return replace(found, notes=(f"It was not bisected: {error}.",))
-        cut_short = search.levels[-1].status == "inconclusive" if search.levels else True
-        return replace(found, search=search, pending=cut_short and self.session.scheduler.out_of_time)
+        search = progress.result()
+        is_unfinished = not search.levels or search.levels[-1].status == "inconclusive"
+        pending = is_unfinished and self.session.scheduler.out_of_time
+        return replace(found, search=search, unexplained=unexplained, pending=pending)
 
     def _probe(self, cell: Cell, tests: Sequence[str] = ()) -> Probe:
-        probe = cell_probe(self.session, self.matrix, cell)[0]
-        probe = replace(
-            probe, recipe=probe.recipe.with_packages(kept_wheels=str(kept_wheels(self.session.history, self.name)))
-        )
+        """Return the probe that runs some tests in a cell, or its whole command."""
+        probe, _ = cell_probe(self.session, self.matrix, cell)
+        wheels = kept_wheels(self.session.history, self.name)
+        probe = replace(probe, recipe=probe.recipe.with_packages(kept_wheels=str(wheels)))
         return self._verifier(probe).probe(tests) if tests else probe
 
     def _verifier(self, template: Probe) -> Verifier:
-        def commands(tests: Sequence[str]) -> tuple[Command, ...]:
-            return single_test_commands(self.matrix, template.commands, tests)
-
+        commands = partial(single_test_commands, self.matrix, template.commands)
         return Verifier(self.session, template, commands, template.test_timeout or min(DEFAULT_CAP, template.timeout))
 
-    def _verify(self, cell: Cell) -> tuple[tuple[TestVerdict, ...], Sequence[str], bool]:
-        """The verdicts; the tests to run in the search, or none for the whole command; whether it is steady."""
+    def _verify(self, cell: Cell) -> _Verified:
+        """Run the failing tests alone, to learn whether they fail steadily and which the search must run."""
         case, session = self.case, self.session
         if case.signature.kind == "lost":  # what deselects a test is undone when it is run alone
-            return (), case.tests[:1] if case.signature.cause == "skipped" else (), True
+            return _Verified(tests=case.tests[:1] if case.signature.cause == "skipped" else ())
         if case.signature.kind not in FAILURES or session.scheduler.out_of_time:
-            return (), case.tests[:1], True
+            return _Verified(tests=case.tests[:1])
+
         session.emit(Event("step", f"Verifying {case.tests[0] if case.tests else case.cell}"))
         tonight = pinned(self._probe(cell), pins_at(case.bad))
         verifier = self._verifier(tonight)
@@ -126,111 +141,74 @@ class Investigator:
         verdicts = tuple(verifier.verdict(test) for test in case.tests if verifier.runs[test])
         for verdict in verdicts:
             if verdict.verdict in FAILURES or verdict.caused_by:
-                return verdicts, [*verdict.caused_by, verdict.id], True
+                return _Verified(verdicts, [*verdict.caused_by, verdict.id])
         if any(verdict.verdict == "flaky" for verdict in verdicts):
-            return verdicts, (), False
+            return _Verified(verdicts, is_steady=False)
         # It passes alone, or is no test's failure. Only the whole command can tell luck from a fault.
-        judge = FailureJudge(targets=[case.signature], settled=True)
-        for _ in range(2):
-            (outcome,) = session.scheduler.run_all([(f"{case.cell}, again", tonight)], session.scheduler.step("again"))
-            if judge.judge(usable(outcome))[0] == "good":
-                return verdicts, (), False
-        return verdicts, (), True
+        return _Verified(verdicts, is_steady=self._fails_again(tonight))
 
-    def _judge(self, tests: Sequence[str]) -> FailureJudge:
+    def _fails_again(self, tonight: Probe) -> bool:
+        scheduler = self.session.scheduler
+        judge = FailureJudge(targets=[self.case.signature], settled=True)
+        for _ in range(_RUNS_OF_WHOLE_COMMAND):
+            (outcome,) = scheduler.run_all([(f"{self.case.cell}, again", tonight)], scheduler.step("again"))
+            if judge.judge(usable(outcome)).judgement == "good":
+                return False
+        return True
+
+    def _judge(self, tests: Sequence[str]) -> Judge:
         signature = self.case.signature
         if signature.kind == "lost":
-            return FailureJudge(test=self.case.tests[0], lost=True)
+            return LostTestJudge(test=self.case.tests[0])
         if signature.kind in ("conflict", "unbuildable"):
-            return FailureJudge(broken=True)
+            return BuildJudge()
         if signature.kind not in FAILURES:
             raise UsageError("no test that passed before is missing, so there is nothing to follow")
-        return FailureJudge(test=tests[-1]) if tests else FailureJudge(targets=[signature], settled=True)
+        if tests:
+            return FailureJudge(test=tests[-1])
+        return FailureJudge(targets=[signature], settled=True)
+
+    def _progress(self, judge: Judge) -> Progress:
+        sources = known_sources(self.session, self.matrix)
+        return Progress(self.session, SearchSettings.from_options(self.session.options, judge, sources))
 
     def _search(self, cell: Cell, tests: Sequence[str]) -> Progress:
-        case, session = self.case, self.session
-        if case.good is None:
-            raise UsageError("the cell has no history, and no other cell passes to compare it with")
-        progress = Progress(session, make_settings(session, self._judge(tests)))
-        descent = Descent(
-            progress, {**self.matrix.sources, **parse_sources(session.options.source, session.request.cwd)}
-        )
-        template = self._probe(cell, tests)
-        before, after = pins_at(case.good), pins_at(case.bad)
-        commits = self._commits(template) if not case.good_cell and case.good_commit != case.bad_commit else None
-        ends = (case.good_commit or "", case.bad_commit or "")
-        if case.good_cell:
-            search_cells(
-                descent, self.matrix, self.matrix.cell(case.good_cell), cell, lambda other: self._probe(other, tests)
-            )
-        elif not case.bad.key:
-            self._unresolved(descent, template, commits, before)
-        elif commits and moves(before, after):
-            search_sides(descent, commits, *ends, before, after)
-        elif commits:
-            descent.commits(replace(commits, probe=lambda commit: pinned(commits.probe(commit), after)), *ends)
-        elif moves(before, after):
-            descent.pins(template, before, after)
-        else:
-            raise UsageError("the pins and the commit are the same as on the last good night")
-        if progress.status == "good-end-fails" and not case.good_cell:
-            if case.new_test and commits and tests:
-                return self._who_added(template, tests[-1])
-            if changed := moves(case.good.env, case.bad.env):
-                progress.reasons.append(f"The matrix file now sets other variables: {', '.join(changed)}.")
-        advise(descent)
+        """Search all that has changed since the last good point, and return what that has established."""
+        case = self.case
+        space = SinceLastGood(self.session, self.matrix, case, partial(self._probe, tests=tests))
+        progress = self._progress(self._judge(tests))
+        search_to_the_end(space, progress)
+        if progress.status != "good-end-fails" or case.good_cell or case.good is None:
+            return progress
+
+        if case.new_test and tests:
+            tonight = pinned(self._probe(cell, tests), pins_at(case.bad))
+            if commits := space.commits(tonight, carries_new_test=False):
+                progress = self._progress(NewTestJudge(test=tests[-1]))
+                progress.explain("The test is new, and would have failed on the last good night too.")
+                descend(commits, progress)
+                return progress
+        if changed := moves(case.good.env, case.bad.env):
+            progress.explain(f"The matrix file now sets other variables: {', '.join(changed)}.")
         return progress
 
-    def _who_added(self, template: Probe, test: str) -> Progress:
-        progress = Progress(self.session, make_settings(self.session, FailureJudge(test=test, added=True)))
-        progress.reasons.append("The test is new, and would have failed on the last good night too.")
-        commits = self._commits(pinned(template, pins_at(self.case.bad)), carry=False)
-        assert commits
-        Descent(progress, {}).commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
-        return progress
-
-    def _unexplained(self, cell: Cell, searched: Sequence[str], progress: Progress) -> tuple[str, ...]:
-        """One check can fail for two causes, so the other tests are run once on each side of the culprit."""
-        functions = {test.partition("[")[0] for test in searched}
-        others = [test for test in self.case.others if test.partition("[")[0] not in functions]
-        others = others[: _MOST_HANGS if self.case.signature.kind == "hang" else None]
-        if not (others and searched and progress.boundary) or self.case.signature.kind not in FAILURES:
+    def _unexplained(self, cell: Cell, searched: Sequence[str], sides: Sides | None) -> tuple[str, ...]:
+        """Return the case's other tests that the culprit does not break. One check can fail for two causes."""
+        kind = self.case.signature.kind
+        functions = {TestId(test).function for test in searched}
+        others = [test for test in map(TestId, self.case.others) if test.function not in functions]
+        if kind == "hang":
+            others = others[:_MOST_HANGS]
+        if not (others and searched and sides) or kind not in FAILURES:
             return ()
+
         wanted = self._probe(cell, others)
-        probes = [
-            (
-                f"{count(len(others), 'other test')}, {when}",
-                replace(side, commands=wanted.commands, select=wanted.select, timeout=wanted.timeout),
-            )
-            for when, side in zip(("before", "after"), progress.boundary, strict=True)
-        ]
-        before, after = (
-            {t.id: t.outcome for t in o.tests}
-            for o in self.session.scheduler.run_all(probes, self.session.scheduler.step("others"))
-        )
-        return tuple(test for test in map(TestId, others) if before.get(test) in FAILURES or after.get(test) == "pass")
-
-    def _unresolved(self, descent: Descent, template: Probe, commits: Commits | None, before: dict[str, str]) -> None:
-        """Tonight has no pins, as it could not be installed. Either a floating package did that, or a commit."""
-        for package, pre in template.recipe.wanted.newest.items():
-            releases = descent.listing(package, asking_for(template, package, ""))
-            newest = releases.find(End("version", "nightly" if pre else "latest"))
-            if package in before and newest.version != before[package]:
-                descent.versions(releases, releases.find(End("version", before[package])), newest)
-                if descent.progress.culprits:
-                    return
-        if commits:
-            descent.commits(commits, self.case.good_commit or "", self.case.bad_commit or "")
-        elif not descent.progress.levels:
-            raise UsageError("neither a floating package nor the commit has changed")
-
-    def _commits(self, template: Probe, *, carry: bool = True) -> Commits | None:
-        case, root = self.case, self.matrix.source_folder
-        repository = Repository.around(root)
-        if not repository or not case.good_commit or not case.bad_commit:
-            return None
-        repository.commit(case.good_commit)  # in a shallow clone, this names the remedy
-        # A test that is new since the good night is taken back to the older commits.
-        files = [root / test.partition("::")[0] for test in case.tests[:1] if case.new_test and carry]
-        carried = [str(file) for file in files if file.exists()]
-        return project_commits(self.session, repository, template, self.matrix.install or "none", carried)
+        probes = []
+        for when, side in (("before", sides.good), ("after", sides.bad)):
+            probe = replace(side, commands=wanted.commands, select=wanted.select, timeout=wanted.timeout)
+            probes.append((f"{count(len(others), 'other test')}, {when}", probe))
+        scheduler = self.session.scheduler
+        before, after = scheduler.run_all(probes, scheduler.step("others"))
+        failed_before = {test.id for test in before.tests if test.outcome in FAILURES}
+        passed_after = {test.id for test in after.tests if test.outcome == "pass"}
+        return tuple(test for test in others if test in failed_before or test in passed_after)

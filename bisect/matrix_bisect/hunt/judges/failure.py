@@ -8,25 +8,252 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from matrix_bisect.config.matrix import matches_test
+from matrix_bisect.config.options import Options
+from matrix_bisect.config.parsing import parse_pattern
 from matrix_bisect.failures.checks import different_checks
 from matrix_bisect.failures.comparison import masked
 from matrix_bisect.failures.output import command_output
-from matrix_bisect.failures.signature import noise_in, same_failure, without_echoed_source, without_noise
+from matrix_bisect.failures.signature import common_text, noise_in, same_failure, without_echoed_source, without_noise
 from matrix_bisect.failures.varying import with_what_varies
-from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
+from matrix_bisect.model.probe import FAILURES, Outcome, Signature, TestResult
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import did_you_mean
 from matrix_bisect.support.text import shorten
 
-Judged = tuple[Judgement, str]
+from .base import Judge, Judged
+
+# Failures are compared in pairs, so only so many are learnt from.
+_MOST_FAILURES = 200
+_MOST_BAD_RUNS = 30
+_MOST_GOOD_RUNS = 3
+_BYTES_OF_NOISE = 64 << 10
+_MOST_SUGGESTIONS = 2000
 
 
-def _where_now(test: TestId | None, outcome: Outcome) -> TestId | None:
-    """Its id at this point, where its file has been moved and no other test is called the same."""
-    if not test or "::" not in test or any(t.id.partition("::")[0] == test.partition("::")[0] for t in outcome.tests):
-        return test
-    namesakes = [t.id for t in outcome.tests if t.id.partition("::")[2] == test.partition("::")[2]]
-    return namesakes[0] if len(namesakes) == 1 else test
+@dataclass
+class FailureJudge(Judge):
+    """Takes one failure as bad. Unless it is told which, it learns it at the bad end of the first search."""
+
+    match: re.Pattern[str] | None = None  # any failure with this in its output is bad
+    any_failure: bool = False
+    test: str | None = None  # only this test counts
+    targets: list[Signature] = field(default_factory=list)  # the hunted failure, in each wording that was seen
+    settled: bool = False  # the hunted failure has been chosen for good
+    noise: frozenset[str] = frozenset()  # lines that a passing run prints too
+
+    @classmethod
+    def from_options(cls, options: Options) -> FailureJudge:
+        """Return the judge for --match, --any-failure and --test."""
+        match = parse_pattern(options.match) if options.match else None
+        return cls(match, options.any_failure, options.test)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it knows which failure is hunted."""
+        return bool(self.targets or self.match or self.any_failure)
+
+    @property
+    def state(self) -> object:
+        """What it has learnt."""
+        return tuple(self.targets), self.noise
+
+    @property
+    def compares_signatures(self) -> bool:
+        """Whether it goes by a failure that it has learnt, and not by a rule of the user's."""
+        return bool(self.targets) and not self.match and not self.any_failure
+
+    @property
+    def hunted_test(self) -> str:
+        """The name of the test whose failure is hunted. It is empty for a failure outside any test."""
+        if self.targets and self.targets[0].test:
+            return self.targets[0].test
+        return self.test or ""
+
+    def afresh(self) -> FailureJudge:
+        """Return a judge with the same rules, which has yet to learn the failure."""
+        return replace(self, targets=[], settled=False)
+
+    def signature(self, bad: Sequence[Outcome]) -> Signature | None:
+        """Return the hunted failure, in the words that all its occurrences share."""
+        if not self.targets:
+            return None
+        occurrences = [self.targets[0]]
+        for outcome in bad:
+            occurrences += self.hunted(outcome)[:1]
+        return replace(self.targets[0], text=common_text(occurrences))
+
+    # Learning
+
+    def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+        """Choose the failure that the bad end shows most often, of those that the good end does not."""
+        self._learn_noise(good, bad)
+        bad = bad[:_MOST_BAD_RUNS]
+        if self.settled:
+            self._learn_what_varies(bad)
+        else:
+            self.targets = self._likeliest_failure(good[:_MOST_GOOD_RUNS], bad)
+
+    def settle(self, outcome: Outcome) -> None:
+        """Make deeper searches hunt the same failure, and know it as it is worded in this outcome too."""
+        self.settled = bool(self.targets)
+        for found in self.hunted(outcome)[:1]:
+            if found not in self.targets:
+                self.targets.append(found)
+
+    def _learn_noise(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+        passing = [outcome for outcome in good if outcome.kind == "pass" and outcome.log]
+        if passing and not self.noise and any(outcome.kind == "fail" for outcome in bad):
+            self.noise = frozenset(noise_in(command_output(passing[0], _BYTES_OF_NOISE)))
+
+    def _likeliest_failure(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> list[Signature]:
+        """Return the failure to hunt, in a list that is empty if the bad end has shown none."""
+        runs = [self._first_failures(outcome) for outcome in bad if not self.match or self._matches(outcome)]
+        failures = _distinct_failures(runs)
+        if not failures:
+            return []
+        at_good_end = []
+        for outcome in good:
+            at_good_end += [_moved_as_in(bad[0], found) for found in self._first_failures(outcome)]
+
+        def rank(failure: Signature) -> tuple[bool, bool, int]:
+            is_matched = bool(self.match and self.match.search(failure.text))
+            is_new = not _is_among(failure, at_good_end)
+            return is_matched, is_new, sum(_is_among(failure, run) for run in runs)
+
+        return [max(failures, key=rank)]
+
+    def _learn_what_varies(self, bad: Sequence[Outcome]) -> None:
+        """Add a wording with random parts, if the bad end shows the chosen failure in that way."""
+        if len(bad) < 2 or any(target.varying for target in self.targets):
+            return
+        for found in _distinct_failures([self._first_failures(outcome) for outcome in bad]):
+            if found.varying and _is_among(found, self.targets):
+                self.targets.append(found)
+                return
+
+    # The failures in an outcome
+
+    def failures(self, outcome: Outcome) -> list[Signature]:
+        """Return the failures of an outcome that count: with --test, only those of that test."""
+        if outcome.kind not in FAILURES:
+            return []
+        failures = [without_noise(signature, self.noise) for signature in outcome.signatures]
+        if not self.test:
+            return failures
+        counted = []
+        for found in failures:
+            # A process that dies or hangs before any test starts may still be this test's failure.
+            ended_before_any_test = not outcome.tests and found.kind != "fail"
+            if ended_before_any_test or self._is_named(found.test):
+                counted.append(found)
+        return counted
+
+    def hunted(self, outcome: Outcome) -> list[Signature]:
+        """Return the failures of an outcome that are the hunted one."""
+        targets = [_moved_as_in(outcome, target) for target in self.targets]
+        return [found for found in self.failures(outcome) if any(same_failure(target, found) for target in targets)]
+
+    def _first_failures(self, outcome: Outcome) -> list[Signature]:
+        return self.failures(outcome)[:_MOST_FAILURES]
+
+    def _is_named(self, test: str | None) -> bool:
+        """Return whether a test is the one that --test names, a variant of it, or its file."""
+        if not self.test or not test:
+            return False
+        return matches_test(self.test, test) or matches_test(test, self.test)
+
+    def _matches(self, outcome: Outcome) -> bool:
+        """Return whether an outcome is a failure whose words fit --match."""
+        assert self.match
+        failures = self.failures(outcome)
+        if outcome.kind not in FAILURES or (self.test and not failures):
+            return False
+        texts = [f"{found.test or ''} {found.text}" for found in failures]
+        texts += [found.text for found in failures]
+        if self.test:
+            texts += [test.detail for test in outcome.tests if self._is_named(test.id)]
+        else:
+            texts.append(command_output(outcome))
+        return any(self.match.search(without_echoed_source(text)) for text in texts)
+
+    def _is_hunted(self, outcome: Outcome) -> bool:
+        if self.match:
+            return self._matches(outcome)
+        if self.any_failure:
+            return bool(self.failures(outcome))
+        return bool(self.hunted(outcome))
+
+    # Judging
+
+    def judge(self, outcome: Outcome) -> Judged:
+        """Judge one outcome. Another failure than the hunted one makes it untestable, unless the hunted test passed."""
+        if not outcome.ran:
+            return Judged("untestable", f"{outcome.kind}: {outcome.reason}")
+        if self._is_hunted(outcome):
+            failures = self.hunted(outcome) or self.failures(outcome)
+            return Judged("bad", failures[0].text)
+        if by_tests := self._judge_by_tests(outcome):
+            return by_tests
+        if outcome.kind == "pass":
+            return Judged("good")
+        if outcome.kind in FAILURES:
+            return Judged("untestable", f"another failure: {outcome.reason}{self._other_check(outcome)}")
+        return Judged("untestable", outcome.reason)
+
+    def results_of_hunted_test(self, outcome: Outcome) -> list[TestResult] | None:
+        """Return the results of the hunted test and its variants, or None if the failure belongs to no test."""
+        if self.compares_signatures:
+            test = _moved_as_in(outcome, self.targets[0]).test
+            if test:
+                # A file that did not import is mended once any test in it passes.
+                return [result for result in outcome.tests if test.holds(result.id) or result.id.holds(test)]
+        if self.test:
+            return [result for result in outcome.tests if self._is_named(result.id)]
+        return None
+
+    def _judge_by_tests(self, outcome: Outcome) -> Judged | None:
+        """Judge by what became of the hunted test, whatever the others did. Return None if that says nothing."""
+        results = self.results_of_hunted_test(outcome)
+        if results is None or not (outcome.tests or outcome.kind == "empty"):
+            return None
+        seen = {result.outcome for result in results}
+        is_a_whole_file = TestId(self.test or self.hunted_test).is_file
+        if "pass" in seen and (seen <= {"pass", "skipped"} or is_a_whole_file):
+            return Judged("good")
+        every_file_was_collected = not any(result.id.is_file for result in outcome.tests)
+        if self.test and outcome.tests and not results and every_file_was_collected:
+            others = [result.id for result in outcome.tests[:_MOST_SUGGESTIONS]]
+            return Judged("untestable", f"{self.test} did not run{did_you_mean(self.test, others)}")
+        if seen.intersection(FAILURES) or (not results and outcome.kind in FAILURES):
+            return None
+        if "skipped" in seen:
+            return Judged("untestable", f"{self.hunted_test} was skipped: {results[0].detail}")
+        return Judged("untestable", f"{self.hunted_test} did not run")
+
+    def _other_check(self, outcome: Outcome) -> str:
+        """Return words that name the check which failed, if its message may read just like the hunted one."""
+        found = outcome.signature
+        if not found or not self.targets or not different_checks(found.steps, self.targets[0].steps):
+            return ""
+        for step, hunted_step in zip(found.steps, self.targets[0].steps, strict=False):
+            if step != hunted_step:
+                return f" (from another check, {shorten(step.statement, 100)})"
+        return ""
+
+
+def _is_among(failure: Signature, others: Sequence[Signature]) -> bool:
+    return any(same_failure(failure, other) for other in others)
+
+
+def _moved_as_in(outcome: Outcome, failure: Signature) -> Signature:
+    """Return a failure with its test's id in this outcome, where its file was moved and no other has that name."""
+    test = failure.test
+    if not test or test.is_file or any(test.file.holds(result.id) for result in outcome.tests):
+        return failure
+    namesakes = [result.id for result in outcome.tests if result.id.within_file == test.within_file]
+    if len(namesakes) != 1:
+        return failure
+    return replace(failure, test=namesakes[0])
 
 
 def _distinct_failures(runs: Sequence[Sequence[Signature]]) -> list[Signature]:
@@ -39,155 +266,3 @@ def _distinct_failures(runs: Sequence[Sequence[Signature]]) -> list[Signature]:
     for found in distinct.values():
         by_test[found.test].append(found)
     return [with_what_varies(found, by_test[found.test]) for found in distinct.values()]
-
-
-@dataclass
-class FailureJudge:
-    """With no other criterion, it learns the failure at the bad end of the first search."""
-
-    match: re.Pattern[str] | None = None
-    any_failure: bool = False
-    test: str | None = None
-    lost: bool = False  # the trouble is that the test no longer runs
-    added: bool = False  # the test is new, so a point without it is good
-    broken: bool = False  # the trouble is that the point cannot be installed or built
-    targets: list[Signature] = field(default_factory=list)  # one failure, in each wording seen
-    settled: bool = False
-    noise: frozenset[str] = frozenset()
-
-    @property
-    def ready(self) -> bool:
-        return bool(self.targets or self.match or self.any_failure or self.lost or self.broken)
-
-    @property
-    def state(self) -> object:
-        """Judgements stand for as long as this is equal."""
-        return tuple(self.targets), self.noise
-
-    def _is_named(self, test: str | None) -> bool:
-        assert self.test
-        return bool(test and (matches_test(self.test, test) or matches_test(test, self.test)))
-
-    def failures(self, outcome: Outcome) -> list[Signature]:
-        found = [without_noise(signature, self.noise) for signature in outcome.signatures]
-        if outcome.kind not in FAILURES:
-            return []
-        if self.test:  # a process that dies or hangs before any test starts may still be this failure
-            return [s for s in found if self._is_named(s.test) or (not outcome.tests and s.kind != "fail")]
-        return found
-
-    def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
-        """Choose the failure that the bad end shows most often, of those that the good end does not."""
-        passing = next((outcome for outcome in good if outcome.kind == "pass" and outcome.log), None)
-        if passing and not self.noise and any(outcome.kind == "fail" for outcome in bad):
-            self.noise = frozenset(noise_in(command_output(passing, 64 << 10)))
-        if self.settled:
-            self._learn_what_varies(bad)
-            return
-        seen = [self.failures(outcome)[:200] for outcome in bad[:30] if not self.match or self._matches(outcome)]
-        at_good = [
-            replace(found, test=_where_now(found.test, bad[0]) if bad else found.test)
-            for outcome in good[:3]
-            for found in self.failures(outcome)[:200]
-        ]
-
-        def rank(signature: Signature) -> tuple[bool, bool, int]:
-            new = not any(same_failure(signature, other) for other in at_good)
-            matched = bool(self.match and self.match.search(signature.text))
-            return matched, new, sum(any(same_failure(signature, other) for other in some) for some in seen)
-
-        candidates = _distinct_failures(seen)
-        self.targets = [max(candidates, key=rank)] if candidates else []
-
-    def _learn_what_varies(self, bad: Sequence[Outcome]) -> None:
-        """Add a wording with random parts, if the bad end shows the chosen failure in that way."""
-        if len(bad) < 2 or any(target.varying for target in self.targets):
-            return
-        for found in _distinct_failures([self.failures(outcome)[:200] for outcome in bad[:30]]):
-            if found.varying and any(same_failure(found, target) for target in self.targets):
-                self.targets.append(found)
-                return
-
-    def settle(self, outcome: Outcome) -> None:
-        """Deeper searches hunt the same failure, and also know it as it is worded at this culprit."""
-        self.settled = bool(self.targets)
-        self.targets += [found for found in self.hunted(outcome)[:1] if found not in self.targets]
-
-    def hunted(self, outcome: Outcome) -> list[Signature]:
-        here = [replace(target, test=_where_now(target.test, outcome)) for target in self.targets]
-        return [found for found in self.failures(outcome) if any(same_failure(target, found) for target in here)]
-
-    def _matches(self, outcome: Outcome) -> bool:
-        assert self.match
-        if outcome.kind not in FAILURES or (self.test and not self.failures(outcome)):
-            return False
-        texts = [f"{found.test or ''} {found.text}" for found in self.failures(outcome)]
-        texts += [found.text for found in self.failures(outcome)]
-        if self.test:
-            texts += [test.detail for test in outcome.tests if self._is_named(test.id)]
-        else:
-            texts.append(command_output(outcome))
-        return any(self.match.search(without_echoed_source(text)) for text in texts)
-
-    def _target_tests(self, outcome: Outcome) -> list[TestResult] | None:
-        """None if the failure belongs to no test."""
-        learnt = self.targets[0].test if self.targets and not (self.match or self.any_failure) else None
-        if learnt := _where_now(learnt, outcome):
-            # A file that did not import is mended once any test in it passes.
-            return [
-                t
-                for t in outcome.tests
-                if t.id == learnt or t.id.startswith(f"{learnt}::") or learnt.startswith(f"{t.id}::")
-            ]
-        return [test for test in outcome.tests if self._is_named(test.id)] if self.test else None
-
-    def judge(self, outcome: Outcome) -> Judged:
-        if self.broken and outcome.kind in ("conflict", "unbuildable"):
-            return "bad", outcome.reason
-        if not outcome.ran:
-            return "untestable", f"{outcome.kind}: {outcome.reason}"
-        if self.broken:
-            return "good", ""
-        tests = self._target_tests(outcome)
-        if self.lost and outcome.kind in ("pass", "empty", "fail") and all(t.outcome == "skipped" for t in tests or ()):
-            return "bad", tests[0].detail if tests else "it was not collected"
-        if self.added and not tests:
-            return "good", "the test is not there yet"
-        if self._is_hunted(outcome):
-            return "bad", (self.hunted(outcome) or self.failures(outcome))[0].text
-        if tests is not None and (outcome.tests or outcome.kind == "empty"):
-            results = {test.outcome for test in tests}
-            if "pass" in results and (results <= {"pass", "skipped"} or "::" not in (self.test or self._name())):
-                return "good", ""
-            if self.test and outcome.tests and not tests and all("::" in test.id for test in outcome.tests):
-                return (
-                    "untestable",
-                    f"{self.test} did not run{did_you_mean(self.test, [t.id for t in outcome.tests[:2000]])}",
-                )
-            if not results.intersection(FAILURES) and (tests or outcome.kind not in FAILURES):
-                why = f"was skipped: {tests[0].detail}" if "skipped" in results else "did not run"
-                return "untestable", f"{self._name()} {why}"
-        if outcome.kind == "pass":
-            return "good", ""
-        if outcome.kind in FAILURES:
-            return "untestable", f"another failure: {outcome.reason}{self._other_check(outcome)}"
-        return "untestable", outcome.reason
-
-    def _other_check(self, outcome: Outcome) -> str:
-        """Return words that name the check which failed, if its message may read just like the hunted one."""
-        found = outcome.signature
-        if not found or not self.targets or not different_checks(found.steps, self.targets[0].steps):
-            return ""
-        pairs = zip(found.steps, self.targets[0].steps, strict=False)
-        step = next(mine for mine, hunted in pairs if mine != hunted)
-        return f" (from another check, {shorten(step.statement, 100)})"
-
-    def _name(self) -> str:
-        return (self.targets[0].test if self.targets else None) or self.test or ""
-
-    def _is_hunted(self, outcome: Outcome) -> bool:
-        if self.lost:
-            return False
-        if self.match:
-            return self._matches(outcome)
-        return bool(self.failures(outcome) if self.any_failure else self.hunted(outcome))

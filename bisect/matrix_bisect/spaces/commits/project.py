@@ -1,97 +1,80 @@
-"""The user's own repository as a space of commits."""
+"""The search between two commits of the user's project, or two dates on its branch."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from matrix_bisect.config.command_lines import parse_command
-from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.envs.checkouts.relocation import named_paths, paths_to_carry, relocate
-from matrix_bisect.envs.project.folders import project_folder
-from matrix_bisect.inputs.packages.places import project_name
-from matrix_bisect.model.probe import Probe
-from matrix_bisect.model.recipe import Build, Source
-from matrix_bisect.runtime.session import Session
-from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.files import relative_to
+from matrix_bisect.hunt.descent import Space
+from matrix_bisect.hunt.progress import Progress
+from matrix_bisect.hunt.strides import find_good_end
+from matrix_bisect.spaces.context import BetweenEnds, SearchContext
+from matrix_bisect.spaces.ends import End
+from matrix_bisect.spaces.environments.sides import commits_with_locks
+from matrix_bisect.spaces.environments.space import dates_of_project, read_locks
 
+from .declared import as_declared, with_project
 from .history import Commits
+from .named import with_named_tests
+from .own import own_commits, repository_of, working_tree_notes
+from .space import CommitSpace
 
 
-def repository_of(folder: Path) -> Repository:
-    if found := Repository.around(folder):
-        return found
-    raise UsageError(
-        f"{folder} is not in a git repository. For releases, add --package NAME; for locks, name two files"
-    )
+class ProjectCommits(BetweenEnds):
+    """The commits of the repository that the user is in."""
+
+    def search(self, progress: Progress) -> Iterator[Space]:
+        """Find the commit that each end stands for, and search between them."""
+        context = self._context_for_commits()
+        session, options = context.session, context.session.options
+        install = context.matrix.install if context.matrix else None
+        commits = own_commits(session, repository_of(session.request.cwd), context.template, install)
+        # HEAD may move before the run is resumed.
+        bad = session.memo("bad", str, lambda: _commit_at(self.bad, commits))
+        good = self._good_commit(progress, commits, bad)
+        if good is None:
+            return
+        if options.good_lock and options.bad_lock:
+            template, before, after = read_locks(context, options.good_lock, options.bad_lock)
+            yield commits_with_locks(commits, good, bad, before, after, template)
+            return
+
+        commits = as_declared(progress, commits, good, bad)
+        for note in working_tree_notes(session, commits, (good, bad)):
+            session.note(note)
+        yield CommitSpace(commits, good, bad)
+        progress.describe_environment(progress.outcomes)
+
+        explains_nothing = progress.status in ("not-reproduced", "good-end-fails", "cannot-run")
+        are_dates = self.good is not None and self.good.kind == self.bad.kind == "date"
+        if are_dates and explains_nothing and progress.record.environment:
+            session.note(
+                "the commits alone explain nothing, so each date was also given its dependencies and build tools"
+            )
+            progress.start_over()
+            yield dates_of_project(context, self.given_good.text, self.bad.text)
+
+    def _context_for_commits(self) -> SearchContext:
+        context = self.context
+        request = context.session.request
+        if context.cell and request.command:  # the user's command is meant for the folder in which it was typed
+            return replace(context, template=replace(context.template, folder=request.folder))
+        return with_project(context, has_own_pins=False)
+
+    def _good_commit(self, progress: Progress, commits: Commits, bad: str) -> str | None:
+        """Return the good end's commit. If the user gave none, step back until one passes."""
+        if good := self.good:
+            branch = "HEAD" if self.bad.kind == "date" else bad
+            return progress.session.memo("good", str, lambda: _commit_at(good, commits, branch))
+        line = commits.earlier(bad)
+        commits = with_named_tests(progress.session, commits, line[-1], bad)
+        distance = find_good_end(progress, len(line) - 1, lambda at: commits.pair(line[at], bad, fix=False), "commit")
+        return line[distance] if distance else None
 
 
-def project_commits(
-    session: Session, repository: Repository, template: Probe, install: str | None, carry: Sequence[str] = ()
-) -> Commits:
-    """`template` is written for the working tree. Each probe is the same, in that commit's checkout."""
-    options, top, recipe = session.options, repository.path, template.recipe
-    start = Path(recipe.setup_folder or top) if "{" in template.folder else Path(template.folder)
-    inside = relative_to(start, top)
-    here = relative_to(session.request.cwd, top) or "."
-    build = recipe.project.build if recipe.project else None
-    if options.build:
-        command = parse_command(options.build)
-        build = replace(build, command=command) if build else Build(command, folder=here, isolation=True)
-    cwd = start if inside else top
-    steps = [*template.commands, *recipe.setup, *([build.command] if build else [])]
-    source = Source(
-        str(top),
-        folder=inside or here,
-        install=(options.install or install or "auto") == "auto" or bool(build and not build.command),
-        build=build,
-        carry=paths_to_carry(repository, steps, cwd, [*options.carry, *carry], built=bool(build and build.command)),
-        declared=recipe.project.declared if recipe.project else None,
-    )
-    env = {**_search_path(os.environ.get("PYTHONPATH", ""), top, session.request.cwd), **recipe.env}
-    recipe = replace(recipe, env=env, setup=relocate(recipe.setup, cwd, top)).with_packages(locked=False)
-    template = replace(
-        template,
-        commands=relocate(template.commands, cwd, top) if inside else template.commands,
-        folder=template.folder if "{" in template.folder or not inside else inside,
-    )
-    project = project_folder(top / source.folder, top)
-    return Commits(
-        repository,
-        (project and project_name(project)) or top.name,
-        lambda commit: replace(template, recipe=replace(recipe, project=replace(source, commit=commit))),
-        options.first_parent,
-        [path if path.startswith(":") else _pathspec(path, top, session.request.cwd) for path in options.path],
-    )
-
-
-def working_tree_notes(session: Session, commits: Commits, ends: Sequence[str]) -> Iterator[str]:
-    """Where the files that the user sees are not those that will run."""
-    repository, probe = commits.repository, commits.probe(ends[0])
-    carried_ = probe.recipe.project.carry if probe.recipe.project else ()
-    for text, path in dict.fromkeys(named_paths(probe.commands, repository.path / probe.folder)):
-        inside = relative_to(path, repository.path)
-        if not inside or not path.is_file() or any(Path(inside).is_relative_to(other) for other in carried_):
-            continue
-        if repository.ask("status", "--porcelain", "--untracked-files=no", "--", f":(literal){inside}"):
-            yield f"{text} has uncommitted changes, and each commit runs its own; `--carry {text}` would use yours"
-    for file in session.options.requirement:
-        inside = relative_to(Path(file), repository.path)
-        if inside and repository.ask("diff", "--name-only", *ends, "--", f":(literal){inside}"):
-            yield f"{inside} differs between the ends, yet yours is used for all; see --good-lock and --bad-lock"
-
-
-def _search_path(inherited: str, top: Path, cwd: Path) -> dict[str, str]:
-    """Of an inherited PYTHONPATH, what lies in the repository is meant for each commit. The rest is dropped."""
-    inside = [relative_to(cwd / entry, top) for entry in inherited.split(os.pathsep) if entry]
-    entries = [f"{{checkout}}/{entry}" for entry in inside if entry and "-packages" not in entry]
-    return {"PYTHONPATH": os.pathsep.join(entries)} if entries else {}
-
-
-def _pathspec(path: str, top: Path, cwd: Path) -> str:
-    if (inside := relative_to(cwd / path, top)) is None:
-        raise UsageError(f"--path {path} lies outside the repository")
-    return inside
+def _commit_at(end: End, commits: Commits, branch: str = "HEAD") -> str:
+    if end.kind == "date":
+        return commits.at_date(end.text, branch)
+    if end.text == "latest" and not commits.repository.find("latest"):
+        return commits.repository.commit("HEAD")
+    return commits.repository.commit(end.text)

@@ -1,67 +1,94 @@
-"""From a release to the commit that it was made from."""
+"""From a package to its repository, and from a release to the commit that it was made from."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.parsing import locate
 from matrix_bisect.envs.checkouts.git import Repository, is_url
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError
 
 _FORGE = re.compile(r"https?://(?:www\.)?(?:github\.com|codeberg\.org|bitbucket\.org)/(?!sponsors/)[^/]+/[^/#?]+")
 _SOURCE_LABELS = ("source", "source code", "sourcecode", "repository", "code", "github", "git")
+_PAGE_IN_A_REPOSITORY = re.compile(r"/-/.*|/+$")  # as GitLab spells it
+
+_COMMIT_IN_VERSION = re.compile(r"(?:^|\.)(?:git\.?|g)([0-9a-f]{6,40})(?:\.|$)")  # 2.10.0a0+gitf1c49c9
+_START_OF_A_NUMBER = re.compile(r"(?<![\d.])\d")
+# What stands before the number in a tag, and is not a package's name.
+_VERSION_MARK = re.compile(r"(^|[-_./@=\s])+(v|ver|version)?[-_.]?$|^v$")
+_RELEASE_WORD = re.compile(r"^(releases?|rel|r|tags?|py|python)($|[-_/])|[-_/](releases?|rel|python|py)$")
 
 
-def parse_sources(given: Sequence[str], cwd: Path) -> dict[str, str]:
-    """By package. One that names no package is under "", and serves whichever is to blame."""
-    sources = {}
-    for text in given:
-        named = re.fullmatch(r"([\w.-]+)=(.+)", text)
-        place = named[2] if named else text
+def known_sources(session: Session, matrix: Matrix | None) -> dict[str, str]:
+    """Return the repository of each package. One that names no package is under "", and serves whichever is guilty."""
+    sources = dict(matrix.sources) if matrix else {}
+    for text in session.options.source:
+        package, place = "", text
+        if named := re.fullmatch(r"([\w.-]+)=(.+)", text):
+            package, place = canonicalize_name(named[1]), named[2]
         if place != "auto" and not is_url(place):
-            place = locate(place, cwd)
+            place = locate(place, session.request.cwd)
             if not Path(place.partition("#")[0]).is_dir():
                 raise UsageError(f"--source {text}: there is no such folder")
-        sources[str(canonicalize_name(named[1])) if named else ""] = place
+        sources[package] = place
     return sources
 
 
 def source_in_metadata(links: Mapping[str, str]) -> str | None:
-    ranked = sorted(links.items(), key=lambda link: link[0] not in _SOURCE_LABELS)
-    for label, url in ranked:
+    """Return the repository that a package's links point to. Those with a label such as "Source" come first."""
+    for label in sorted(links, key=lambda label: label not in _SOURCE_LABELS):
+        url = links[label]
         if forge := _FORGE.match(url):
             return forge[0]
         if label in _SOURCE_LABELS or url.endswith(".git"):
-            return re.sub(r"/-/.*|/+$", "", url.removeprefix("git+"))
+            return _PAGE_IN_A_REPOSITORY.sub("", url.removeprefix("git+"))
     return None
 
 
 def commit_of(repository: Repository, package: str, release: str) -> str | None:
-    """By a `+g<sha>` in the version, or by a tag: 1.2, v1.2.0, pkg-1.2, pkg/v1.2, release-1.2, REL_1_2."""
+    """Return a release's commit, by a `+g<sha>` in its version or by a tag: v1.2.0, pkg-1.2, pkg/v1.2, REL_1_2."""
     version = Version(release)
-    sha = re.search(r"(?:^|\.)(?:git\.?|g)([0-9a-f]{6,40})(?:\.|$)", version.local or "")
-    if sha and (commit := repository.find(sha[1])):
+    named = _COMMIT_IN_VERSION.search(version.local or "")
+    if named and (commit := repository.find(named[1])):
         return commit
+
     ranked = []
     for tag in repository.run("for-each-ref", "--format=%(refname:strip=2)", "refs/tags").splitlines():
-        for start in re.finditer(r"(?<![\d.])\d", tag):
-            prefix = re.sub(r"(^|[-_./@=\s])+(v|ver|version)?[-_.]?$|^v$", "", tag[: start.start()].lower())
-            prefix = re.sub(r"^(releases?|rel|r|tags?|py|python)($|[-_/])|[-_/](releases?|rel|python|py)$", "", prefix)
-            name = canonicalize_name(prefix.rpartition("/")[2])
-            rank = 0 if name == package else 1 if not name else 2 if f"-{name}-" in f"-{package}-" else None
-            if rank is not None and _spells(tag[start.start() :], version):
-                ranked.append((rank, not tag.endswith(version.public), tag))
-    return repository.find(f"refs/tags/{min(ranked)[2]}") if ranked else None
+        for number in _START_OF_A_NUMBER.finditer(tag):
+            rank = _rank(tag[: number.start()], package)
+            if rank is not None and _spells(tag[number.start() :], version):
+                is_spelled_otherwise = not tag.endswith(version.public)
+                ranked.append((rank, is_spelled_otherwise, tag))
+    if not ranked:
+        return None
+    _, _, best = min(ranked)
+    return repository.find(f"refs/tags/{best}")
+
+
+def _rank(prefix: str, package: str) -> int | None:
+    """Return how well what stands before a tag's number fits a package. Lower is better, and None is not at all."""
+    words = _RELEASE_WORD.sub("", _VERSION_MARK.sub("", prefix.lower()))
+    name = canonicalize_name(words.rpartition("/")[2])
+    if name == package:
+        return 0
+    if not name:
+        return 1
+    is_part_of_the_name = f"-{name}-" in f"-{package}-"
+    return 2 if is_part_of_the_name else None
 
 
 def _spells(text: str, version: Version) -> bool:
+    """Return whether a text is this version. Its numbers may be joined by `_` or `-`."""
+    if "." not in text:
+        text = re.sub(r"(?<=\d)[_-](?=\d)", ".", text)
     try:
-        dotted = text if "." in text else re.sub(r"(?<=\d)[_-](?=\d)", ".", text)
-        return Version(dotted) in (version, Version(version.public))
+        return Version(text) in (version, Version(version.public))
     except InvalidVersion:
         return False

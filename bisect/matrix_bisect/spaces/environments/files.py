@@ -27,19 +27,35 @@ class EndFile:
     run: TestRun | None = None  # if it is a CI log
     is_date: bool = False  # then `run` is what a job of that day would have run
 
+    @property
+    def hides_packages(self) -> bool:
+        """Whether it is the log of a job that installed quietly, or from a cache."""
+        return self.run is not None and not self.run.shows_installation and not self.is_date
+
 
 def read_end_files(session: Session, good: str, bad: str) -> tuple[EndFile, EndFile]:
     """Read both ends. Of a log with several runs of the tests, take the one that failed, and its counterpart."""
-    goods, bads = _read(session, good), _read(session, bad)
-    at = next((at for at, end in enumerate(bads) if end.run and end.run.failed), len(bads) - 1)
-    failing = bads[at]
-    if len(goods) > 1 or len(bads) > 1:
-        session.note(f"the logs hold several runs of the tests; run {at + 1} of {bad} is compared with its like")
+    good_runs, bad_runs = _read(session, good), _read(session, bad)
+    failed = [number for number, end in enumerate(bad_runs) if end.run and end.run.failed]
+    chosen = failed[0] if failed else len(bad_runs) - 1
+    if len(good_runs) > 1 or len(bad_runs) > 1:
+        session.note(f"the logs hold several runs of the tests; run {chosen + 1} of {bad} is compared with its like")
+    python = minor_version(bad_runs[chosen].listed.python)
 
-    def distance(number: int) -> tuple[bool, int]:
-        return minor_version(goods[number].listed.python) != minor_version(failing.listed.python), abs(number - at)
+    def unlikeness(number: int) -> tuple[bool, int]:
+        has_another_python = minor_version(good_runs[number].listed.python) != python
+        return has_another_python, abs(number - chosen)
 
-    return goods[min(range(len(goods)), key=distance)], failing
+    counterpart = min(range(len(good_runs)), key=unlikeness)
+    return good_runs[counterpart], bad_runs[chosen]
+
+
+def moments_of_a_broken_build(files: tuple[EndFile, EndFile]) -> tuple[str, str] | None:
+    """Return when the two jobs ran, if the red one names no failing test and so may have failed in a build."""
+    green, red = files[0].run, files[1].run
+    if green and red and green.moment and red.moment and not red.failed:
+        return green.moment, red.moment
+    return None
 
 
 def minor_version(python: str | None) -> str | None:
@@ -48,6 +64,7 @@ def minor_version(python: str | None) -> str | None:
 
 
 def _read(session: Session, name: str) -> list[EndFile]:
+    """Read one file. A CI log gives an end for each run of the tests in it."""
     file, read = _locate(name, session.request.cwd)
     text = read(file)
     if runs := read_ci_log(text):

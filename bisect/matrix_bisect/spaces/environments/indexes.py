@@ -22,8 +22,7 @@ def with_indexes(session: Session, template: Probe, files: tuple[EndFile, EndFil
         indexes = merge_indexes(file.listed.indexes, indexes)
     before, after = (without_the_mirror(file.listed.ties, indexes) for file in files)
     ties: dict[str, NamedIndex] = before | after
-    in_both = set.intersection(*({*pins_of(file.listed.requirements, {}, file.name)} for file in files)) if ties else ()
-    for name in sorted(in_both):
+    for name in _listed_in_both(files) if ties else ():
         old, new = before.get(name), after.get(name)
         if _place(old) != _place(new):
             del ties[name]
@@ -33,6 +32,11 @@ def with_indexes(session: Session, template: Probe, files: tuple[EndFile, EndFil
             suspects.append(f"the index of {name}")
     pre = wanted.pre or any(file.listed.pre for file in files)
     return replace(template, recipe=template.recipe.with_packages(indexes=indexes, ties=ties | wanted.ties, pre=pre))
+
+
+def _listed_in_both(files: tuple[EndFile, EndFile]) -> list[str]:
+    good, bad = (pins_of(file.listed.requirements, {}, file.name) for file in files)
+    return sorted(good.keys() & bad.keys())
 
 
 def _place(index: NamedIndex | None) -> str | None:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
 from matrix_bisect.inputs.failures.ci_checkouts import Checkout
 from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.session import Session
+from matrix_bisect.spaces.suspects import some_of
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.units import count
 
 from .files import EndFile
-from .suspects import some_of
 
 _MOST_TESTS = 20  # hundreds of failures nearly always have one cause
 
@@ -30,14 +31,19 @@ def logged_commits(session: Session, good: EndFile, bad: EndFile, suspects: list
     is_same = old[0].commit == new[0].commit
     if repository is None or (is_same and not any(_find(repository, checkout) for checkout in new)):
         session.note(f"the commit {new[0].commit[:10]} of {bad.name} is not here, so your files are used for both ends")
-        suspects += [] if is_same else [f"the project {old[0].commit[:10]} -> {new[0].commit[:10]}"]
+        if not is_same:
+            suspects.append(f"the project {old[0].commit[:10]} -> {new[0].commit[:10]}")
         return None
     before = _commit(session, repository, good.name, old, suspects)
     return before, _commit(session, repository, bad.name, new, suspects)
 
 
 def _find(repository: Repository, checkout: Checkout) -> str | None:
-    return repository.find(checkout.commit) or (repository.find(checkout.head) if checkout.head else None)
+    """Return the commit that a job checked out. For a merge that only the CI service has, return its branch's."""
+    commit = repository.find(checkout.commit)
+    if commit is None and checkout.head:
+        return repository.find(checkout.head)
+    return commit
 
 
 def _commit(
@@ -63,12 +69,14 @@ def _commit(
 
 def with_failing_tests(session: Session, template: Probe, good: EndFile, bad: EndFile, commit: str | None) -> Probe:
     """Return the template with the tests that newly fail as its command, unless the user gave one."""
-    if not bad.run or session.request.command or session.options.test or template.commands != (("pytest",),):
+    has_a_command = session.request.command or session.options.test or template.commands != (("pytest",),)
+    if has_a_command or not bad.run:
         return template
     known = good.run.failed if good.run else []
     failed = [test for test in bad.run.failed if test not in known] or bad.run.failed
     files = _files(session, commit)
-    tests = [found for test in failed if (found := _from_here(test, files))][:_MOST_TESTS]
+    from_here = [_from_here(TestId(test), files) for test in failed]
+    tests = [test for test in from_here if test][:_MOST_TESTS]
     if failed and not tests:
         raise UsageError(
             f"{failed[0]} failed in {bad.name}, and there is no such file here; "
@@ -96,14 +104,14 @@ def _files(session: Session, commit: str | None) -> list[str]:
     return [os.path.relpath(repository.path / path, cwd) for path in paths]
 
 
-def _from_here(test: str, files: Sequence[str]) -> str | None:
+def _from_here(test: TestId, files: Sequence[str]) -> TestId | None:
     """Return a test's id as seen from the current folder. The job may have run in another, or on installed files."""
-    path, separator, name = test.partition("::")
-    parts = path.replace("\\", "/").split("/")
+    parts = test.file.replace("\\", "/").split("/")
     for start in range(len(parts)):
         ending = "/".join(parts[start:])
-        fitting = [file for file in files if file == ending] or [file for file in files if file.endswith(f"/{ending}")]
+        fitting = [ending] if ending in files else [file for file in files if file.endswith(f"/{ending}")]
         if len(fitting) == 1:
             file = fitting[0]
-            return f"{'./' if file[0] in '-@' else ''}{file}{separator}{name}"
+            looks_like_an_option = file.startswith(("-", "@"))
+            return test.in_file(f"./{file}" if looks_like_an_option else file)
     return None

@@ -2,112 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
-from matrix_bisect.hunt.candidates import Changes
+from matrix_bisect.hunt.candidates import Changes, Mix
+from matrix_bisect.hunt.descent import Space
+from matrix_bisect.hunt.progress import Progress
+from matrix_bisect.hunt.subsets import MixSearch
 from matrix_bisect.model.pins import Pins, moves, pins_at
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.commits.history import Commits
-from matrix_bisect.spaces.descent import Descent
+from matrix_bisect.spaces.commits.space import CommitSpace
 from matrix_bisect.spaces.pins.changes import pinned, without_build_pins
+from matrix_bisect.spaces.pins.space import PinSpace
 
+from .pythons import Pythons
 from .stand_ins import resolving
+
+PROJECT, DEPENDENCIES, PYTHON = "project", "dependencies", "Python"
+
+
+def commits_with_locks(
+    commits: Commits, good: str, bad: str, before: Pins, after: Pins, template: Probe | None = None
+) -> Sides:
+    """Return the space between two commits that each have a lock. `template` has the indexes that the locks name."""
+    return Sides(template or commits.probe(bad), commits, (good, bad), (None, None), (before, after))
 
 
 @dataclass(frozen=True)
 class Sides:
-    """Each pair holds the good end's value, and then the bad end's."""
+    """The three sides of two ends. Each pair holds the good end's value, and then the bad end's."""
 
     template: Probe  # it gives the packages' settings; and the project, if there are no commits
     commits: Commits | None
     revisions: tuple[str, str] | None
-    pythons: tuple[str | None, str | None]
+    pythons: Pythons
     pins: tuple[Pins, Pins]
+    subject = "the project, its dependencies and the Python"
 
     @property
     def moved(self) -> list[str]:
         """The names of the sides that differ."""
-        differs = {
-            "project": self.revisions and self.revisions[0] != self.revisions[1],
-            "dependencies": moves(*self.pins),
-            "Python": self.pythons[0] != self.pythons[1],
-        }
-        return [name for name in differs if differs[name]]
+        moved = []
+        if self.revisions and self.revisions[0] != self.revisions[1]:
+            moved.append(PROJECT)
+        if moves(*self.pins):
+            moved.append(DEPENDENCIES)
+        if self.pythons[0] != self.pythons[1]:
+            moved.append(PYTHON)
+        return moved
 
     def unpinned(self, changed: Collection[str], commit: str | None = None) -> Probe:
         """Return the probe in which the `changed` sides are as at the bad end, before its pins are chosen."""
         probe = self.template
         if self.commits and self.revisions:
-            probe = self.commits.probe(commit or self.revisions["project" in changed])
+            good, bad = self.revisions
+            probe = self.commits.probe(commit or (bad if PROJECT in changed else good))
+        old_python, new_python = self.pythons
+        python = new_python if PYTHON in changed else old_python
         wanted = self.template.recipe.wanted
-        python = self.pythons["Python" in changed] or wanted.python
-        return replace(probe, recipe=replace(probe.recipe, packages=replace(wanted, python=python)))
+        return replace(probe, recipe=replace(probe.recipe, packages=replace(wanted, python=python or wanted.python)))
 
+    def search(self, progress: Progress) -> Iterator[Space]:
+        """Find which sides matter, and then search inside each of them."""
+        pins_for = cache(partial(self._pins_for, progress.session))
+        failing = frozenset(self.moved)
+        if len(failing) > 1 or PYTHON in failing:
+            changes = Changes("side", self.moved, lambda changed: pinned(self.unpinned(changed), pins_for(changed)))
+            search = progress.hunt_mixes(changes, f"Finding what matters: {', '.join(self.moved)}")
+            self._conclude(progress, search)
+            if not search.is_found:
+                return
+            failing = search.failing
 
-def search_sides(
-    descent: Descent, commits: Commits, good: str, bad: str, before: Pins, after: Pins, template: Probe | None = None
-) -> None:
-    """Search two commits that each have a lock. `template` has the indexes that the locks name."""
-    search_all_sides(
-        descent, Sides(template or commits.probe(bad), commits, (good, bad), (None, None), (before, after))
-    )
+        if DEPENDENCIES in failing or not failing:  # with nothing that differs, this says so
+            yield PinSpace(self.unpinned(failing), pins_for(failing - {DEPENDENCIES}), pins_for(failing))
+        if PROJECT in failing:
+            assert self.commits and self.revisions
+            pins = {**pins_for(failing - {PROJECT}), **pins_for(failing)}
+            commits = replace(self.commits, probe=lambda commit: pinned(self.unpinned(failing, commit), pins))
+            yield CommitSpace(commits, *self.revisions)
 
-
-def search_all_sides(descent: Descent, sides: Sides) -> None:
-    """Find which sides matter, and then search inside each of them."""
-
-    @cache
-    def pins_for(changed: frozenset[str]) -> Pins:
+    def _pins_for(self, session: Session, changed: Mix) -> Pins:
         """Return one end's pins, and whatever the other end's project or Python needs beside them."""
-        is_new = "dependencies" in changed
-        own, other = sides.pins[is_new], sides.pins[not is_new]
-        if changed in (frozenset(), frozenset(sides.moved)) or not other.keys() - own.keys():
+        own, other = self.pins
+        if DEPENDENCIES in changed:
+            own, other = other, own
+        is_an_end = len(changed) in (0, len(self.moved))
+        if is_an_end or other.keys() <= own.keys():
             return own
-        probe = sides.unpinned(changed)
-        probe = replace(
-            probe, recipe=probe.recipe.with_packages(build_pins=pinned(probe, own).recipe.wanted.build_pins)
-        )
-        label = f"good + {', '.join(sorted(changed))}"
+        probe = self.unpinned(changed)
+        tools = pinned(probe, own).recipe.wanted.build_pins
+        probe = replace(probe, recipe=probe.recipe.with_packages(build_pins=tools))
         probe = resolving(probe, without_build_pins(own), without_build_pins(other), probe.recipe.wanted.overrides)
-        (outcome,) = descent.session.scheduler.prepare([(label, probe)])
+        (outcome,) = session.scheduler.prepare([(f"good + {', '.join(sorted(changed))}", probe)])
         return {**pins_at(outcome.point), **own}
 
-    failing = frozenset(sides.moved)
-    if not failing:
-        descent.pins(sides.unpinned(failing), *sides.pins)  # it says that nothing differs
-    if len(failing) > 1 or "Python" in failing:
-        changes = Changes("side", sides.moved, lambda changed: pinned(sides.unpinned(changed), pins_for(changed)))
-        search = descent.search_mixes(changes, f"Finding what matters: {', '.join(sides.moved)}")
-        if not search:
+    def _conclude(self, progress: Progress, search: MixSearch) -> None:
+        """Say which sides matter. A Python has nothing inside it to search, so it is a culprit as it stands."""
+        if not search.is_found:
+            progress.conclude(search)
             return
-        failing = search.failing
-        _report(descent, sides, failing, is_python_proved=frozenset(["Python"]) in search.kept)
-
-    if "dependencies" in failing:
-        descent.pins(sides.unpinned(failing), pins_for(failing - {"dependencies"}), pins_for(failing))
-    if "project" in failing:
-        assert sides.commits and sides.revisions
-        pins = {**pins_for(failing - {"project"}), **pins_for(failing)}
-        commits = replace(sides.commits, probe=lambda commit: pinned(sides.unpinned(failing, commit), pins))
-        descent.commits(commits, *sides.revisions)
+        progress.session.note(_what_matters(search.failing))
+        old, new = self.pythons
+        if frozenset([PYTHON]) in search.kept:
+            progress.conclude(search, [Culprit(kind="axis", name="python", value=new, previous=old)])
+            return
+        progress.conclude(search)
+        if PYTHON in search.failing:
+            progress.explain(f"The change from Python {old} to {new} could not be tested by itself.")
 
 
-def _report(descent: Descent, sides: Sides, failing: frozenset[str], *, is_python_proved: bool) -> None:
-    """Say which sides matter. A Python has nothing inside it to search, so it is a culprit as it stands."""
-    progress = descent.progress
+def _what_matters(failing: Mix) -> str:
     if len(failing) == 1:
-        descent.session.note(f"only the change to the {min(failing)} matters")
-    elif failing == {"project", "dependencies"}:
-        descent.session.note("the project and its dependencies fail only together")
-    else:
-        descent.session.note(f"the changes to the {' and the '.join(sorted(failing))} fail only together")
-    old, new = sides.pythons
-    if is_python_proved:
-        progress.blame(Culprit(kind="axis", name="python", value=new, previous=old))
-        return
-    progress.status = "inconclusive"
-    if "Python" in failing:
-        progress.reasons.append(f"The change from Python {old} to {new} could not be tested by itself.")
+        return f"only the change to the {min(failing)} matters"
+    if failing == {PROJECT, DEPENDENCIES}:
+        return "the project and its dependencies fail only together"
+    return f"the changes to the {' and the '.join(sorted(failing))} fail only together"

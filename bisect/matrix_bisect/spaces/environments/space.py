@@ -2,127 +2,120 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.hunt.descent import Space, descend
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.inputs.failures.ci_log import TestRun
 from matrix_bisect.inputs.packages.listing import Requirements
-from matrix_bisect.model.pins import moves
+from matrix_bisect.model.pins import Pins
 from matrix_bisect.model.probe import Probe
-from matrix_bisect.runtime.session import Session
-from matrix_bisect.spaces.context import SearchContext
-from matrix_bisect.spaces.ends import End, commit_on
-from matrix_bisect.spaces.pins.build_tools import (
-    Environment,
-    build_tools,
-    hunt_build_failure,
-    point_out_tools,
-    search_pins,
-)
-from matrix_bisect.spaces.pins.changes import pinned
+from matrix_bisect.spaces.commits.declared import with_project
+from matrix_bisect.spaces.context import BetweenEnds, SearchContext
+from matrix_bisect.spaces.ends import commit_on
+from matrix_bisect.support.errors import UsageError
 
-from .dates import search_requirements_by_date
+from .dates import RequirementsByDate
+from .described import DescribedEnds
 from .files import EndFile, read_end_files
 from .logs import logged_commits, with_failing_tests
-from .setup import Ends, choose_pythons, moments_of_a_broken_build, prepare_ends
-from .sides import Sides, search_all_sides
-from .suspects import name_suspects
+from .setup import set_up_ends
 
 
-def read_locks(context: SearchContext, good: str, bad: str) -> tuple[Probe, dict[str, str], dict[str, str]]:
-    """Return a template with the locks' indexes, and each lock made whole with what it leaves out."""
+class Locks(BetweenEnds):
+    """What differs between two files that each describe an environment."""
+
+    def search(self, progress: Progress) -> None:
+        """Find what matters of all that differs: the commit, the Python or the pins."""
+        good, bad = self.given_good.text, self.bad.text
+        _search_with_or_without_project(progress, self.context, lambda context: _Files(context, good, bad))
+
+
+class Dates(BetweenEnds):
+    """What the requirements, or else the project, resolved to on two dates."""
+
+    def search(self, progress: Progress) -> None:
+        """Find the release between the two dates that did it."""
+        _search_with_or_without_project(progress, self.context, self._space)
+
+    def _space(self, context: SearchContext) -> Space:
+        if self.good is None:
+            return RequirementsByDate(context, None, self.bad.text)
+        return dates_of_project(context, self.good.text, self.bad.text)
+
+
+def dates_of_project(context: SearchContext, good: str, bad: str) -> Space:
+    """Return the space between two moments: of the requirements in -r, or else of the project and its commits."""
+    if context.session.options.requirement:
+        return RequirementsByDate(context, good, bad)
+    revisions = None
+    if repository := Repository.around(context.session.request.cwd):
+        old, new = commit_on(repository, good), commit_on(repository, bad)
+        revisions = (old, new) if old and new else None
+    return DescribedEnds(context, (_job_on(good), _job_on(bad)), revisions)
+
+
+def read_locks(context: SearchContext, good: str, bad: str) -> tuple[Probe, Pins, Pins]:
+    """Return a template with the indexes of two locks, and each lock made whole with what it leaves out."""
     files = read_end_files(context.session, good, bad)
-    ends = prepare_ends(context, context.template, files, None, (None, None), [], is_project_searched=True)
+    ends = set_up_ends(context, files, None, (None, None), [], is_project_searched=True)
     return ends.template, ends.good.pins, ends.bad.pins
 
 
-def search_locks(context: SearchContext, good: End | None, bad: End) -> None:
-    """Find what matters of all that differs between two files: the commit, the Python or the pins."""
-    assert good
-    session = context.session
-    files = read_end_files(session, good.text, bad.text)
-    suspects: list[str] = []
-    revisions = logged_commits(session, *files, suspects)
-    template = with_failing_tests(session, context.template, *files, revisions[1] if revisions else None)
-    _search(context, template, files, revisions, suspects)
-    progress = context.descent.progress
-    if template is not context.template and progress.status == "not-reproduced":
-        progress.reasons.append("If the tests need options or other tests to fail, give the job's command after --.")
+@dataclass(frozen=True)
+class _Files:
+    """Two files, by the names that the user gave."""
 
+    context: SearchContext
+    good: str
+    bad: str
+    subject = "the two files"
 
-def search_dates(context: SearchContext, good: End | None, bad: End) -> None:
-    """Search what the requirements, or else the project, resolved to on two dates."""
-    if context.session.options.requirement or not good:
-        search_requirements_by_date(context, good, bad)
-        return
-    repository = Repository.around(context.session.request.cwd)
-    old, new = (repository and commit_on(repository, end.text) for end in (good, bad))
-    files = (_job_on(good.text), _job_on(bad.text))
-    _search(context, context.template, files, (old, new) if old and new else None, [])
+    def search(self, progress: Progress) -> Iterator[Space]:
+        session = progress.session
+        files = read_end_files(session, self.good, self.bad)
+        suspects: list[str] = []
+        revisions = logged_commits(session, *files, suspects)
+        template = with_failing_tests(session, self.context.template, *files, revisions[1] if revisions else None)
+        yield DescribedEnds(replace(self.context, template=template), files, revisions, suspects)
+        took_tests_from_the_log = template is not self.context.template
+        if took_tests_from_the_log and progress.status == "not-reproduced":
+            progress.explain("If the tests need options or other tests to fail, give the job's command after --.")
 
 
 def _job_on(moment: str) -> EndFile:
+    """Return an end that stands for a CI job at a moment."""
     return EndFile(f"as of {moment[:10]}", Requirements(), TestRun(moment=moment), is_date=True)
 
 
-def _search(
-    context: SearchContext,
-    template: Probe,
-    files: tuple[EndFile, EndFile],
-    revisions: tuple[str, str] | None,
-    suspects: list[str],
+def _search_with_or_without_project(
+    progress: Progress, context: SearchContext, space_in: Callable[[SearchContext], Space]
 ) -> None:
-    pythons = choose_pythons(context, files, suspects)
-    ends = prepare_ends(context, template, files, revisions, pythons, suspects, is_project_searched=bool(revisions))
-
-    has_moved = bool(revisions and revisions[0] != revisions[1])
-    if has_moved or pythons[0] != pythons[1]:
-        _search_several_sides(context, ends, files, pythons)
-    else:
-        _search_only_pins(context, ends, files, suspects)
-    name_suspects(context.descent.progress, suspects)
-
-
-def _search_several_sides(
-    context: SearchContext, ends: Ends, files: tuple[EndFile, EndFile], pythons: tuple[str | None, str | None]
-) -> None:
-    may_not_build = bool(files[1].run and not files[1].run.failed)
-    old_tools, new_tools = _tools(context.session, ends, files) if may_not_build else ({}, {})
-    good, bad = Environment(ends.good.pins, old_tools), Environment(ends.bad.pins, new_tools)
-    sides = Sides(ends.bad.probe, ends.commits, ends.revisions, pythons, (good.all_pins, bad.all_pins))
-    if may_not_build:
-        probes = [
-            (ends.good.name, pinned(sides.unpinned(()), good.all_pins)),
-            (ends.bad.name, pinned(sides.unpinned(sides.moved), bad.all_pins)),
-        ]
-        at_good_end, at_bad_end = context.session.scheduler.prepare(probes, "install")
-        if at_good_end.kind == "pass" and at_bad_end.kind == "unbuildable":
-            hunt_build_failure(context.descent, at_bad_end)
-    search_all_sides(context.descent, sides)
-    point_out_tools(context.descent, good, bad)
+    """Search with the user's project installed. If it turns out that it cannot be, search again without it."""
+    context = with_project(context, has_own_pins=True)
+    try:
+        descend(space_in(context), progress)
+        if progress.status != "cannot-run" or not _project_is_in_the_way(context):
+            return
+    except UsageError:
+        if not _project_is_in_the_way(context):
+            raise
+    progress.start_over()
+    template = replace(context.template, recipe=replace(context.template.recipe, project=None))
+    descend(space_in(replace(context, template=template)), progress)
 
 
-def _search_only_pins(context: SearchContext, ends: Ends, files: tuple[EndFile, EndFile], suspects: list[str]) -> None:
-    good, bad, runnable = ends.good, ends.bad, None
-    old_tools, new_tools = _tools(context.session, ends, files)
-    after = bad.pins
-    if bad.unbuilt and bad.unbuilt.package in bad.listed:
-        runnable, after = bad.pins, {**bad.pins, bad.unbuilt.package: bad.listed[bad.unbuilt.package]}
-    before, now = Environment(good.pins, old_tools), Environment(after, new_tools)
-    if moves(before.all_pins, now.all_pins) or not suspects:
-        search_pins(context.descent, bad.probe, before, now, runnable)
-
-
-def _tools(session: Session, ends: Ends, files: tuple[EndFile, EndFile]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return each end's build tools: those of its day for a job that never reached a test, else those it lists."""
-    probe = pinned(ends.bad.probe, ends.bad.pins)
-    if moments := moments_of_a_broken_build(files):
-        old, new = (
-            build_tools(session, replace(probe, recipe=probe.recipe.with_packages(as_of=moment)), f"as of {moment}")
-            for moment in moments
-        )
-        return old, new
-    moved = moves(ends.good.pins, ends.bad.pins)
-    needed = build_tools(session, probe, f"of {ends.bad.name}") if moved else {}
-    names = [name for name, pins in moved.items() if name in needed and all(pin and pin[0] != "@" for pin in pins)]
-    return {name: ends.good.pins[name] for name in names}, {name: ends.bad.pins[name] for name in names}
+def _project_is_in_the_way(context: SearchContext) -> bool:
+    """Return whether the project, which the user did not ask for, cannot be installed even by itself."""
+    session, template = context.session, context.template
+    was_asked_for = context.matrix or session.options.install or session.options.build
+    if was_asked_for or not template.recipe.project:
+        return False
+    alone = replace(template, recipe=template.recipe.with_packages(requirements=()))
+    (outcome,) = session.scheduler.prepare([("the project", alone)])
+    if outcome.kind == "pass":
+        return False
+    session.note(f"the project cannot be installed, so the search went on without it: {outcome.reason}")
+    return True

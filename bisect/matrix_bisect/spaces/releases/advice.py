@@ -2,65 +2,119 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from packaging.version import Version
 
 from matrix_bisect.envs.indexes.choices import newest_release
-from matrix_bisect.hunt.candidates import Candidates
-from matrix_bisect.hunt.driver import Hunt
-from matrix_bisect.hunt.subsets import already_fails
+from matrix_bisect.envs.indexes.releases import Release
+from matrix_bisect.hunt.checks import Repeats
+from matrix_bisect.hunt.conclusion import summarise
+from matrix_bisect.hunt.driver import good_end_fails
+from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES
-from matrix_bisect.search.graph import Graph
-from matrix_bisect.spaces.descent import Blamed, Descent
+from matrix_bisect.model.probe import FAILURES, Probe
+from matrix_bisect.model.results import TrialSummary
 
-from .listing import asking_for, release_space
+from .line import as_candidates, line_between
+from .listing import Releases, asking_for
 
 _MOST_EXCLUDED = 3
 _MOST_TESTED = 5  # releases that are run only so that a constraint may admit them
 
 
-def advise(descent: Descent) -> None:
-    """Put on the trail a constraint that avoids the blamed release, and what is known of a fix."""
-    blamed, progress = descent.blamed, descent.progress
-    if blamed is None or progress.settings.probes_left <= 0 or progress.session.scheduler.out_of_time:
-        return
-    candidates = progress.candidates
-    with descent.deeper("a way around it"):
-        fixed_in = _check_latest(descent, blamed) if progress.session.options.check_latest and not blamed.fix else None
-        for specifier in _specifiers(blamed, fixed_in, _Verdicts(descent, blamed)):
-            if _avoids(descent, blamed, specifier):
-                progress.constraint = blamed.releases.package + specifier
-                break
-    progress.candidates = candidates
+@dataclass(frozen=True)
+class WayAround:
+    """The last step of a descent that has blamed a release."""
+
+    releases: Releases
+    culprit: Release  # the first bad one, or the first fixed one
+    bad: Release  # as at the bad end
+    at_bad_end: Probe
+    fix: bool
+    subject = "a way around it"
+
+    def search(self, progress: Progress) -> None:
+        """Record a constraint with which the bad end passes, and what is known of a fix."""
+        fixed_in = None
+        if progress.session.options.check_latest and not self.fix:
+            fixed_in = self._check_latest(progress)
+        verdicts = _Verdicts(progress, self)
+        for specifier in self._specifiers(fixed_in, verdicts):
+            if verdicts.bad_end_passes_with(specifier):
+                progress.advise(constraint=self.releases.package + specifier)
+                return
+
+    def _check_latest(self, progress: Progress) -> str | None:
+        """Record what the newest release does. Return the first later release that no longer fails."""
+        releases = replace(self.releases, template=self.at_bad_end)
+        package, bad = releases.package, Version(self.bad.version)
+        newest = newest_release(releases.listed, self.at_bad_end.recipe.wanted.pre or bad.is_prerelease)
+        if newest is None or Version(newest.version) <= bad:
+            progress.advise(latest=f"There is no newer release of {package} than {self.bad.version}.")
+            return None
+
+        line = line_between(releases, self.bad.version, newest.version)
+        title = f"Checking whether {package} {newest.version} has a fix"
+        hunt = progress.hunt(as_candidates(line, {}, fix=True), title, stop=good_end_fails)
+        status, nodes = hunt.answer.status, hunt.answer.nodes
+        if status in ("found", "range") and hunt.search.passes[nodes[-1]]:
+            fixed_in = line[nodes[-1]].version
+            doubt = " or just before" if status == "range" else ""
+            progress.advise(latest=f"It is fixed in {package} {fixed_in}{doubt}.")
+            return fixed_in
+        verdict = "still fails" if status == "good-end-fails" else "could not be judged"
+        progress.advise(latest=f"The newest release, {package} {newest.version}, {verdict}.")
+        return None
+
+    def _specifiers(self, fixed_in: str | None, verdicts: _Verdicts) -> Iterator[str]:
+        """
+        Yield specifiers, the one that rules out least first.
+
+        From the culprit onwards, each admits only releases that were seen to pass: the next release often has the
+        same bug, and a bug that was fixed can come back.
+        """
+        culprit = self.culprit.version
+        if self.fix:
+            yield _from_fix(self._versions(culprit), verdicts)
+            return
+        if fixed_in:
+            broken = [version for version in self._versions(culprit, fixed_in) if version != fixed_in]
+            later = self._versions(fixed_in)
+        else:
+            broken = [culprit]
+            later = self._versions(culprit)[1:]
+        floor = _floor(Version(culprit), verdicts)
+        if floor is not None and later and len(broken) <= _MOST_EXCLUDED and verdicts.all_pass(later):
+            yield floor + ",".join(f"!={version}" for version in broken)
+        if fixed_in:
+            yield _from_fix(later, verdicts)
+        if floor is not None:
+            yield floor + _below(Version(culprit))
+
+    def _versions(self, low: str, high: str | None = None) -> list[str]:
+        return [release.version for release in self.releases.between(low, high)]
 
 
 class _Verdicts:
     """Which releases of the blamed package were seen to pass, and which to fail."""
 
-    def __init__(self, descent: Descent, blamed: Blamed) -> None:
-        self._descent, self._blamed = descent, blamed
-        listed = {release.version for release in blamed.releases.listed}
-        samples = [
-            sample
-            for hunt in descent.progress.hunts
-            if (hunt.space.kind, hunt.space.name) == ("version", blamed.releases.package)
-            for sample in hunt.samples()
-            if sample.candidate in listed
-        ]
-        passes = Counter(sample.candidate for sample in samples if sample.judgement == "good")
-        self.failed = {
-            sample.candidate
-            for sample in samples
-            if sample.judgement == "bad" or (sample.outcome in FAILURES and sample.candidate not in passes)
-        }
+    def __init__(self, progress: Progress, blamed: WayAround) -> None:
+        self._progress = progress
+        self._blamed = blamed
+        self._passes_needed = progress.settings.passes_to_rule_out(progress.record.failure_rate)
+        trials = self._trials()
+        passes = Counter(trial.candidate for trial in trials if trial.judgement == "good")
+        self.failed: set[str] = set()
+        for trial in trials:
+            fails_otherwise = trial.outcome in FAILURES and trial.candidate not in passes
+            if trial.judgement == "bad" or fails_otherwise:
+                self.failed.add(trial.candidate)
         self.never_failed = passes.keys() - self.failed
-        self.passed = {version for version in self.never_failed if passes[version] >= _passes_needed(descent)}
+        self.passed = {version for version in self.never_failed if passes[version] >= self._passes_needed}
 
     def all_pass(self, versions: Sequence[str]) -> bool:
         """Return whether each of these passes. The untested ones are run now, unless they are too many."""
@@ -68,59 +122,49 @@ class _Verdicts:
         if len(untested) > _MOST_TESTED or self.failed.intersection(versions):
             return False
         for version in untested:
-            if not _avoids(self._descent, self._blamed, f"=={version}"):
+            if not self.bad_end_passes_with(f"=={version}"):
                 return False
             self.passed.add(version)
         return True
 
+    def bad_end_passes_with(self, specifier: str) -> bool:
+        """Run the bad end with the release that a specifier leads to, and return whether it passes."""
+        session, package = self._progress.session, self._blamed.releases.package
+        session.emit(Event("step", f"Testing {package}{specifier} at the bad end"))
+        probe = asking_for(self._blamed.at_bad_end, package, specifier)
+        repeats = Repeats(session, self._progress.settings, probe, package + specifier)
+        return repeats.until_it_passed(self._passes_needed) == "good"
 
-def _specifiers(blamed: Blamed, fixed_in: str | None, verdicts: _Verdicts) -> Iterator[str]:
-    """
-    Yield specifiers, the one that rules out least first.
-
-    From the culprit onwards, each admits only releases that were seen to pass: the next release often has the
-    same bug, and a bug that was fixed can come back.
-    """
-    first = blamed.release.version
-    if blamed.fix:
-        yield _from_fix(_releases_from(blamed, first), verdicts)
-        return
-    floor = _floor(first, verdicts)
-    if fixed_in:
-        broken = [r.version for r in blamed.releases.between(first, fixed_in) if r.version != fixed_in]
-        later = _releases_from(blamed, fixed_in)
-    else:
-        broken, later = [first], _releases_from(blamed, first)[1:]
-    if floor is not None and later and len(broken) <= _MOST_EXCLUDED and verdicts.all_pass(later):
-        yield floor + ",".join(f"!={version}" for version in broken)
-    if fixed_in:
-        yield _from_fix(later, verdicts)
-    if floor is not None:
-        yield floor + _below(Version(first))
+    def _trials(self) -> list[TrialSummary]:
+        releases = self._blamed.releases
+        listed = {release.version for release in releases.listed}
+        trials = []
+        for level in map(summarise, self._progress.record.hunts):
+            if level.kind == "version" and level.name == releases.package:
+                trials += [trial for trial in level.samples if trial.candidate in listed]
+        return trials
 
 
-def _releases_from(blamed: Blamed, version: str) -> list[str]:
-    return [release.version for release in blamed.releases.between(version, None)]
-
-
-def _from_fix(releases: Sequence[str], verdicts: _Verdicts) -> str:
-    """Return a specifier for the fix, which is the first of `releases`, and for those after it that passed."""
-    fix = Version(releases[0]).public
-    if verdicts.all_pass(releases[1:]):
+def _from_fix(versions: Sequence[str], verdicts: _Verdicts) -> str:
+    """Return a specifier for the fix, which is the first of `versions`, and for those after it that passed."""
+    fix, later = Version(versions[0]).public, versions[1:]
+    if verdicts.all_pass(later):
         return f">={fix}"
-    passed = list(takewhile(verdicts.passed.__contains__, releases[1:]))
+    passed = list(takewhile(lambda version: version in verdicts.passed, later))
     if not passed:
         return f"=={fix}"
     return f">={fix},<={Version(passed[-1]).public}"
 
 
-def _floor(first_bad: str, verdicts: _Verdicts) -> str | None:
+def _floor(first_bad: Version, verdicts: _Verdicts) -> str | None:
     """Return the start of a specifier that keeps out older releases which failed too, or None if none can."""
-    failed = [Version(version) for version in verdicts.failed if Version(version) < Version(first_bad)]
+    failed = [version for version in map(Version, verdicts.failed) if version < first_bad]
     if not failed:
         return ""
-    between = [v for v in map(Version, verdicts.never_failed) if max(failed) < v < Version(first_bad)]
-    return f">={min(between).public}," if between else None
+    sound = [version for version in map(Version, verdicts.never_failed) if max(failed) < version < first_bad]
+    if not sound:
+        return None
+    return f">={min(sound).public},"
 
 
 def _below(version: Version) -> str:
@@ -128,46 +172,6 @@ def _below(version: Version) -> str:
     if version.is_prerelease or version.is_postrelease or version.epoch:
         return f"<{version.public}"
     numbers = list(version.release)
-    while len(numbers) > 1 and not numbers[-1]:
+    while len(numbers) > 1 and numbers[-1] == 0:
         numbers.pop()
     return "<" + ".".join(map(str, numbers))
-
-
-def _passes_needed(descent: Descent) -> int:
-    """Return how many passes in a row show that a failure at the rate seen is gone."""
-    rate = descent.progress.failure_rate or 1.0
-    if rate == 1:
-        return 1
-    return math.ceil(math.log(1 - descent.progress.settings.confidence) / math.log(1 - rate))
-
-
-def _avoids(descent: Descent, blamed: Blamed, specifier: str) -> bool:
-    """Return whether the bad end passes with the release that the specifier leads to."""
-    progress, package = descent.progress, blamed.releases.package
-    progress.session.emit(Event("step", f"Testing {package}{specifier} at the bad end"))
-    probe = asking_for(blamed.at_bad_end, package, specifier)
-    space = Candidates("check", "", [package + specifier], lambda _: probe, Graph.line(1))
-    return Hunt(progress.session, progress.settings, space).passes(_passes_needed(descent))
-
-
-def _check_latest(descent: Descent, blamed: Blamed) -> str | None:
-    """The first later release that no longer fails."""
-    progress, package = descent.progress, blamed.releases.package
-    releases = replace(blamed.releases, template=blamed.at_bad_end)
-    newest = newest_release(
-        releases.listed, releases.template.recipe.wanted.pre or Version(blamed.bad.version).is_prerelease
-    )
-    if newest is None or Version(newest.version) <= Version(blamed.bad.version):
-        progress.latest = f"There is no newer release of {package} than {blamed.bad.version}."
-        return None
-    line = [(releases, release) for release in releases.between(blamed.bad.version, newest.version)]
-
-    hunt = progress.start(release_space(line, {}, fix=True), f"Checking whether {package} {newest.version} has a fix")
-    answer = hunt.run(already_fails)
-    if answer.status in ("found", "range") and hunt.search.passes[answer.nodes[-1]]:
-        fixed_in = line[answer.nodes[-1]][1].version
-        progress.latest = f"It is fixed in {package} {fixed_in}{' or just before' if answer.status == 'range' else ''}."
-        return fixed_in
-    verdict = "still fails" if answer.status == "good-end-fails" else "could not be judged"
-    progress.latest = f"The newest release, {package} {newest.version}, {verdict}."
-    return None

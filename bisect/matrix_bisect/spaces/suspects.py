@@ -11,8 +11,10 @@ _MOST_NAMED = 12
 
 def some_of(names: Sequence[str]) -> str:
     """Join names for a sentence, and count those beyond the first dozen."""
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    text = ", ".join(names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        text += f" and {len(names) - _MOST_NAMED} more"
+    return text
 
 
 def describe_move(name: str, before: str | None, after: str | None) -> str:
@@ -32,8 +34,9 @@ def name_suspects(progress: Progress, suspects: Sequence[str]) -> None:
     """Add the suspects to an answer that has no culprit."""
     if progress.culprits or not suspects:
         return
-    if not progress.levels:
-        progress.reasons.append("Nothing that can be set up here differs between the ends.")
-    progress.reasons.append(f"These could not be tested as the ends had them, and are suspects: {some_of(suspects)}.")
-    if not progress.levels or progress.status == "not-reproduced":
-        progress.candidates = list(suspects)
+    has_searched = bool(progress.record.levels)
+    if not has_searched:
+        progress.explain("Nothing that can be set up here differs between the ends.")
+    progress.explain(f"These could not be tested as the ends had them, and are suspects: {some_of(suspects)}.")
+    if not has_searched or progress.status == "not-reproduced":
+        progress.conclude_without_search(progress.status, suspects)

@@ -1,0 +1,93 @@
+"""The space between a finding's last good point and tonight's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from matrix_bisect.config.matrix import Cell, Matrix
+from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.hunt.descent import Space
+from matrix_bisect.hunt.progress import Progress
+from matrix_bisect.model.pins import Pins, moves, pins_at
+from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runtime.session import Session
+from matrix_bisect.spaces.axes import AxisSpace
+from matrix_bisect.spaces.commits.own import own_commits
+from matrix_bisect.spaces.commits.space import CommitSpace
+from matrix_bisect.spaces.environments.sides import commits_with_locks
+from matrix_bisect.spaces.pins.changes import pinned
+from matrix_bisect.spaces.pins.space import PinSpace
+from matrix_bisect.spaces.releases.listing import asking_for, list_releases
+from matrix_bisect.spaces.releases.space import between_releases
+from matrix_bisect.support.errors import UsageError
+
+from .findings import Case
+
+
+@dataclass(frozen=True)
+class SinceLastGood:
+    """All that has changed for a cell since it last passed. For a new lane, all that sets it apart from a good cell."""
+
+    session: Session
+    matrix: Matrix
+    case: Case
+    probe: Callable[[Cell], Probe]
+    subject = "what has changed"
+
+    def search(self, progress: Progress) -> Iterator[Space]:
+        """Search whichever has moved: the axes, the pins, the commit, or both of those."""
+        case = self.case
+        if case.good is None:
+            raise UsageError("the cell has no history, and no other cell passes to compare it with")
+        cell = self.matrix.cell(case.cell)
+        if case.good_cell:
+            yield AxisSpace(self.matrix, self.matrix.cell(case.good_cell), cell, self.probe)
+            return
+
+        template = self.probe(cell)
+        before, after = pins_at(case.good), pins_at(case.bad)
+        commits = self.commits(template, carries_new_test=True)
+        if not case.bad.key:
+            yield from self._search_unresolved(progress, template, commits, before)
+        elif commits and moves(before, after):
+            yield commits_with_locks(commits.commits, commits.good, commits.bad, before, after)
+        elif commits:
+            unpinned = commits.commits
+            yield replace(commits, commits=replace(unpinned, probe=lambda one: pinned(unpinned.probe(one), after)))
+        elif moves(before, after):
+            yield PinSpace(template, before, after)
+        else:
+            raise UsageError("the pins and the commit are the same as on the last good night")
+
+    def commits(self, template: Probe, *, carries_new_test: bool) -> CommitSpace | None:
+        """Return the commits since the good night, if there are any. A new test can be taken back to the older ones."""
+        case, root = self.case, self.matrix.source_folder
+        repository = Repository.around(root)
+        if not (repository and case.good_commit and case.bad_commit) or case.good_commit == case.bad_commit:
+            return None
+        repository.commit(case.good_commit)  # in a shallow clone, this names the remedy
+        carried = []
+        if carries_new_test and case.new_test and case.tests:
+            file = root / TestId(case.tests[0]).file
+            if file.exists():
+                carried.append(str(file))
+        commits = own_commits(self.session, repository, template, self.matrix.install or "none", carried)
+        return CommitSpace(commits, case.good_commit, case.bad_commit)
+
+    def _search_unresolved(
+        self, progress: Progress, template: Probe, commits: CommitSpace | None, before: Pins
+    ) -> Iterator[Space]:
+        """Tonight has no pins, as it could not be installed. Either a floating package did that, or a commit."""
+        for package, takes_prereleases in template.recipe.wanted.newest.items():
+            releases = list_releases(self.session, package, asking_for(template, package, ""))
+            newest = releases.find("nightly" if takes_prereleases else "latest")
+            if package in before and newest.version != before[package]:
+                yield between_releases(releases, releases.find(before[package]), newest)
+                if progress.culprits:
+                    return
+        if commits:
+            yield commits
+        elif not progress.record.levels:
+            raise UsageError("neither a floating package nor the commit has changed")

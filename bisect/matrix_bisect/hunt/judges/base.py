@@ -1,0 +1,75 @@
+"""What a search asks of a judge."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matrix_bisect.model.probe import Judgement, Outcome, Signature
+
+
+class Judged(NamedTuple):
+    """A judgement, and why it was made."""
+
+    judgement: Judgement
+    reason: str = ""
+
+
+class Judge(abc.ABC):
+    """
+    Says whether an outcome is good, bad or untestable.
+
+    A judge needs only `judge`. The rest is for those that learn from the ends, or that measure.
+    """
+
+    # A measurement needs the machine to itself, warm caches and a fresh run, and may take several runs.
+    takes_measurements = False
+    # The trouble is that a point cannot be installed or built, so that is no obstacle to the search.
+    judges_builds = False
+
+    @abc.abstractmethod
+    def judge(self, outcome: Outcome) -> Judged:
+        """Judge one outcome."""
+
+    def signature(self, bad: Sequence[Outcome]) -> Signature | None:
+        """Return what is hunted, for the report. `bad` are all the outcomes that were judged bad."""
+        return None
+
+    # For judges that learn
+
+    def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
+        """Learn from the outcomes at the two ends so far. It is called again whenever there is a new one."""
+        return None
+
+    def settle(self, outcome: Outcome) -> None:
+        """Keep what was learnt for the deeper searches. The outcome is the bad one beside the boundary."""
+        return None
+
+    def afresh(self) -> Judge:
+        """Return a judge that is asked the same, and has yet to learn which failure is hunted."""
+        return self
+
+    @property
+    def state(self) -> object:
+        """What it has learnt. Its judgements stand for as long as this is equal."""
+        return None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it knows enough to judge a failure."""
+        return True
+
+    # For judges that measure
+
+    def value(self, outcome: Outcome) -> float | None:
+        """Return the number that was measured in an outcome."""
+        return None
+
+    def needs_more(self, at_an_end: Sequence[Outcome]) -> bool:
+        """Return whether an end must be measured again before anything can be judged."""
+        return False
+
+    def judge_together(self, outcomes: Sequence[Outcome]) -> list[Judged]:
+        """Judge the runs at one candidate. Several may give one judgement, or none so far."""
+        return [self.judge(outcome) for outcome in outcomes]

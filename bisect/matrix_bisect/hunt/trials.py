@@ -1,0 +1,45 @@
+"""A probe that a search asks for, and the trial that it gets back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from matrix_bisect.model.probe import FAILURES, Outcome, Shortcut
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    """A run that a search wants."""
+
+    node: int
+    fallback: bool = False  # set the candidate up in its second way
+    full_cap: bool = False  # give it all the time that the user allows
+    clean: bool = False  # take no shortcut
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One outcome at one candidate. Two trials are never equal, even with equal outcomes."""
+
+    node: int
+    outcome: Outcome
+    fallback: bool = False  # the candidate was set up in its second way
+    origin: str = "run"  # or "reused" from an earlier run, or "shared" with another search of this one
+
+    @property
+    def skipped(self) -> bool:
+        """Whether its fallback came to the same point as its usual probe, so that nothing was run."""
+        return self.outcome.kind == "pass" and not self.outcome.ran
+
+    @property
+    def failed(self) -> bool:
+        """Whether the command ran and failed, in whatever way."""
+        return self.outcome.kind in FAILURES
+
+    @property
+    def shortcuts(self) -> set[Shortcut]:
+        """The shortcuts that it took."""
+        shortcuts = set(self.outcome.shortcuts)
+        if self.origin == "reused":
+            shortcuts.add("stored-outcome")
+        return shortcuts

@@ -1,0 +1,292 @@
+"""
+Finds every commit whose break the bad end still has.
+
+A search finds one commit at which the failure begins. That is not yet the answer, for two reasons:
+
+- A later commit may break it in the same way. So the breaks found so far are undone at the bad end, and while the
+  failure remains, the search goes on with them undone.
+- The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
+  as those would hide a fix. If it passes, the break is nobody's concern today.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures
+from matrix_bisect.hunt.driver import Hunt
+from matrix_bisect.hunt.explanations import as_sentence
+from matrix_bisect.hunt.progress import MOST_CAUSES
+from matrix_bisect.model.events import Event
+from matrix_bisect.model.results import Check
+
+from .history import short
+from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
+from .rewrites import first_to_rewrite
+
+_MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
+
+
+@dataclass(frozen=True)
+class PassesAgain:
+    """A commit after the first break that passes as it stands. The search must start again from there."""
+
+    commit: str
+
+
+@dataclass
+class _Break:
+    """A commit at which the failure begins, once all earlier breaks are undone."""
+
+    hunt: Hunt
+    commit: str
+    rewrite: str | None  # the first later commit that changes its lines
+    mended_by: str | None = None
+
+
+class Causes:
+    """The breaks between the ends of a search, starting from the one that it found."""
+
+    def __init__(self, hunts: CommitHunts, first: Hunt, of_other_failures: Sequence[str] = ()) -> None:
+        self._hunts = hunts
+        self._commits = hunts.commits
+        self._repository = hunts.commits.repository
+        self._first = first
+        self._bad = bad_end_of(first)
+        self._of_other_failures = of_other_failures
+        self._breaks: list[_Break] = []
+        self._seen: dict[tuple[str, tuple[str, ...]], Seen] = {}  # by commit, and what was undone there
+        self._has_a_hidden_break = False  # one is known to exist, and could not be found
+        self._add(first)
+
+    @property
+    def undone(self) -> list[str]:
+        """The commits that are undone at the bad end."""
+        return self._to_undo_at_bad_end(self._open)
+
+    def follow(self) -> Seen | PassesAgain:
+        """Look for more breaks, and for fixes. Return what the bad end does with all that are left undone."""
+        while True:
+            if passing := self._look_for_fixes():
+                return PassesAgain(passing)
+            at_bad_end = self._undo_at_bad_end(self._open)
+            stretch = self._stretch_with_another_break(at_bad_end)
+            if stretch is None:
+                break
+            more = self._search(*stretch)
+            if more is None:
+                self._has_a_hidden_break = True
+                break
+            # Undoing a commit that was made good elsewhere brings its failure back, and that is nobody's fault.
+            if passing := self._first_to_pass([more.name_of(more.boundary.previous), culprit_of(more)]):
+                return PassesAgain(passing)
+            self._add(more)
+
+        if not at_bad_end.outcome.ran:
+            gap = middle_of_widest_gap(self._first)
+            if gap is not None and (passing := self._first_to_pass([self._first.name_of(gap)])):
+                return PassesAgain(passing)
+        return self._drop_needless_breaks(at_bad_end)
+
+    def conclude(self, at_bad_end: Seen) -> str | None:
+        """Record the culprits, and what undoing them showed. Return the sentence which says that this is not all."""
+        progress = self._hunts.progress
+        named = self._certain_breaks(at_bad_end)
+        doubts = [self._doubt_about(one) for one in self._open if one not in named]
+        if not named:
+            self._first.withdraw_answer(" ".join(doubts) or "Each break that was found has been mended since.")
+            progress.conclude(self._first)
+            return None
+        self._hunts.conclude(named[0].hunt)
+        for other in named[1:]:
+            with progress.another_cause():
+                self._hunts.conclude(other.hunt)
+        for doubt in doubts:
+            progress.explain(doubt)
+
+        text, is_all = self._describe_undoing(at_bad_end)
+        progress.add_check(Check(kind="undone", candidate=self._bad, judgement=at_bad_end.judgement, text=text))
+        if is_all:
+            return None
+        progress.explain(as_sentence(text))
+        return as_sentence(text)
+
+    # What is known
+
+    @property
+    def _open(self) -> list[_Break]:
+        """The breaks that are not known to be mended, oldest first."""
+        return [one for one in self._breaks if not one.mended_by]
+
+    @property
+    def _mended_by(self) -> dict[str, str]:
+        return {one.commit: one.mended_by for one in self._breaks if one.mended_by}
+
+    def _add(self, hunt: Hunt) -> None:
+        """Add the break that a search has found, and keep what it saw so that no commit is run twice."""
+        if not self._breaks:
+            for node in hunt.search.fails.keys() - hunt.search.passes.keys():
+                self._seen[hunt.name_of(node), ()] = Seen("bad", hunt.outcome_at(node))
+        commit = culprit_of(hunt)
+        position = sum(not self._repository.is_ancestor(commit, one.commit) for one in self._breaks)
+        self._breaks.insert(position, _Break(hunt, commit, first_to_rewrite(self._repository, commit, self._bad)))
+
+    def _undone_at(self, commit: str, breaks: Sequence[_Break]) -> tuple[str, ...]:
+        return self._commits.open_at(commit, [one.commit for one in breaks], self._mended_by)
+
+    def _look(self, commit: str, undone: Sequence[str], hunt: Hunt | None = None) -> Seen:
+        """Run a commit with some others undone, unless that was done before."""
+        key = (commit, tuple(undone))
+        if key not in self._seen:
+            label = f"{commit} without {short(*undone)}" if undone else commit
+            self._seen[key] = look_at(hunt or self._first, self._commits.without(undone), commit, label)
+        return self._seen[key]
+
+    def _first_to_pass(self, commits: Sequence[str]) -> str | None:
+        """Return the first of these commits that comes after the first break, and passes as it stands."""
+        for commit in commits:
+            is_later = self._repository.is_ancestor(culprit_of(self._first), commit)
+            if is_later and self._look(commit, ()).judgement == "good":
+                return commit
+        return None
+
+    # Fixes
+
+    def _look_for_fixes(self) -> str | None:
+        """Mark each break that was mended. Return a commit that passes with nothing undone, if one was met."""
+        for one in self._open:
+            others = [other for other in self._breaks if other is not one]
+            for commit in self._after_rewrite(one):
+                undone = self._undone_at(commit, others)
+                judgement = self._look(commit, undone, one.hunt).judgement
+                if judgement == "good" and not undone:
+                    return commit
+                if judgement == "good":
+                    one.mended_by = one.rewrite
+                    return self._look_for_fixes()  # it may have hidden the fix of an earlier break
+                if judgement == "bad":
+                    break
+        return None
+
+    def _after_rewrite(self, one: _Break) -> Iterator[str]:
+        """Yield the commit that rewrote a break. For the case that it cannot be tested, yield later ones too."""
+        if one.rewrite is None:
+            return
+        yield one.rewrite
+        next_rewrite = first_to_rewrite(self._repository, one.rewrite, self._bad)
+        if next_rewrite:
+            yield self._repository.commit(f"{next_rewrite}^")
+            return
+        later = self._repository.run("rev-list", "--reverse", "--ancestry-path", f"{one.rewrite}..{self._bad}").split()
+        distance = 1
+        while distance < len(later):
+            yield later[distance - 1]
+            distance *= 2
+
+    # More breaks
+
+    def _to_undo_at_bad_end(self, breaks: Sequence[_Break]) -> list[str]:
+        return list(dict.fromkeys([*self._of_other_failures, *(one.commit for one in breaks)]))
+
+    def _undo_at_bad_end(self, breaks: Sequence[_Break]) -> Seen:
+        undone, first = self._to_undo_at_bad_end(breaks), self._first
+        first_parent = first.candidates.graph.parents[first.problem.bad][0]
+        if undone == [self._bad] and first_parent == first.boundary.previous:
+            return Seen("good", first.outcome_at(first_parent))  # the bad end without its last commit has run already
+        if (self._bad, tuple(undone)) not in self._seen:
+            first.session.emit(Event("step", f"Undoing {short(*undone)} at the bad end"))
+        return self._look(self._bad, undone)
+
+    def _stretch_with_another_break(self, at_bad_end: Seen) -> tuple[str, str] | None:
+        """Return a commit that passes with the known breaks undone, and a later one that fails all the same."""
+        if at_bad_end.judgement == "bad":
+            return self._last_known_pass(self._bad), self._bad
+        if at_bad_end.judgement == "good":
+            return None
+        # A break that cannot be undone at the bad end still can be just before its lines were rewritten.
+        for one in self._open:
+            before = self._before_rewrite(one)
+            if before and self._look(before, self._undone_at(before, self._breaks)).judgement == "bad":
+                return self._last_known_pass(before), before
+        return None
+
+    def _before_rewrite(self, one: _Break) -> str | None:
+        """Return the last commit that has a break's lines as it left them, unless that is the break itself."""
+        if one.rewrite is None:
+            return None
+        parent = self._repository.commit(f"{one.rewrite}^")
+        return None if parent == one.commit else parent
+
+    def _last_known_pass(self, tip: str) -> str:
+        """Return the latest ancestor of a commit that is known to pass with the breaks undone."""
+        known = [one.commit for one in self._breaks]
+        known += [commit for (commit, undone), seen in self._seen.items() if self._is_a_pass(commit, undone, seen)]
+        latest = None
+        for commit in known:
+            is_later = latest is None or self._repository.is_ancestor(latest, commit)
+            if is_later and self._repository.is_ancestor(commit, tip):
+                latest = commit
+        return latest or tip
+
+    def _is_a_pass(self, commit: str, undone: Sequence[str], seen: Seen) -> bool:
+        return seen.judgement == "good" and tuple(undone) == self._undone_at(commit, self._breaks)
+
+    def _search(self, passing: str, failing: str) -> Hunt | None:
+        """Search a stretch with the known breaks undone. Return the search if it has found one more."""
+        if passing == failing or len(self._open) >= MOST_CAUSES or len(self._breaks) >= _MOST_BREAKS:
+            return None
+        without = self._commits.without([one.commit for one in self._breaks], self._mended_by)
+        hunt = self._hunts.among(without).forwards(passing, failing, dated=is_dated(self._first))
+        is_new = hunt.is_found and all(one.commit != culprit_of(hunt) for one in self._breaks)
+        return hunt if is_new else None
+
+    def _drop_needless_breaks(self, at_bad_end: Seen) -> Seen:
+        """Forget each break without whose undoing the bad end passes too. Return what it does without the rest."""
+        for one in self._open[:-1]:
+            seen = self._undo_at_bad_end([other for other in self._open if other is not one])
+            if seen.judgement == "good":
+                self._breaks.remove(one)
+                at_bad_end = seen
+        return at_bad_end
+
+    # The answer
+
+    def _certain_breaks(self, at_bad_end: Seen) -> list[_Break]:
+        """Return the open breaks that no other break can have hidden a fix of."""
+        is_alone = len(self._breaks) == 1 and not self._has_a_hidden_break
+        if at_bad_end.judgement == "good" or is_alone:
+            return self._open
+        return [one for one in self._open if one.rewrite is None or self._outlived_its_rewrite(one)]
+
+    def _outlived_its_rewrite(self, one: _Break) -> bool:
+        """Return whether the failure is seen right after a break's rewrite, with no other break to explain it."""
+        assert one.rewrite
+        others = [other for other in self._breaks if other is not one]
+        if self._look(one.rewrite, self._undone_at(one.rewrite, others), one.hunt).judgement != "bad":
+            return False
+        before = self._before_rewrite(one)
+        return before is None or self._look(before, self._undone_at(before, self._breaks)).judgement == "good"
+
+    def _doubt_about(self, one: _Break) -> str:
+        return (
+            f"Commit {short(one.commit)} broke it in the same way, but {short(one.rewrite or '')} rewrote those lines, "
+            "and another cause hides whether that mended it."
+        )
+
+    def _describe_undoing(self, at_bad_end: Seen) -> tuple[str, bool]:
+        """Return what undoing the breaks at the bad end showed, and whether that leaves nothing to explain."""
+        commits, outcome = short(*self.undone), at_bad_end.outcome
+        if not outcome.ran:
+            return (
+                f"commit {commits} could not be undone at the bad end, so a later commit may have the same fault",
+                False,
+            )
+        subject = f"with {commits} undone, the bad end"
+        if at_bad_end.judgement == "bad":
+            return f"{subject} still fails in the same way, so there is another cause", False
+        if new_failures(outcome, self._first.evidence.outcome_at(self._first.problem.good)):
+            return f"{subject} still fails, in another way: {outcome.reason}", False
+        if at_bad_end.judgement == "good":
+            return f"{subject} was good", True
+        return f"{subject} could not be judged: {outcome.reason}", False

@@ -1,0 +1,51 @@
+"""Sees past commits that broke the command in another way, and so hide the boundary. Each is called a mask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matrix_bisect.hunt.driver import Hunt
+from matrix_bisect.hunt.progress import MOST_CAUSES
+from matrix_bisect.model.probe import FAILURES
+
+from .history import Commits, short
+from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
+
+
+@dataclass(frozen=True)
+class Unmasked:
+    """A culprit that was found once the masks were undone."""
+
+    hunt: Hunt
+    commits: Commits  # without the masks
+    masks: Sequence[Hunt]  # the range of each begins with a mask
+
+
+def search_past_masks(hunts: CommitHunts, first: Hunt) -> Unmasked | None:
+    """Where a search has left a range that begins with another failure, undo that commit and search again."""
+    if first.scan or first.candidates.fix or first.evidence.judge.takes_measurements:
+        return None
+    bad = bad_end_of(first)
+    masks: list[Hunt] = []
+    hunt = first
+    while hunt.answer.status == "range" and _begins_with_a_failure(hunt) and len(masks) < MOST_CAUSES:
+        masks.append(hunt)
+        undone = [culprit_of(mask) for mask in masks]
+        commits = hunts.commits.without(undone)
+        if look_at(first, commits, bad, f"{bad} without {short(*undone)}").judgement != "bad":
+            return None
+        hunt = hunts.among(commits).forwards(undone[-1], bad, dated=is_dated(first))
+        if hunt.is_found:
+            return Unmasked(hunt, commits, masks)
+    return None
+
+
+def _begins_with_a_failure(hunt: Hunt) -> bool:
+    """Return whether the first commit of a range ran and failed, right after one that passed."""
+    node = hunt.answer.nodes[0]
+    if node in hunt.candidates.before or node not in hunt.search.untestable:
+        return False
+    follows_a_pass = any(hunt.search.passes[parent] for parent in hunt.candidates.graph.parents[node])
+    outcome = hunt.evidence.outcome_at(node)
+    return follows_a_pass and outcome is not None and outcome.kind in FAILURES
