@@ -76,17 +76,24 @@ def _normalise(key: str, value: Any, metadata: Mapping[str, Any], folder: Path) 
         return None
     kind = metadata["kind"]
     if kind == "list":
-        return _normalise_list(value, metadata, folder)
+        items = _normalise_list(value, metadata, folder)
+        for item in items:
+            _check_choice(key, item, metadata)
+        return items
     if kind == "duration":
         return str(parse_duration(value))
     if kind == "count" and value < 1:
         raise UsageError(f"--{key} must be 1 or more")
-    choices = metadata.get("choices")
-    if choices and value not in choices:
-        raise UsageError(f"--{key}: unknown value {value!r}{did_you_mean(value, choices)}")
+    _check_choice(key, value, metadata)
     if metadata["path"]:
         return locate(str(value), folder)
     return value
+
+
+def _check_choice(key: str, value: Any, metadata: Mapping[str, Any]) -> None:
+    choices = metadata.get("choices")
+    if choices and value not in choices:
+        raise UsageError(f"--{key}: unknown value {value!r}{did_you_mean(value, choices)}")
 
 
 def _normalise_list(value: Any, metadata: Mapping[str, Any], folder: Path) -> tuple[str, ...]:

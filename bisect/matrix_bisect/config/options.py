@@ -21,6 +21,9 @@ EXECUTORS = {
     "ray": "matrix_bisect.executors.ray.executor:RayExecutor",
 }
 
+# What --measure can record of any command. Time is in seconds, and memory in bytes.
+MEASURES = ("time", "memory", "gpu-memory")
+
 
 @dataclass(frozen=True)
 class Group:
@@ -294,6 +297,10 @@ class Options:
         "FILE-OR-LIST",
         "the list that value: ends are taken from: a file with one value on a line, or values with commas between them",
         configurable=False,
+    )
+
+    measure: Sequence[str] = _list(
+        FAILURE, "|".join(MEASURES), "judge by this, with no change to the command", choices=MEASURES
     )
 
 

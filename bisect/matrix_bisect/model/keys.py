@@ -32,6 +32,8 @@ NOT_IN_A_WHEEL = {
     "tests": "the key has the checkout's files",
     "declared": "a build that sees the point's packages has them in its key",
 }
+# These fields of a probe are in its key only when they are set, so that older outcomes are still found.
+_ADDED_LATER = ("measure",)
 
 
 def outcome_key(probe: Probe) -> str:
@@ -39,6 +41,9 @@ def outcome_key(probe: Probe) -> str:
     data = to_data(probe)
     if not probe.recipe.unset:  # so that outcomes which were stored before this field existed are still found
         del data["recipe"]["unset"]
+    for name in _ADDED_LATER:
+        if not getattr(probe, name):
+            del data[name]
     return digest(_without(data, NOT_IN_AN_OUTCOME))
 
 

@@ -88,6 +88,7 @@ class Probe:
     known_points: tuple[str, ...] = ()  # at these an outcome is stored already, so stop once resolved
     avoid: tuple[Shortcut, ...] = ("copied-sources",)  # only a search, which proves its answer, may copy sources
     undo: tuple[str, ...] = ()  # commits to revert in the dependency's checkout, or else in the project's
+    measure: tuple[str, ...] = ()  # what to record of the command: "time", "memory" or "gpu-memory"
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class Outcome:
     shortcuts: tuple[Shortcut, ...] = ()  # those that it took
     chosen: Chosen = Chosen()
     code: Reason = Reason.OTHER  # what `reason` says, for code to act on
+    measured: dict[str, float] = field(default_factory=dict)  # what `Probe.measure` asked for, in seconds and bytes
 
     @property
     def signatures(self) -> list[Signature]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from matrix_bisect.config.folders import default_matrix
 from matrix_bisect.config.matrix import Cell, Matrix
+from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import seconds
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.venv.pythons import python_on_path
@@ -80,7 +81,7 @@ def open_context(session: Session, ends: Ends) -> SearchContext:
     if matrix and cell:
         template = probe_in_cell(session, matrix, cell)
     else:
-        template = _probe_outside_cells(session, matrix)
+        template = _with_recording(_probe_outside_cells(session, matrix), session.options)
     if lack := session.scheduler.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
     session.check_scripts(template.commands)
@@ -92,7 +93,12 @@ def probe_in_cell(session: Session, matrix: Matrix, cell: Cell) -> Probe:
     probe, note = cell_probe(session, matrix, cell, _users_commands(session, matrix))
     if note:
         session.note(note)
-    return probe
+    return _with_recording(probe, session.options)
+
+
+def _with_recording(probe: Probe, options: Options) -> Probe:
+    """Return the probe with what the options ask to have recorded of its command."""
+    return replace(probe, measure=tuple(dict.fromkeys(options.measure)))
 
 
 def _matrix_to_use(session: Session, *, needs_one: bool) -> Matrix | None:

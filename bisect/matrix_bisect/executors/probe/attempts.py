@@ -69,6 +69,7 @@ class Attempts:
             cap=self.cap,
             ran=True,
             output_start=output_start,
+            measured={"time": self.spent} if "time" in self.probe.measure else {},
         )
 
     def _run_command(self, command: Command, number: int, folder: Path) -> Outcome:
