@@ -10,6 +10,7 @@ from matrix_bisect.support.text import strip_escapes
 
 _TEMPORARY = "/(?:private/)?(?:tmp|var/tmp|var/folders|dev/shm)"
 _ENVIRONMENT = r"(?<![\w.:/\]\[<])/[^\s'\"(),:;\]]*/(?:site|dist)-packages/"
+# What differs from run to run, and the mask that stands for it.
 _NOISE = [
     (r"\b0x[0-9a-fA-F]{5,}\b", "<address>"),
     (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<id>"),
@@ -18,15 +19,20 @@ _NOISE = [
     (rf"(?<![\w.:/\]\[<]){_TEMPORARY}/[^\s'\"(),:;\]]*?(\w+\.py\b|(?=[\s'\"(),:;\]]|$))", r"<tmp>/\1"),
     (r"(?<![\w.:/\]\[<>])/(?:[^\s'\"(),:;/\]]+/){3,}", "<dir>/"),
     (r"\btmp[a-z\d_]{8}\b", "<tmp>"),
-    (r"(\.[a-z]{1,4}):\d+(:\d+)?\b", r"\1"),
+    (r"(\.[a-z]{1,4}):\d+(:\d+)?\b", r"\1"),  # a line and a column after a file
     (r"(?i)\b(line|column|pid|process|port|thread|seed|attempt|rank)([ :=#]+)\d+", r"\1\2<n>"),
-    (r"(?<![\w.])(?=[0-9a-f]*\d)(?=[0-9a-f]*[a-f])[0-9a-f]{7,}\b", "<id>"),
+    (r"(?<![\w.])(?=[0-9a-f]*\d)(?=[0-9a-f]*[a-f])[0-9a-f]{7,}\b", "<id>"),  # a hash
+    # Decimals, long numbers and numbers with a unit. A short whole number may be a code or a shape, and stays.
     (r"(?<![\w.])(\d+\.\d+(e[+-]?\d+)?(?!\.?\d)|\d{4,}|\d+(?= ?(ms|us|ns|s|seconds|[KMG]i?B|bytes)\b))", "<n>"),
     (r"[.]? Did you (mean|forget).*", ""),
 ]  # fmt: skip
-_COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
+_NOISE_PATTERNS = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
 _MASK = re.compile(r"<(address|id|time|tmp|dir|n)>")
 LONGEST_LINE = 500
+_MOST_READ = 2000  # characters of a line
+_STEM = 5  # letters, so that "compile" and "compiling" are one word
+_REACH_OF_A_HEADLINE = 6  # lines
+# Words that any error may have. All others are "telling".
 _STOCK = frozenset(
     """a an the is are was were be been being of to in on at for from by with without while during when and or
     not no it its this that these there has have had do does did can cannot could as but so if than then t s
@@ -40,23 +46,28 @@ _TROUBLE = re.compile(
     r"(?i)error|exception|\bfail|fatal|panic|abort|cannot|can't|could not|unable|invalid|unsupported|"
     r"not (found|supported)|mismatch|denied|\bwrong|\bbad\b|\bbroken|\bexpected|assert"
 )
+# The start of a line that is no part of the error: a hint, a warning, quoted source or a link.
 _ADVICE = re.compile(
     r"(?i)\W*(note|hint|help|tip|suggestions?|suggested|please|see|for more|try|if (you|this)|re-?run|report|"
     r"docs?|documentation|usage|info|debug|warn(ing)?)\b|.*\b\w*Warning: |\s*(-->|\d*\s*\||File \")|.*https?://"
 )
+# What stands in front of a message, such as "[rank 0] RuntimeError: ".
 _LABEL = re.compile(r"(?i)^(\W*(\[[^\]]*\]|([\w.]*(error|exception)|fatal|failed|failure|panic)(\[\w+\])?\s*:))+\s*")
-_RUNNER = re.compile(r"g?make(\[\d+\])?: |ninja: build stopped|nox > |npm (ERR!|error)|error: Recipe `")
+_BUILD_TOOL = re.compile(r"g?make(\[\d+\])?: |ninja: build stopped|nox > |npm (ERR!|error)|error: Recipe `")
+# The words of a line such as "Some tests failed, see the log above".
 _SUMMARY = frozenset(
     """test tests build step job lane check checks session script suite run stage ci some one more see output above
     log logs details aborting exiting sorry rc""".split()  # noqa: SIM905
 )
+_SIDES = "│┃║"
+_RULE = re.compile(r"[─━═=*#~!-]{3}")
 _DECORATION = " \t│┃║|╭╮╰╯─━═┌┐└┘=*#~!-_+>"
 
 
 def normalise(line: str) -> str:
-    """Without addresses, temporary paths, line numbers, and the numbers that differ from run to run."""
-    line = " ".join(strip_escapes(line[:2000]).split())
-    for pattern, replacement in _COMPILED:
+    """Return a line without addresses, temporary paths, line numbers, and the numbers that differ from run to run."""
+    line = " ".join(strip_escapes(line[:_MOST_READ]).split())
+    for pattern, replacement in _NOISE_PATTERNS:
         line = pattern.sub(replacement, line)
     return line
 
@@ -73,31 +84,38 @@ def is_masked(text: str) -> bool:
 
 
 def words(text: str) -> list[str]:
-    """For comparison: no case, no punctuation, no numbers."""
+    """Return the words of a text in lower case, without numbers or the masks that stand for them."""
     return [word for word in re.findall(r"\w+", text.lower()) if not re.fullmatch(r"[\d_]+|n", word)]
 
 
 def telling(text: str) -> set[str]:
+    """Return the words that can tell this message from another."""
     return set(words(text)) - _STOCK
 
 
 def core(line: str) -> str:
-    """Without `error:` and its like in front."""
+    """Return a line without `error:` and its like in front."""
     return _LABEL.sub("", line.strip(_DECORATION)).strip()
 
 
 def overlap(one: str, other: str) -> float:
-    """The share of the shorter message's telling words that the other has too."""
-    mine, theirs = ({word[:5] for word in telling(text)} for text in (one, other))
-    return len(mine & theirs) / min(len(mine), len(theirs)) if mine and theirs else 0.0
+    """Return the share of the shorter message's telling words that the other has too."""
+    mine = {word[:_STEM] for word in telling(one)}
+    theirs = {word[:_STEM] for word in telling(other)}
+    if not mine or not theirs:
+        return 0.0
+    return len(mine & theirs) / min(len(mine), len(theirs))
 
 
 def quoted_names(text: str) -> set[str]:
+    """Return the identifiers that stand in quotes."""
     return set(re.findall(r"""['"`]([A-Za-z_][\w.]*)['"`]""", text))
 
 
 def clauses(line: str) -> list[str]:
-    return [part for part in re.split(r"[:;.!]\s+|\s[-–—]\s|\s\(|\)(?:\s|$)", core(line)) if words(part)]  # noqa: RUF001
+    """Return the parts of a message between its colons, full stops, dashes and brackets."""
+    parts = re.split(r"[:;.!]\s+|\s[-–—]\s|\s\(|\)(?:\s|$)", core(line))  # noqa: RUF001
+    return [part for part in parts if words(part)]
 
 
 def contains(body: Iterable[str], sentence: str) -> bool:
@@ -107,59 +125,79 @@ def contains(body: Iterable[str], sentence: str) -> bool:
 
 
 def _has_words(body: Iterable[str], sentence: str) -> bool:
-    return f" {' '.join(words(sentence))} " in f" {' '.join(words(' '.join(body)))} "
+    wanted = " ".join(words(sentence))
+    present = " ".join(words(" ".join(body)))
+    return f" {wanted} " in f" {present} "
 
 
 def error_lines(text: str) -> list[str]:
-    """The lines of an error that are about the error, without advice, warnings and quoted source."""
-    kept, advice_depth = [], None
-    for line in strip_escapes(text).split("\n"):
-        bare = line.lstrip("│┃║")
-        depth = len(bare) - len(bare.lstrip())
-        if not re.search(r"\w", line) or (advice_depth is not None and depth > advice_depth):
+    """Return the lines of an error that are about the error, without advice, warnings and quoted source."""
+    kept = []
+    advice_indent = None  # while we are inside a piece of advice
+    for boxed in strip_escapes(text).split("\n"):
+        line = boxed.lstrip(_SIDES)
+        continues_advice = advice_indent is not None and _indent(line) > advice_indent
+        if continues_advice or not re.search(r"\w", line):
             continue
-        advice_depth = depth if _ADVICE.match(bare[:2000]) and not _LABEL.match(bare.strip()) else None
-        if advice_depth is None:
-            kept.append(bare.rstrip(" │┃║"))
+        if _ADVICE.match(line[:_MOST_READ]) and not _has_label(line):
+            advice_indent = _indent(line)
+        else:
+            advice_indent = None
+            kept.append(line.rstrip(" " + _SIDES))
     return kept
 
 
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _has_label(line: str) -> bool:
+    return bool(_LABEL.match(line.strip()))
+
+
 def without_build_tools(text: str) -> str:
-    """make and its like say only that something under them failed."""
-    return "\n".join(line for line in text.split("\n") if not _RUNNER.match(line))
+    """Return output without the lines of make and its like, which say only that something under them failed."""
+    return "\n".join(line for line in text.split("\n") if not _BUILD_TOOL.match(line))
 
 
 def only_sums_up(line: str) -> bool:
+    """Return whether a line says no more than that something failed."""
     return telling(line) <= _SUMMARY
 
 
 def looks_like_trouble(lines: Sequence[str]) -> bool:
+    """Return whether any line has a word such as "error" or "cannot"."""
     return any(_TROUBLE.search(line) for line in lines)
 
 
 def final_error(lines: Sequence[str]) -> list[str]:
-    """From the headline of the last error onwards; or, where nothing looks like one, the last line."""
-    depths = {at: len(line) - len(line.lstrip()) for at, line in enumerate(lines) if _TROUBLE.search(line)}
-    if not depths:
+    """Return the lines from the start of the last error onwards. Where nothing looks like one, return the last line."""
+    troubled = {at for at, line in enumerate(lines) if _TROUBLE.search(line)}
+    if not troubled:
         return list(lines[-1:])
-    depths = {at: depth for at, depth in depths.items() if not only_sums_up(lines[at])} or depths
-    start = max(depths, key=lambda at: (-depths[at], at))
-    while start - 1 in depths and depths[start - 1] <= depths[start] and len(telling(lines[start])) < 3:
-        start -= 1  # "build failed" only sums up the line above it
+    candidates = {at for at in troubled if not only_sums_up(lines[at])} or troubled
+    outermost = min(_indent(lines[at]) for at in candidates)
+    starts = {at for at in candidates if _indent(lines[at]) == outermost}  # the others are details of these
+    start = max(starts)
+    while start - 1 in starts and len(telling(lines[start])) < 3:
+        start -= 1  # "linker failed" only sums up the line above it
     return list(lines[start:])
 
 
 def headline(lines: Sequence[str]) -> int:
-    """Which of an error's lines says what happened. A banner's title does not."""
-    for at, line in enumerate(lines[:6]):
-        titled = re.search(r"[─━═=*#~!-]{3}", line) or line.rstrip().endswith(":")
-        if len(telling(core(line))) >= (2 if _LABEL.match(line.strip()) else 3) and not titled:
+    """Return the index of the line that says what happened. A banner's title does not."""
+    lines = lines[:_REACH_OF_A_HEADLINE]
+    telling_words = [len(telling(core(line))) for line in lines]
+    for at, line in enumerate(lines):
+        is_title = _RULE.search(line) or line.rstrip().endswith(":")
+        enough = 2 if _has_label(line) else 3
+        if telling_words[at] >= enough and not is_title:
             return at
-    return max(range(min(6, len(lines))), key=lambda at: (len(telling(core(lines[at]))), -at), default=0)
+    return telling_words.index(max(telling_words)) if lines else 0
 
 
 def tidy(line: str) -> str:
     """Return a line of a message as it is shown: without colours, a banner's border and our environment's path."""
     if re.match(r"\s*[^\w\s]{3}", line):
         line = line.strip(_DECORATION)
-    return re.sub(_ENVIRONMENT, "", " ".join(strip_escapes(line[:2000]).split()))
+    return re.sub(_ENVIRONMENT, "", " ".join(strip_escapes(line[:_MOST_READ]).split()))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.failures.output import command_output
-from matrix_bisect.model.probe import Outcome
+from matrix_bisect.model.probe import Outcome, Signature
 
 _NO_SUCH_TEST = re.compile(r"(?m)^ERROR: (file or directory )?not found: |^\S*python[\d.]*: can't open file ")
 _CHECKOUT = re.compile(r"/\S*/checkouts/\w+/\d+/[^/]+/")
@@ -17,8 +17,9 @@ _RUNNER_CRASH = re.compile(r'(?m)^  File "[^"]*/(bin/py\.?test|pytest/__main__\.
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _IMPORT_ERROR = re.compile(r"\b(ModuleNotFoundError|ImportError|SyntaxError)\b")
 _IMPORT_STATEMENT = re.compile(r"import \w|from [\w.]+ import ")
-_FROM_THE_STANDARD_LIBRARY = re.compile(r"(?:from|module) '(\w+)")
+_OWNER_OF_A_NAME = re.compile(r"(?:from|module) '(\w+)")  # as in "cannot import name 'x' from 'collections'"
 _REMOVED_FROM_PYTHON = ("distutils", "imp", "asyncore", "asynchat", "cgi", "imghdr", "pipes", "smtpd", "telnetlib")
+_OUTPUT_SEARCHED = 64 << 10
 _PYTEST_USAGE_ERROR = 4
 _COMMAND_NOT_FOUND = 127
 
@@ -34,12 +35,15 @@ class Stage(enum.Enum):
 
 @dataclass(frozen=True)
 class Obstacle:
+    """What kept a command from testing anything."""
+
     stage: Stage
     text: str
     is_runner_crash: bool = False  # pytest fell over by itself, before it reached any of the project's code
 
     @property
     def missing_module(self) -> str | None:
+        """The module that could not be found, if that is the trouble."""
         found = _MISSING_MODULE.search(self.text)
         return found[1] if found else None
 
@@ -48,16 +52,23 @@ class Obstacle:
         module = self.missing_module
         if not module or "." in module:
             return self.is_runner_crash
-        folders = [project, project / "src"] if project else []
-        return not any((folder / name).exists() for folder in folders for name in (module, f"{module}.py"))
+        if not project:
+            return True
+        for folder in (project, project / "src"):
+            if (folder / module).exists() or (folder / f"{module}.py").exists():
+                return False
+        return True
 
     @property
     def wants_another_python(self) -> bool:
-        """Return whether it misses something that the standard library had in another version."""
+        """Whether it misses something that the standard library had in another version."""
         if self.missing_module:
-            return self.missing_module.partition(".")[0] in {*_REMOVED_FROM_PYTHON, *sys.stdlib_module_names}
-        found = _FROM_THE_STANDARD_LIBRARY.search(self.text)
-        return self.is_runner_crash or "SyntaxError" in self.text or bool(found and found[1] in sys.stdlib_module_names)
+            package = self.missing_module.partition(".")[0]
+            return package in _REMOVED_FROM_PYTHON or package in sys.stdlib_module_names
+        if self.is_runner_crash or "SyntaxError" in self.text:
+            return True
+        owner = _OWNER_OF_A_NAME.search(self.text)
+        return bool(owner and owner[1] in sys.stdlib_module_names)
 
 
 def find_obstacle(outcome: Outcome) -> Obstacle | None:
@@ -66,25 +77,35 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
         return Obstacle(Stage.INSTALL, outcome.reason)
     if outcome.kind == "empty":
         return Obstacle(Stage.RUN_TEST if outcome.tests else Stage.FIND_TEST, outcome.reason)
-    failure = outcome.signature
-    if outcome.kind != "fail" or failure is None:
+    if outcome.kind != "fail" or outcome.signature is None:
         return None
-    tests_ran = any("::" in test.id and test.ran for test in outcome.tests)
-    if not outcome.tests:
-        output = command_output(outcome, 64 << 10)
-        if found := _NO_SUCH_TEST.search(output):
-            return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", output[found.start() :].partition("\n")[0]))
-        if _RUNNER_CRASH.search(output):
-            return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=not _ran_own_code(output, outcome))
-    did_not_collect = not tests_ran and (outcome.tests or outcome.returncode == _COMMAND_NOT_FOUND)
-    refused = (
-        not tests_ran and outcome.returncode == _PYTEST_USAGE_ERROR and "pytest" in command_output(outcome).lower()
-    )
-    in_an_import = _IMPORT_ERROR.search(failure.text) or _IMPORT_STATEMENT.match(failure.entry)
+    if not outcome.tests and (printed := _obstacle_in_output(outcome)):
+        return printed
     every_test_misses_a_module = all(_MISSING_MODULE.search(found.text) for found in outcome.signatures)
-    if did_not_collect or refused or every_test_misses_a_module or (in_an_import and not tests_ran):
+    if every_test_misses_a_module or _stopped_before_any_test(outcome, outcome.signature):
         return Obstacle(Stage.IMPORT, outcome.reason)
     return None
+
+
+def _obstacle_in_output(outcome: Outcome) -> Obstacle | None:
+    """Return what a runner printed when it stopped before it could report anything."""
+    output = command_output(outcome, _OUTPUT_SEARCHED)
+    if found := _NO_SUCH_TEST.search(output):
+        line = output[found.start() :].partition("\n")[0]
+        return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", line))
+    if _RUNNER_CRASH.search(output):
+        return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=not _ran_own_code(output, outcome))
+    return None
+
+
+def _stopped_before_any_test(outcome: Outcome, failure: Signature) -> bool:
+    if any(test.ran and not test.id.is_file for test in outcome.tests):
+        return False
+    if outcome.tests or outcome.returncode == _COMMAND_NOT_FOUND:  # the only results are of files that did not import
+        return True
+    if outcome.returncode == _PYTEST_USAGE_ERROR and "pytest" in command_output(outcome).lower():
+        return True
+    return bool(_IMPORT_ERROR.search(failure.text) or _IMPORT_STATEMENT.match(failure.entry))
 
 
 def _ran_own_code(output: str, outcome: Outcome) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path, PurePosixPath
 
 from matrix_bisect.model.project import NamedTest
 from matrix_bisect.model.recipe import Command
+from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runners.words import words_of
 
 from .carrying import has_test, read_file
 from .git import Repository
@@ -19,9 +20,10 @@ from .syntax import find_definition, test_names
 
 _INTERPRETER = re.compile(r"python[\d.]*|sh|bash")
 _PYTEST = re.compile(r"py\.?test")
-_OTHER_RUNNER = re.compile(r"unittest|test|trial|nose2|.*runtests\.py")
+_TAKES_DOTTED_NAMES = re.compile(r"unittest|test|trial|nose2|.*runtests\.py")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 _EXCLUDING = ("--deselect", "--ignore", "--ignore-glob", "-c", "-p")
+_ENDS_OF_A_COMMAND = ("&&", "||", ";", "|")
 
 
 @dataclass
@@ -32,12 +34,14 @@ class Versions:
     _files: dict[tuple[str | None, str], bytes | None] = field(default_factory=dict)
 
     def read(self, commit: str | None, file: str) -> bytes | None:
+        """Return a file's content, or None where it does not exist."""
         if (commit, file) not in self._files:
             found = self.repository.read(commit, file) if commit else read_file(self.repository.path / file)
             self._files[commit, file] = found
         return self._files[commit, file]
 
     def has(self, commit: str | None, test: NamedTest) -> bool:
+        """Return whether a version defines a test."""
         return has_test(self.read(commit, test.file), test)
 
     def differs(self, test: NamedTest, one: str | None, other: str | None) -> bool:
@@ -57,80 +61,93 @@ class Versions:
 
 def named_tests(commands: Sequence[Command], folder: str, versions: Versions, ends: Sequence[str]) -> list[NamedTest]:
     """Return the tests and scripts that the commands name. One that no end and no working tree has is left out."""
+
+    def exists(test: NamedTest) -> bool:
+        return any(versions.has(commit, test) for commit in (None, *ends))
+
     found = []
     for command in commands:
-        for readings in _mentions(_words(command), folder):
-            inside = [test for test in readings if not test.file.startswith(("..", "/"))]
-            existing = (test for test in inside if any(versions.has(at, NamedTest(test.file)) for at in (None, *ends)))
-            if test := next(existing, None):
-                is_spelt_out = any(versions.has(at, test) for at in (None, *ends))
-                found.append(test if is_spelt_out else NamedTest(test.file))  # it is inherited, generated or misspelt
+        for readings in _mentions(words_of(command), folder):
+            for test in readings:
+                whole_file = NamedTest(test.file)
+                is_outside = test.file.startswith(("..", "/"))
+                if not is_outside and exists(whole_file):
+                    # A test that its file does not spell out is inherited, generated or misspelt.
+                    found.append(test if exists(test) else whole_file)
+                    break
     return list(dict.fromkeys(found))
 
 
 def names_tests(commands: Sequence[Command]) -> bool:
     """Return whether the commands pick tests out by their id, their file or `-k`."""
-    for words in map(_words, commands):
-        arguments = _after(words, _PYTEST)
-        if any("::" in word or word.endswith(".py") or word.startswith("-k") for word in arguments):
+    for words in map(words_of, commands):
+        if _dotted_names(words):
             return True
-        if any(map(_DOTTED.fullmatch, _after(words, _OTHER_RUNNER))):
-            return True
+        for word in _arguments_of(_PYTEST, words):
+            if not TestId(word).is_file or word.endswith(".py") or word.startswith("-k"):
+                return True
     return False
 
 
 def similar_ids(commands: Sequence[Command], cwd: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each pytest id in the commands that the working tree does not have, with what it has instead."""
-    for word in (word for command in commands for word in _after(_words(command), _PYTEST)):
-        file, _, name = word.partition("[")[0].partition("::")
-        source = read_file(cwd / file) if file.endswith(".py") else b""
-        if source is None:
-            folder = PurePosixPath(file).parent
-            yield file, [str(folder / other.name) for other in (cwd / folder).glob("*.py")]
-        elif name and source and name not in test_names(source):
-            yield f"{file}::{name}", [f"{file}::{other}" for other in test_names(source)]
-
-
-def _words(command: Command) -> list[str]:
-    """Return a command's words, also those of a script that it gives to a shell."""
-    if len(command) > 2 and Path(command[0]).name in ("sh", "bash") and command[1].endswith("c"):
-        lexer = shlex.shlex(command[2], posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        try:
-            return list(lexer)
-        except ValueError:
-            return []
-    return list(command)
-
-
-def _after(words: Sequence[str], runner: re.Pattern[str]) -> list[str]:
-    """Return the arguments of a test runner, without those that exclude something."""
-    start = next((at for at, word in enumerate(words) if runner.fullmatch(Path(word).name)), len(words))
-    arguments = []
-    for before, word in pairwise(words[start:]):
-        if word in ("&&", "||", ";", "|"):
-            break
-        if before not in _EXCLUDING and not word.startswith(tuple(f"{option}=" for option in _EXCLUDING)):
-            arguments.append(word)
-    return arguments
+    for command in commands:
+        for test in _pytest_ids(words_of(command)):
+            source = read_file(cwd / test.file)
+            if source is None:
+                folder = PurePosixPath(test.file).parent
+                yield test.file, [str(folder / other.name) for other in (cwd / folder).glob("*.py")]
+            elif source and not test.is_file and test.within_file not in test_names(source):
+                yield test, [TestId.of(test.file, other) for other in test_names(source)]
 
 
 def _mentions(words: Sequence[str], folder: str) -> Iterator[list[NamedTest]]:
-    """Yield, for each word that may name a test, the ways in which it can be read."""
+    """Yield, for each word that may name a test, the ways in which it can be read, likeliest first."""
 
-    def test(file: str, names: Sequence[str] = ()) -> NamedTest:
+    def named(file: str, names: Sequence[str] = ()) -> NamedTest:
         return NamedTest(os.path.normpath(os.path.join(folder, file)), tuple(names))
 
-    scripts = [word for before, word in pairwise(words) if _INTERPRETER.fullmatch(Path(before).name)]
-    scripts = [word for word in (*words[:1], *scripts) if word.endswith((".py", ".sh"))]
+    scripts = _scripts(words)
     for script in scripts:
-        yield [test(script)]
-    for word in _after(words, _PYTEST):
-        file, *names = word.partition("[")[0].split("::")
-        if file.endswith(".py") and not file.startswith("-"):
-            yield [test(file, names)]
-    for word in filter(_DOTTED.fullmatch, _after(words, _OTHER_RUNNER)):
-        parts = word.split(".")
-        roots = dict.fromkeys([".", *map(os.path.dirname, scripts), "src"])
-        cuts = range(len(parts), 0, -1)
-        yield [test(os.path.join(root, *parts[:cut]) + ".py", parts[cut:]) for root in roots for cut in cuts]
+        yield [named(script)]
+    for test in _pytest_ids(words):
+        yield [named(test.file, test.names)]
+    roots = dict.fromkeys([".", *map(os.path.dirname, scripts), "src"])
+    for name in _dotted_names(words):
+        parts = name.split(".")
+        readings = []
+        for root in roots:
+            for cut in range(len(parts), 0, -1):  # nothing says where the module ends and the class begins
+                readings.append(named(os.path.join(root, *parts[:cut]) + ".py", parts[cut:]))
+        yield readings
+
+
+def _scripts(words: Sequence[str]) -> list[str]:
+    """Return the scripts that are run, by themselves or by an interpreter."""
+    interpreted = [word for before, word in pairwise(words) if _INTERPRETER.fullmatch(Path(before).name)]
+    return [word for word in (*words[:1], *interpreted) if word.endswith((".py", ".sh"))]
+
+
+def _pytest_ids(words: Sequence[str]) -> list[TestId]:
+    """Return the files and tests that pytest is given, without their parameters."""
+    ids = [TestId(word).function for word in _arguments_of(_PYTEST, words)]
+    return [test for test in ids if test.file.endswith(".py") and not test.startswith("-")]
+
+
+def _dotted_names(words: Sequence[str]) -> list[str]:
+    """Return the names that unittest, Django and their like are given."""
+    return [word for word in _arguments_of(_TAKES_DOTTED_NAMES, words) if _DOTTED.fullmatch(word)]
+
+
+def _arguments_of(runner: re.Pattern[str], words: Sequence[str]) -> list[str]:
+    """Return the arguments of a test runner, without those that exclude something."""
+    from_runner_on = dropwhile(lambda word: not runner.fullmatch(Path(word).name), words)
+    arguments = []
+    for before, word in pairwise(from_runner_on):
+        if word in _ENDS_OF_A_COMMAND:
+            break
+        option, equals, _ = word.partition("=")
+        is_excluded = before in _EXCLUDING or (equals and option in _EXCLUDING)
+        if not is_excluded:
+            arguments.append(word)
+    return arguments
