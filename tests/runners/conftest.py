@@ -3,6 +3,8 @@
 import itertools
 import os
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,3 +47,33 @@ def probe(tmp_path, project, monkeypatch):
         return outcome
 
     return run
+
+
+GTEST = """
+    #include <fstream>
+    #include <gtest/gtest.h>
+    int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : 0; }
+    std::string word_in(const char *file) { std::string word; std::ifstream(file) >> word; return word; }
+    TEST(Files, DISABLED_Forward) { EXPECT_EQ(word_in("forward"), "ok"); }
+    TEST(Files, DISABLED_Backward) { EXPECT_EQ(word_in("backward"), "ok"); }
+    TEST(Gemm, Passes) {}
+    TEST(Gemm, Skips) { GTEST_SKIP() << "no GPU"; }
+    TEST(Gemm, DISABLED_Slow) {}
+    TEST(Gemm, Checks) {
+      int rows = setting("ROWS"), columns = setting("COLUMNS");
+      EXPECT_EQ(rows, 0);
+      EXPECT_EQ(columns, 0);
+    }
+    TEST(Gemm, Crashes) { if (setting("CRASH")) abort(); }
+"""
+
+
+@pytest.fixture(scope="session")
+def gtest(tmp_path_factory):
+    """A program that is built with GoogleTest."""
+    if not shutil.which("g++") or not Path("/usr/include/gtest").is_dir():
+        pytest.skip("GoogleTest is not installed")
+    folder = write(tmp_path_factory.mktemp("gtest"), {"gemm_test.cc": GTEST})
+    command = ["g++", "gemm_test.cc", "-o", "gemm_test", "-lgtest", "-lgtest_main", "-pthread"]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder / "gemm_test"

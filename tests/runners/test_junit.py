@@ -1,9 +1,7 @@
 """ctest, GoogleTest and whatever else writes JUnit XML report each test."""
 
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -79,36 +77,11 @@ def test_the_test_that_ctest_was_running_at_the_cap_is_named(probe):
     assert (outcome.kind, outcomes(outcome)) == ("hang", {"ctest::first": "pass", "ctest::waits": "hang"})
 
 
-GTEST = """
-    #include <gtest/gtest.h>
-    int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : 0; }
-    TEST(Gemm, Passes) {}
-    TEST(Gemm, Skips) { GTEST_SKIP() << "no GPU"; }
-    TEST(Gemm, DISABLED_Slow) {}
-    TEST(Gemm, Checks) {
-      int rows = setting("ROWS"), columns = setting("COLUMNS");
-      EXPECT_EQ(rows, 0);
-      EXPECT_EQ(columns, 0);
-    }
-    TEST(Gemm, Crashes) { if (setting("CRASH")) abort(); }
-"""
-
-
-@pytest.fixture(scope="session")
-def gtest(tmp_path_factory):
-    if not shutil.which("g++") or not Path("/usr/include/gtest").is_dir():
-        pytest.skip("GoogleTest is not installed")
-    folder = write(tmp_path_factory.mktemp("gtest"), {"gemm_test.cc": GTEST})
-    command = ["g++", "gemm_test.cc", "-o", "gemm_test", "-lgtest", "-lgtest_main", "-pthread"]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "gemm_test"
-
-
 def test_googletest(probe, gtest):
-    """It is one test, so that the program is compiled once however tests are spread."""
     expected = {"Gemm::Passes": "pass", "Gemm::Skips": "skipped", "Gemm::Checks": "fail"}
     rows = probe(f"{gtest}", env={"ROWS": "3"})
-    assert outcomes(rows) == expected | {"Gemm::DISABLED_Slow": "skipped", "Gemm::Crashes": "pass"}
+    disabled = dict.fromkeys(["Gemm::DISABLED_Slow", "Files::DISABLED_Forward", "Files::DISABLED_Backward"], "skipped")
+    assert outcomes(rows) == expected | disabled | {"Gemm::Crashes": "pass"}
     assert rows.reason == "Gemm::Checks: Failure: rows [3] != 0"
     assert same_failure(rows.signature, probe(f"{gtest} --gtest_output=xml:out.xml", env={"ROWS": "4"}).signature)
     assert not same_failure(rows.signature, probe(f"{gtest}", env={"COLUMNS": "3"}).signature)

@@ -237,8 +237,8 @@ def test_django_runs_a_selection_in_one_process(probe):
     assert len({test.worker for test in outcome.tests}) == 1
 
 
-def test_a_script_that_replaces_pythonpath_in_a_matrix_with_a_known_failure(bisect):
-    settings = 'command = "sh run.sh"\n[[known]]\ntest = "test_it.py::T::test_a"\nreason = "upstream"'
+def test_a_script_that_replaces_pythonpath_in_a_matrix_with_a_known_failure_in_dotted_spelling(bisect):
+    settings = 'command = "sh run.sh"\n[[known]]\ntest = "test_it.T.test_a"\nreason = "upstream"'
     files = case("def test_a(self): self.fail()", "def test_b(self): pass")
     write(bisect.cwd, {**files, "m.toml": settings, "run.sh": "PYTHONPATH=. python -m unittest"})
     (cell,) = bisect("matrix", "m.toml").json["cells"]

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from matrix_bisect.model.recipe import Command, NamedIndex, Recipe
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.serial import digest
 
@@ -134,12 +135,16 @@ def matches_test(pattern: str, test: str) -> bool:
     Return whether a user's pattern covers a test.
 
     Only `*` is special, as ids are full of brackets. A folder, file, class or function covers all within it.
+    A pattern may also be a dotted name, as unittest, Django and GoogleTest print them.
     """
     literals = re.split(r"\*+", pattern.removeprefix("./"))
     body = ".*".join(re.escape(literal) for literal in literals)
     outer_steps = r"([^\[]*(/|::))?"
     inner_steps = r"((::|\[|/).*)?"
-    return bool(re.fullmatch(outer_steps + body + inner_steps, test, re.DOTALL))
+    if re.fullmatch(outer_steps + body + inner_steps, test, re.DOTALL):
+        return True
+    as_dotted_name = rf"([^\[]*\.)?{body}([.\[].*)?"
+    return "." in pattern and bool(re.fullmatch(as_dotted_name, TestId(test).dotted, re.DOTALL))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from matrix_bisect.model.probe import FAILURES, SAYS_NOTHING, TestResult
 from matrix_bisect.model.results import CellResult, Sighting
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runners.dotted_names import is_dotted_name
 from matrix_bisect.store.history import History, Night
 
 
@@ -88,7 +89,7 @@ class Lane:
         file = TestId(test)
         if not file.is_file:
             return False
-        if "/" not in file and not file.endswith(".py"):  # from unittest's output, which names only the tests that fail
+        if is_dotted_name(test):  # read from unittest's output, which names only the tests that fail
             return self.passed(WHOLE_CELL)
         return any(result.outcome == "pass" and file.holds(result.id) for result in self.cell.tests)
 

@@ -20,6 +20,7 @@ from .findings import open_findings
 from .investigate import merged_investigation
 from .lanes import Lane
 from .now_passing import now_passing
+from .old_ids import with_tonights_ids
 from .state import Sweep
 from .tracker import Tracker
 
@@ -69,7 +70,8 @@ def compare_with_history(state: Sweep) -> Comparison:
     state.now_passing = now_passing(state.matrix, state.cells, tracker)
 
     tonight = Sighting(cell="", run=state.night, time=state.time)
-    open_before = open_findings(state.session.history, state.name, state.night)
+    stored = open_findings(state.session.history, state.name, state.night)
+    open_before = [with_tonights_ids(tracked, lanes) for tracked in stored]
     return compare(state.matrix, lanes, tonight, tracker, open_before)
 
 
