@@ -75,3 +75,8 @@ def test_a_packages_testing_module_is_not_taken_for_test_support(tmp_path):
     (tmp_path / "lib/testing/__init__.py").touch()
     assert support_paths("lib/testing/tests/test_it.py", tmp_path)[1] == "lib/testing/tests"
     assert support_paths("tests/unit/test_it.py", tmp_path)[1] == "tests"
+
+
+def test_an_import_from_the_future_stays_though_only_another_test_has_its_word():
+    source = b"from __future__ import annotations\ndef test_it(): pass\ndef test_other(): 'Checks annotations.'\n"
+    assert keep_tests(source, frozenset({"test_it"})) == b"from __future__ import annotations\ndef test_it(): pass\n\n"

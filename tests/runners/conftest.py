@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def probe(tmp_path, project, monkeypatch):
         outcome = Attempts(wanted, Stage(project, variables, Point()), job).run()
         run.output = job.log.read_text()
         print(run.output)
-        return outcome
+        return replace(outcome, log=str(job.log))
 
     return run
 

@@ -8,6 +8,7 @@ import pytest
 
 from kit import write
 from matrix_bisect.failures.signature import same_failure, same_symptom
+from matrix_bisect.runners.obstacles import Stage, find_obstacle
 
 SUITE = {
     "tests/__init__.py": "",
@@ -155,6 +156,11 @@ def test_a_selected_test_in_a_file_that_does_not_import(probe):
 def test_a_package_that_does_not_import_is_a_failure_of_the_whole_command(probe):
     outcome = probe("python -m unittest tests.test_it", {**SUITE, "tests/__init__.py": "import no_such_module"})
     assert (outcome.kind, outcome.signature.test, outcome.signature.cause) == ("fail", None, "ModuleNotFoundError")
+
+
+def test_a_named_module_that_raises_as_it_is_imported_has_tested_nothing(probe):
+    outcome = probe("python -m unittest test_it.T.test_a", {"test_it.py": "no_such_name"})
+    assert (outcome.signature.cause, find_obstacle(outcome).stage) == ("NameError", Stage.IMPORT)
 
 
 def test_a_suite_that_a_test_runs_is_that_tests_business(probe):

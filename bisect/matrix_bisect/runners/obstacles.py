@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.failures.output import command_output
+from matrix_bisect.failures.tracebacks import TRACEBACK
 from matrix_bisect.model.probe import Outcome, Signature
 
 _NO_SUCH_TEST = re.compile(r"(?m)^ERROR: (file or directory )?not found: |^\S*python[\d.]*: can't open file ")
 _CHECKOUT = re.compile(r"/\S*/checkouts/\w+/\d+/[^/]+/")
 _RUNNER_CRASH = re.compile(r'(?m)^  File "[^"]*/(bin/py\.?test|pytest/__main__\.py)"|^INTERNALERROR>')
+_UNITTEST_WAS_LOADING = re.compile(r'(?m)^  File "[^"]*/unittest/loader\.py", line \d+, in loadTestsFromName$')
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _IMPORT_ERROR = re.compile(r"\b(ModuleNotFoundError|ImportError|SyntaxError)\b")
 _IMPORT_STATEMENT = re.compile(r"import \w|from [\w.]+ import ")
@@ -95,6 +97,8 @@ def _obstacle_in_output(outcome: Outcome) -> Obstacle | None:
         return Obstacle(Stage.FIND_TEST, _CHECKOUT.sub("", line))
     if _RUNNER_CRASH.search(output):
         return Obstacle(Stage.IMPORT, outcome.reason, is_runner_crash=not _ran_own_code(output, outcome))
+    if _UNITTEST_WAS_LOADING.search(output.rpartition(TRACEBACK)[2]):  # it catches an ImportError, and nothing else
+        return Obstacle(Stage.IMPORT, outcome.reason)
     return None
 
 

@@ -117,7 +117,8 @@ class _Slicer:
             if not removed:
                 break
         for node in self._tree.body:
-            if isinstance(node, ast.Import | ast.ImportFrom):
+            changes_the_language = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+            if isinstance(node, ast.Import | ast.ImportFrom) and not changes_the_language:
                 self._drop_imports(node, unused=self._used_at_first - used)
         return b"".join(self._lines)
 
