@@ -6,7 +6,7 @@ import sys
 
 from kit import write
 from matrix_bisect.runners.protocol import HOOKS
-from matrix_bisect.runners.pytest.runner import PLUGIN
+from matrix_bisect.runners.pytest import PLUGIN
 
 FILES = {
     "pytest.ini": "[pytest]\naddopts = --strict-markers\nmarkers =\n    slow(reason): the project's own",

@@ -9,7 +9,7 @@ from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 
 from .plain import Plain
-from .pytest.runner import may_be_pytests
+from .pytest import may_be_pytests
 from .table import is_pytest, runner_of
 
 _PLACEHOLDER = "{test}"

@@ -9,7 +9,7 @@ from .gtest import GoogleTest
 from .junit import JUnit
 from .plain import Plain
 from .protocol import Attempt, Recording, TestRunner
-from .pytest.runner import Pytest
+from .pytest import Pytest
 from .unittest import Unittest
 
 # The first that accepts a command is its runner. Results are listed in this order too.

@@ -21,7 +21,6 @@ from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command, Indexes, Packages, Recipe
 from matrix_bisect.runners.selection import commands_for_named_test, fill_test_command, select_in
-from matrix_bisect.runners.table import is_pytest as is_pytest
 from matrix_bisect.runners.table import runner_of
 from matrix_bisect.support.errors import UsageError
 

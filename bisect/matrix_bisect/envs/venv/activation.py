@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matrix_bisect.envs.resolving.resolution import Resolution
-from matrix_bisect.runners.pytest.stream import HOOKS
+from matrix_bisect.runners.protocol import HOOKS
 
 from .base import Base
 from .environment import Environment, Member

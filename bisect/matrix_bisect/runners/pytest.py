@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
-from matrix_bisect.runners.protocol import HOOKS, Attempt, Ending, Recording, Report, RunningTest, TestRunner
-from matrix_bisect.runners.stream import Stream
+
+from .protocol import HOOKS, Attempt, Ending, Recording, Report, RunningTest, TestRunner
+from .stream import Stream
 
 PLUGIN = "_matrix_bisect_pytest"
 

@@ -1,1 +1,0 @@
-"""pytest, through a plugin of our own."""
