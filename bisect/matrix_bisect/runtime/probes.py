@@ -151,9 +151,6 @@ def with_runner(recipe: Recipe, commands: Sequence[Command]) -> Recipe:
     return recipe
 
 
-with_pytest = with_runner
-
-
 def single_test_commands(
     matrix: Matrix | None, commands: Sequence[Command], tests: Sequence[str]
 ) -> tuple[Command, ...]:
