@@ -9,10 +9,13 @@ from typing import Literal
 
 from matrix_bisect.support.errors import InfraError
 
+from .numbers import Reading, Series, Unit
 from .probe import Point, TestResult
 from .signature import Signature
 
-RunStatus = Literal["found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive", "cannot-run"]
+RunStatus = Literal[
+    "found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive", "cannot-run", "gradual"
+]
 Verdict = Literal["hang", "crash", "fail", "flaky", "collateral", "pass", "skipped", "missing"]
 State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky", "infra"]
 
@@ -74,6 +77,12 @@ class Culprit:
     direction: Literal["introduced", "fixed"] | None = None  # None in results that an earlier release stored
     cause: int = 1  # culprits with the same number are levels of one cause
     failure: str = ""  # the test that it breaks or fixes, or else the message
+    # Where a number was judged:
+    metric: str = ""
+    unit: Unit = ""
+    before: Reading | None = None  # at `previous`
+    after: Reading | None = None  # at `value`
+    share: float | None = None  # of the change between the user's ends; None beside a reading that is no number
 
     def __post_init__(self) -> None:
         # Results that an earlier release stored have only the names. The class is frozen, hence the detour.
@@ -105,7 +114,8 @@ class TrialSummary:
     outcome: str
     reason: str = ""
     seconds: float = 0.0
-    measure: float | None = None
+    measure: float | None = None  # the number that was judged
+    readings: dict[str, Reading] = field(default_factory=dict)  # every metric, by name
     reused: bool = False
     log: str | None = None
     left: tuple[int, int] = (0, 0)  # the first and last position that could still be the culprit
@@ -132,6 +142,7 @@ class Level:
     reason: str = ""
     candidates: tuple[str, ...] = ()
     samples: tuple[TrialSummary, ...] = ()
+    series: tuple[Series, ...] = ()  # one for each metric that was measured
 
 
 @dataclass(frozen=True, kw_only=True)

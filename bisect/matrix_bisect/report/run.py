@@ -36,6 +36,7 @@ _TITLES = {
     "not-reproduced": "Not reproduced",
     "inconclusive": "Inconclusive",
     "cannot-run": "Cannot run",
+    "gradual": "Gradual: no one change explains it",
 }
 _HIGHEST_CONFIDENCE = 0.999  # anything above this would be rounded up to certainty
 _MOST_OTHER_FAILURES = 10

@@ -43,6 +43,7 @@ LOOKS = {
     "listed": Look("·", "quiet"),
     "found": Look("◎", "good"),
     "range": Look("↔", "warn"),
+    "gradual": Look("↗", "warn"),
     "good-end-fails": Look("✕", "warn"),
     "no-culprit": Look("≈", "warn"),
     "not-reproduced": Look("∅", "warn"),
@@ -55,6 +56,7 @@ _HEADLINES = {
     "good-end-fails": "The good end fails too",
     "no-culprit": "The failure comes and goes on both sides",
     "not-reproduced": "The failure was not reproduced",
+    "gradual": "The number creeps, and no one change explains it",
     "cannot-run": "An end cannot run",
     "inconclusive": "The search ended before it had an answer",
 }

@@ -1,0 +1,155 @@
+"""
+Reads named numbers from an outcome. A metric is specified in one of these ways:
+
+    latency: ([\\d.]+)                    The number in the last match. The words before it are its name.
+    (?P<p50>\\S+) / (?P<p99>\\S+)          One metric for each named group.
+    (?P<name>\\w+): (?P<value>\\S+) ms     One metric for each name that is printed.
+    benchmark-json:-                     Each benchmark in the JSON of pytest-benchmark or Google Benchmark.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matrix_bisect.config.parsing import parse_pattern
+from matrix_bisect.model.numbers import Reading, Unit
+from matrix_bisect.model.probe import Outcome
+
+from .output import command_output
+
+BENCHMARK_JSON = "benchmark-json:"
+_MEASURE_UNITS: dict[str, Unit] = {"time": "seconds", "memory": "bytes", "gpu-memory": "bytes"}
+_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+
+# Such as 12, 1,200.5, .5, -3e-4, nan and -inf.
+_NUMBER = re.compile(
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?|[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE
+)
+_NOT_FINITE = re.compile(r"(?<![\w.])[-+]?(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
+_LEADING_WORDS = re.compile(r"\^?([\w /-]*)")
+_START_OF_JSON = re.compile(r'\{\s*"(?:context|machine_info|benchmarks)"')
+# Numbers that no program prints. They stand in for nan and inf under a pattern that only matches digits.
+_STAND_INS = {"nan": "90817263541", "inf": "90817263542", "-inf": "90817263543"}
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The numbers that a user has asked for."""
+
+    patterns: tuple[re.Pattern[str], ...] = ()
+    files: tuple[str, ...] = ()  # with a benchmark's JSON; "-" is the command's output
+    measures: tuple[str, ...] = ()  # what is measured from outside: "time", "memory" and "gpu-memory"
+
+    @classmethod
+    def parse(cls, specifications: Sequence[str], measures: Sequence[str] = ()) -> Metrics:
+        """Parse the values of --metric and --measure. A malformed one raises a UsageError."""
+        files = [text.removeprefix(BENCHMARK_JSON) for text in specifications if text.startswith(BENCHMARK_JSON)]
+        patterns = [parse_pattern(text) for text in specifications if not text.startswith(BENCHMARK_JSON)]
+        return cls(tuple(patterns), tuple(file or "-" for file in files), tuple(measures))
+
+    def read(self, outcome: Outcome) -> dict[str, Reading]:
+        """
+        Return each metric that an outcome has, by name.
+
+        A printed number counts at any exit status, as a benchmark may assert on it. The time and the memory of a
+        command that did not pass are not those of its work, so they are left out.
+        """
+        readings: dict[str, Reading] = {}
+        if not outcome.ran:
+            return readings
+        output = command_output(outcome) if self.patterns or self.files else ""
+        for pattern in self.patterns:
+            readings |= _printed(pattern, output, self._name_of(pattern))
+        for _ in self.files:
+            readings |= _benchmarks(output)
+        if outcome.kind == "pass":
+            measured = {"time": outcome.seconds, **outcome.measured}
+            readings |= {name: measured[name] for name in self.measures if name in measured}
+        return readings
+
+    def unit_of(self, name: str) -> Unit:
+        """Return the unit of a metric. That of a printed number is not known."""
+        if name in self.measures:
+            return _MEASURE_UNITS.get(name, "")
+        if self.files and not self.patterns:
+            return "seconds"
+        return ""
+
+    def _name_of(self, pattern: re.Pattern[str]) -> str:
+        """Return the words with which a pattern begins, or the whole pattern if those do not tell it from others."""
+        name = _leading_words(pattern)
+        taken = [*map(_leading_words, self.patterns), *self.measures]
+        return name if name and taken.count(name) == 1 else pattern.pattern
+
+
+def _leading_words(pattern: re.Pattern[str]) -> str:
+    match = _LEADING_WORDS.match(pattern.pattern)
+    return match[1].strip() if match else ""
+
+
+def _printed(pattern: re.Pattern[str], output: str, name: str) -> dict[str, Reading]:
+    """Return the last number that a pattern finds for each of its metrics."""
+    matches = list(pattern.finditer(output))
+    # A pattern such as `error: ([\d.]+)` does not match "error: nan", which is just what its author must hear of.
+    disguised = _NOT_FINITE.sub(lambda word: _STAND_INS[str(float(word[0]))], output)
+    if disguised != output and len(more := list(pattern.finditer(disguised))) > len(matches):
+        matches = more
+    readings: dict[str, Reading] = {}
+    for match in matches:
+        for metric, text in _groups(match, name).items():
+            if number := _NUMBER.search(text or ""):
+                readings[metric] = _parse(number[0])
+    return readings
+
+
+def _groups(match: re.Match[str], name: str) -> dict[str, str | None]:
+    """Return the text of each metric in a match."""
+    groups = match.groupdict()
+    if not groups:
+        return {name: match[1 if match.re.groups else 0]}
+    if "name" in groups and len(groups) > 1:
+        subject = (groups.pop("name") or "").strip()
+        return {subject if group == "value" else f"{subject} {group}": text for group, text in groups.items()}
+    return {name if group == "value" else group: text for group, text in groups.items()}
+
+
+def _parse(number: str) -> Reading:
+    for word, stand_in in _STAND_INS.items():
+        if number == stand_in:
+            return word
+    return _as_reading(float(number.replace(",", "")))
+
+
+def _as_reading(value: float) -> Reading:
+    return value if math.isfinite(value) else str(value)
+
+
+def _benchmarks(text: str) -> dict[str, Reading]:
+    """Return the median seconds of each benchmark, from the JSON documents in a text."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for start in _START_OF_JSON.finditer(text):
+        try:
+            document, _ = json.JSONDecoder().raw_decode(text, start.start())
+            for name, value in _timings(document["benchmarks"]):
+                seconds[name].append(value)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            continue  # it was cut off, or only looks like a benchmark's
+    return {name: _as_reading(statistics.median(values)) for name, values in seconds.items()}
+
+
+def _timings(benchmarks: Sequence[dict[str, Any]]) -> Iterator[tuple[str, float]]:
+    for benchmark in benchmarks:
+        if "stats" in benchmark:  # pytest-benchmark
+            yield str(benchmark["fullname"]), float(benchmark["stats"]["median"])
+            continue
+        is_a_time = benchmark.get("aggregate_name", "median") == "median"
+        if is_a_time and not (benchmark.get("error_occurred") or benchmark.get("skipped")):
+            name = str(benchmark.get("run_name", benchmark["name"]))
+            yield name, float(benchmark["real_time"]) * _SECONDS_IN[benchmark["time_unit"]]
