@@ -1,4 +1,4 @@
-"""The fixtures that most tests use. Their parts are in kit.py."""
+"""The fixtures that most tests use. Their parts are in kit/."""
 
 import pytest
 from hypothesis import settings
