@@ -1,9 +1,14 @@
 """The fixtures that most tests use. Their parts are in kit/."""
 
+import os
+
 import pytest
 from hypothesis import settings
 
 from kit import Bisect, Index, Repo, repack
+
+# numpy's threads are of no use to a search, and spin on the cores that other tests need. No test has imported it yet.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

@@ -13,6 +13,7 @@ import json
 import os
 import pkgutil
 import runpy
+import shutil
 import signal
 import socket
 import subprocess
@@ -22,16 +23,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TextIO
 
-_LIBRARIES = ("numpy", "git", "requests", "poetry.core.factory")
+# The product imports these only when it needs them.
+_LIBRARIES = (
+    "numpy",
+    "git",
+    "requests",
+    "poetry.core.factory",
+    "packaging.metadata",
+    "defusedxml.ElementTree",
+    "tarfile",
+)
 # These are programs of their own, or need an extra.
 _NOT_IMPORTED = {"__main__", "hooks", "nox", "ray", "remote"}
 # Python reads these as it starts, and so do the libraries as they are imported.
-_READ_AT_START = ("PYTHON", "PATH", "LANG", "LC_", "TZ", "GIT_PYTHON", "COVERAGE")
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "GIT_PYTHON", "COVERAGE")
 _LONGEST_REQUEST = 1 << 20
 
 
-def _start_up_variables(env):
-    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+def _seen_at_start(env):
+    """Return what a process takes from its variables before it is forked. Of PATH, that is only its git."""
+    variables = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+    return variables, shutil.which("git", path=env.get("PATH", os.defpath))
 
 
 class WarmProcess:
@@ -46,7 +58,8 @@ class WarmProcess:
 
     def fork(self, arguments, cwd, env):
         """Start a run and return it. Return None if only a new interpreter can do it."""
-        if _start_up_variables(env) != _start_up_variables(self._env) or not self.busy.acquire(blocking=False):
+        starts_alike = _seen_at_start(env) == _seen_at_start(self._env)
+        if not starts_alike or not self.busy.acquire(blocking=False):
             return None
         if self._process is None:
             self._start()
@@ -149,6 +162,13 @@ def _import_tree(name):
             _import_tree(f"{name}.{child.name}")
 
 
+def _look_at_our_python():
+    """Do once what most runs begin with, which starts an interpreter. Its answer does not depend on any variable."""
+    from matrix_bisect.envs.venv.pythons import find_python
+
+    assert find_python(None).wheel_tags
+
+
 def _serve(channel):
     """Fork for each request, and reply with the pid and later with the exit status. A fork returns its request."""
     while True:
@@ -175,6 +195,7 @@ def _main():
     for library in _LIBRARIES:
         importlib.import_module(library)
     _import_tree("matrix_bisect")
+    _look_at_our_python()
     gc.freeze()  # or each fork would copy every page that the collector visits
 
     with socket.socket(fileno=int(sys.argv[1])) as channel:

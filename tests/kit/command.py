@@ -38,7 +38,7 @@ class Ran:
 
 def _user_variables():
     """Return our variables, without those of the CI service and the test run around us."""
-    not_a_users = ("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT")
+    not_a_users = ("GITHUB_", "CI_", "PYTEST_", "PYTHONDONT", "OPENBLAS_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(not_a_users)}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     return env

@@ -21,10 +21,11 @@ _NOT_REPACKED = re.compile(
     r"|^pygments/(lexers|styles|formatters)/(?!__init__|_mapping|python|diff|terminal)"
 )
 # The garbage collector takes a third of a small run of pytest, in visits to pytest's own modules. These lines are added
-# to the ends of two of them, so that it leaves those alone.
+# to the ends of some of them, so that it leaves those alone, and makes no last round as pytest ends.
 _QUICKER_PYTEST = {
     "_pytest/__init__.py": b"\nimport atexit, gc\ngc.set_threshold(100_000)\natexit.register(gc.freeze)\n",
     "pytest/__init__.py": b"\nimport gc\ngc.freeze()\n",
+    "_pytest/unraisableexception.py": b"\ndef gc_collect_harder(*_): pass\n",
 }
 
 
