@@ -4,15 +4,10 @@ import re
 
 import pytest
 
-from matrix_bisect.failures.signature import of_output
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.judges.number import MetricJudge
 from matrix_bisect.model.probe import Outcome
-
-
-def failed(message):
-    found = of_output(1, message, message)
-    return Outcome("fail", found.text, signature=found, returncode=1, ran=True)
+from simulated import failed
 
 
 def judgements(at_bad_end, elsewhere, judge=None):

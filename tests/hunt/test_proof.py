@@ -1,5 +1,7 @@
 """When a search says "found", it is right."""
 
+import pytest
+
 from kit import write
 
 FAIL = 'fail() { echo "RuntimeError: $1" >&2; exit 1; }\n'
@@ -54,6 +56,29 @@ def test_a_change_that_was_taken_back_and_landed_again_is_blamed_where_it_landed
         "found",
         [again],
     )
+
+
+@pytest.mark.parametrize("mended", ["true # mended", "true"])
+def test_a_bug_whose_fix_another_bug_hides_is_not_named(bisect, repo, mended):
+    first = repo.commit({"check.sh": FAIL + "sh one && sh two || fail broken", "one": "true", "two": "true"})
+    repo.commit({"one": "false"})
+    repo.commit()
+    live = repo.commit({"two": "false"})
+    repo.commit({"one": mended})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [live])
+
+
+def test_a_bug_that_may_have_been_fixed_behind_an_unknown_one_is_not_named(bisect, repo):
+    check = FAIL + "[ ! -e untestable ] || exit 125\nsh one && sh two || fail broken"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true"})
+    repo.commit({"one": "false"})
+    repo.commit({"untestable": ""})
+    repo.commit({"two": "false"})
+    repo.commit({"untestable": None})
+    repo.commit({"one": "true # mended"})
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("inconclusive", []) and "rewrote those lines" in result.json["reason"]
 
 
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
