@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import heading, row, workplace
 
@@ -22,20 +23,29 @@ def show(seed):
     return verdict.grade == WRONG
 
 
-def measure(seeds):
+def search_one(seed):
+    """Search one history in a folder of its own, and return it with the verdict."""
+    history = draw(seed)
+    with workplace() as folder:
+        verdict = search(history, folder)
+    print(f"{summary(history, verdict)} [{verdict.runs} runs]", file=sys.stderr)
+    return history, verdict
+
+
+def summary(history, verdict):
+    return f"Seed {history.seed} is {verdict.grade}: {verdict.reason} ({'; '.join(sorted(history.kinds))})"
+
+
+def measure(seeds, jobs):
     """Search each history, print the table, and return whether any answer was wrong."""
     grades = {kind: Counter() for kind in [*CHANCES, "all"]}
     complaints = []
-    for seed in seeds:
-        history = draw(seed)
-        with workplace() as folder:
-            verdict = search(history, folder)
-        for kind in [*history.kinds, "all"]:
-            grades[kind][verdict.grade] += 1
-        line = f"Seed {seed} is {verdict.grade}: {verdict.reason} ({'; '.join(sorted(history.kinds))})"
-        print(f"{line} [{verdict.runs} runs]", file=sys.stderr)
-        if verdict.grade != RIGHT:
-            complaints.append(line)
+    with ThreadPoolExecutor(jobs) as threads:
+        for history, verdict in threads.map(search_one, seeds):
+            for kind in [*history.kinds, "all"]:
+                grades[kind][verdict.grade] += 1
+            if verdict.grade != RIGHT:
+                complaints.append(summary(history, verdict))
 
     heading("Dirt", "Histories", "Right", "Unsure", "Wrong", "Share right")
     for kind, counts in grades.items():
@@ -48,10 +58,11 @@ def measure(seeds):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--histories", type=int, default=300, metavar="N", help="how many to search (300)")
 parser.add_argument("--seed", type=int, default=0, metavar="S", help="the first seed; the others follow it (0)")
+parser.add_argument("--jobs", type=int, default=1, metavar="N", help="how many to search at once (1)")
 parser.add_argument("--show", type=int, metavar="SEED", help="search this one, keep it, and print its output")
 options = parser.parse_args()
 if options.show is None:
-    any_wrong = measure(range(options.seed, options.seed + options.histories))
+    any_wrong = measure(range(options.seed, options.seed + options.histories), options.jobs)
 else:
     any_wrong = show(options.show)
 sys.exit(int(any_wrong))

@@ -11,7 +11,7 @@ from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import UsageError
 
-_PLACEHOLDER = re.compile(r"\{(env|site-packages|checkout|work|test)\}")
+_PLACEHOLDER = re.compile(r"\{([a-z][a-z-]*)\}")  # one that is given no value stays as it is
 _NEEDS_SHELL = re.compile(
     r"[|&;<>()$`*?~\n]"  # a character that means something to a shell
     r"|^\s*\w+="  # a variable that is set for the command

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 import shlex
@@ -29,6 +30,7 @@ _OF_THE_SHELL = re.compile(r"_|PWD|OLDPWD|SHLVL|PS\d|BASH_FUNC_.*|SSH_.*|BISECT_
 _OF_THE_MACHINE = re.compile(
     r"HOME|TMPDIR|VIRTUAL_ENV|CONDA_PREFIX|PYTHONHOME|XDG_.*|.*CACHE_(DIR|HOME|PATH|ROOT)|TORCH_EXTENSIONS_DIR"
 )
+_QUOTED_BY_BASH = re.compile(r"""\$'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 
 
 class Variables(BetweenEnds):
@@ -131,9 +133,18 @@ def parse_dump(text: str) -> dict[str, str]:
 
 
 def _words_of_shell(text: str) -> list[str]:
-    # Bash escapes these two inside double quotes, where shlex leaves the backslash.
-    text = text.replace("\\$", "$").replace("\\`", "`")
+    """Split the output of `export -p`. Bash has two ways of quoting that shlex does not know."""
+    if text.lstrip().startswith("declare"):
+        text = _QUOTED_BY_BASH.sub(_quoted_for_shlex, text)
     try:
         return shlex.split(text)
     except ValueError as error:
         raise UsageError(f"the output of `export -p` cannot be read ({error}); use `env -0 > FILE`") from None
+
+
+def _quoted_for_shlex(quoted: re.Match[str]) -> str:
+    with_c_escapes, in_double_quotes = quoted.groups()
+    if with_c_escapes is None:
+        return shlex.quote(re.sub(r'\\([$`"\\])', r"\1", in_double_quotes))
+    as_bytes = codecs.decode(with_c_escapes.encode(), "unicode_escape").encode("latin-1")
+    return shlex.quote(os.fsdecode(as_bytes))
