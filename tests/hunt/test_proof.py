@@ -81,6 +81,18 @@ def test_a_bug_that_may_have_been_fixed_behind_an_unknown_one_is_not_named(bisec
     assert blamed(result) == ("inconclusive", []) and "rewrote those lines" in result.json["reason"]
 
 
+def test_a_bug_whose_fix_only_uncovered_another_failure_is_not_named(bisect, repo):
+    check = FAIL + "sh one && sh two || fail broken\n[ ! -e other ] || exit 7"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true"})
+    repo.commit({"one": "false"})
+    repo.commits(7)
+    repo.commit({"other": ""})
+    repo.commit({"one": "true # mended"})
+    repo.commit({"two": "false"})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
+
+
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
     one = repo.commit({"one": "", "CHANGES.rst": "One"})

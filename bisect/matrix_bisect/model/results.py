@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from matrix_bisect.support.errors import InfraError
-
 from .numbers import Reading, Series, Unit
 from .probe import Point, TestResult
 from .signature import Signature
@@ -21,6 +19,7 @@ State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky",
 
 CELL_FAILURES = ("fail", "crash", "hang", "empty", "conflict", "unbuildable")
 ALARMS = ("new", "new-lane", "lost")
+_FAULT = 3  # the exit status for a fault of the machine or an index
 _SHORT_COMMIT = 10  # the digits of a commit that are shown
 _INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 
@@ -43,7 +42,7 @@ class Result:
         if self.interrupted:
             return _INTERRUPTED
         if self.error:
-            return InfraError.exit_status
+            return _FAULT
         return self._status()
 
     def _status(self) -> int:
@@ -270,7 +269,7 @@ class MatrixResult(Result):
         if statuses.intersection(CELL_FAILURES):
             return 1
         if "infra" in statuses:
-            return InfraError.exit_status
+            return _FAULT
         anything_ran = "pass" in statuses or "known" in statuses
         return 0 if anything_ran else 1
 
@@ -408,7 +407,7 @@ class SweepResult(Result):
         anything_ran = any(cell.status not in ("infra", "unavailable") for cell in self.cells)
         machine_failed = any(finding.state == "infra" for finding in self.findings)
         if machine_failed or not anything_ran:
-            return InfraError.exit_status
+            return _FAULT
         return 0
 
     @property

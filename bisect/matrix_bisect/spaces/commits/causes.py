@@ -19,6 +19,7 @@ from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.explanations import as_sentence
 from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.events import Event
+from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Check
 
 from .history import short
@@ -43,6 +44,15 @@ class _Break:
     commit: str
     rewrite: str | None  # the first later commit that changes its lines
     mended_by: str | None = None
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What a commit showed with some others undone."""
+
+    commit: str
+    undone: tuple[str, ...]
+    seen: Seen
 
 
 class Causes:
@@ -156,18 +166,23 @@ class Causes:
     def _look_for_fixes(self) -> str | None:
         """Mark each break that was mended. Return a commit that passes with nothing undone, if one was met."""
         for one in self._open:
-            others = [other for other in self._breaks if other is not one]
-            for commit in self._after_rewrite(one):
-                undone = self._undone_at(commit, others)
-                judgement = self._look(commit, undone, one.hunt).judgement
-                if judgement == "good" and not undone:
-                    return commit
-                if judgement == "good":
+            for run in self._runs_after_rewrite(one):
+                if run.seen.judgement == "good" and not run.undone:
+                    return run.commit
+                if run.seen.judgement == "good":
                     one.mended_by = one.rewrite
                     return self._look_for_fixes()  # it may have hidden the fix of an earlier break
-                if judgement == "bad":
-                    break
         return None
+
+    def _runs_after_rewrite(self, one: _Break) -> Iterator[_Run]:
+        """Run the commits after a break's rewrite with all other breaks undone, until one can be judged."""
+        others = [other for other in self._breaks if other is not one]
+        for commit in self._after_rewrite(one):
+            undone = self._undone_at(commit, others)
+            seen = self._look(commit, undone, one.hunt)
+            yield _Run(commit, undone, seen)
+            if seen.judgement != "untestable":
+                return
 
     def _after_rewrite(self, one: _Break) -> Iterator[str]:
         """Yield the commit that rewrote a break. For the case that it cannot be tested, yield later ones too."""
@@ -253,25 +268,32 @@ class Causes:
     # The answer
 
     def _certain_breaks(self, at_bad_end: Seen) -> list[_Break]:
-        """Return the open breaks that no other break can have hidden a fix of."""
-        is_alone = len(self._breaks) == 1 and not self._has_a_hidden_break
-        if at_bad_end.judgement == "good" or is_alone:
+        """Return the open breaks that are known to matter at the bad end."""
+        undoing_ended_the_failure = at_bad_end.outcome.ran and at_bad_end.judgement != "bad"
+        if undoing_ended_the_failure:
             return self._open
         return [one for one in self._open if one.rewrite is None or self._outlived_its_rewrite(one)]
 
     def _outlived_its_rewrite(self, one: _Break) -> bool:
-        """Return whether the failure is seen right after a break's rewrite, with no other break to explain it."""
-        assert one.rewrite
-        others = [other for other in self._breaks if other is not one]
-        if self._look(one.rewrite, self._undone_at(one.rewrite, others), one.hunt).judgement != "bad":
+        """Return whether the failure is seen after a break's rewrite, with no other break to explain it."""
+        after = list(self._runs_after_rewrite(one))
+        if after[-1].seen.judgement != "bad":
             return False
-        before = self._before_rewrite(one)
-        return before is None or self._look(before, self._undone_at(before, self._breaks)).judgement == "good"
+        commit = self._before_rewrite(one)
+        if commit is None:
+            return True
+        without_it = self._look(commit, self._undone_at(commit, self._breaks))
+        if not without_it.outcome.ran:
+            return len(self._breaks) == 1 and not self._has_a_hidden_break
+        # A failure that shows once the break is undone lies behind it. A rewrite that gets that far has mended it.
+        at_rewrite = after[0].seen.outcome
+        gets_as_far = at_rewrite.kind in FAILURES and not new_failures(at_rewrite, without_it.outcome)
+        return without_it.judgement != "bad" and not gets_as_far
 
     def _doubt_about(self, one: _Break) -> str:
         return (
             f"Commit {short(one.commit)} broke it in the same way, but {short(one.rewrite or '')} rewrote those lines, "
-            "and another cause hides whether that mended it."
+            "and another failure hides whether that mended it."
         )
 
     def _describe_undoing(self, at_bad_end: Seen) -> tuple[str, bool]:
