@@ -93,6 +93,17 @@ def test_a_bug_whose_fix_only_uncovered_another_failure_is_not_named(bisect, rep
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
 
 
+def test_a_change_that_was_taken_back_and_landed_again_where_nothing_runs_is_not_named(bisect, repo):
+    check = FAIL + "[ ! -e untestable ] || exit 125\nsh state || fail broken"
+    first = repo.commit({"check.sh": check, "state": "true"})
+    repo.commit({"state": "false"})
+    repo.commit({"untestable": ""})
+    repo.commit({"state": "true"})
+    repo.commit({"state": "false"})
+    repo.commit({"untestable": None})
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
+
+
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
     one = repo.commit({"one": "", "CHANGES.rst": "One"})

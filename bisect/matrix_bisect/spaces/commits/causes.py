@@ -271,8 +271,14 @@ class Causes:
         """Return the open breaks that are known to matter at the bad end."""
         undoing_ended_the_failure = at_bad_end.outcome.ran and at_bad_end.judgement != "bad"
         if undoing_ended_the_failure:
-            return self._open
+            return [one for one in self._open if not self._may_have_landed_again(one)]
         return [one for one in self._open if one.rewrite is None or self._outlived_its_rewrite(one)]
+
+    def _may_have_landed_again(self, one: _Break) -> bool:
+        """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""
+        if one.rewrite is None or not first_to_rewrite(self._repository, one.rewrite, self._bad):
+            return False
+        return all(run.seen.judgement == "untestable" for run in self._runs_after_rewrite(one))
 
     def _outlived_its_rewrite(self, one: _Break) -> bool:
         """Return whether the failure is seen after a break's rewrite, with no other break to explain it."""
