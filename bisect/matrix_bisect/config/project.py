@@ -16,23 +16,11 @@ from matrix_bisect.support.text import read_toml
 from matrix_bisect.support.units import parse_duration
 
 from .command_lines import parse_command
-from .folders import PYTEST_FILES, default_matrix, folders_up, require_default_matrix
+from .folders import require_default_matrix
 from .option_values import check_options, complete_options, project_table
 from .options import Options
 from .parsing import check_variable_name
 from .table import Table
-
-__all__ = [
-    "PYTEST_FILES",
-    "Request",
-    "default_matrix",
-    "folders_up",
-    "learn_secrets",
-    "make_request",
-    "matrix_path",
-    "parse_variables",
-    "seconds",
-]
 
 _SHOWN_KEYS = ("name", "values", "version", "package", "requirements")  # cells and culprits are named after these
 

@@ -11,20 +11,8 @@ from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.units import parse_duration
 
-from .command_lines import fill, fill_command, parse_command, path_words
-from .parsing import check_variable_name, locate, parse_pattern, parse_requirement
-
-__all__ = [
-    "Table",
-    "as_list",
-    "fill",
-    "fill_command",
-    "locate",
-    "parse_command",
-    "parse_pattern",
-    "parse_requirement",
-    "path_words",
-]
+from .command_lines import parse_command
+from .parsing import check_variable_name, locate
 
 T = TypeVar("T")
 

@@ -25,9 +25,6 @@ from .indexes.settings import FIRST_MATCH, InstallerSettings
 from .indexes.trust import trusted_bundle
 from .jobs import Job, scratch
 from .uv_config import UvIndex, config_table, config_variables
-from .uv_errors import missing_package
-
-__all__ = ["BuildTools", "Job", "Uv", "missing_package", "scratch"]
 
 _MOST_WAITS = 3  # for a busy index, in one command
 _MOST_TRIES = 10  # each further try has mended one cause

@@ -20,14 +20,13 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.support.secrets import without_credentials
 
 from .credentials import basic_authorization, stored_authorization
-from .locations import Location, host_of, place_of
+from .locations import Location, host_of
 from .settings import InstallerSettings
 from .trust import trusted_bundle
 
 if TYPE_CHECKING:
     import requests
 
-__all__ = ["Refused", "download", "fetch", "place_of"]
 
 # JSON comes first, as few HTML pages give upload times.
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"

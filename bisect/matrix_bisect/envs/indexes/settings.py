@@ -15,11 +15,9 @@ from matrix_bisect.model.recipe import Indexes
 from matrix_bisect.support import secrets
 
 from .config_files import is_true
-from .locations import Location, find_links, locate_index, unmasked
+from .locations import Location, find_links, unmasked
 from .pip_settings import EVERY_PACKAGE, PipSettings, read_pip_settings
 from .uv_settings import UvSettings, read_uv_settings
-
-__all__ = ["BEST_MATCH", "FIRST_INDEX", "FIRST_MATCH", "InstallerSettings", "Location", "load_settings", "locate_index"]
 
 # uv's names for the ways in which several indexes combine.
 FIRST_INDEX = "first-index"  # only the first index that has the package counts; this is uv's rule

@@ -29,14 +29,12 @@ from matrix_bisect.support.serial import digest
 from .catalog import Catalog
 from .dates import DateLimiter
 from .extremes import ask_at_extremes
-from .places import kept_folder, kept_place, named_indexes, tied_places
+from .places import kept_place, named_indexes, tied_places
 from .pylock import Pin
 from .question import Question
 from .resolution import Resolution, uv_for
 from .sdists import sdist_build_requirements
 from .wanted import lowest_to_choose
-
-__all__ = ["Resolver", "kept_folder"]
 
 
 class Resolver:

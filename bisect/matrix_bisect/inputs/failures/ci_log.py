@@ -20,8 +20,6 @@ from .lists import leading_id
 from .mentions import Mentions
 from .stamps import STAMP, without_stamp
 
-__all__ = ["Checkout", "TestRun", "read_ci_log"]
-
 _NEW_JOB = re.compile(r"Current runner version|Running with gitlab-runner")
 _SIGN_OF_A_LOG = re.compile(
     rf"{_NEW_JOB.pattern}|\[command\]|Checking out [0-9a-f]{{8}} as "  # GitHub and GitLab

@@ -13,28 +13,17 @@ from matrix_bisect.config.table import as_list
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text, read_toml, with_plain_spaces
 
-from .listing import Requirements, pin_requirement
+from .listing import Requirements
 from .locked import refuse_damaged_lock
 from .markers import applies
 from .pastes import read_paste
 from .pdm import read_pdm_lock
 from .pip_format import read_pip_format
 from .pipenv import read_pipfile_lock
-from .places import locate_requirement, project_name
 from .poetry import read_poetry_lock
 from .pylock import read_pylock
 from .source import Reader, SourceFile
 from .uv_lock import read_uv_lock
-
-__all__ = [
-    "Requirements",
-    "applies",
-    "locate_requirement",
-    "pin_requirement",
-    "pins_of",
-    "project_name",
-    "read_requirements",
-]
 
 # The first reader that knows the format reads the file. A file that none of them knows is in pip's format.
 READERS: tuple[Reader, ...] = (
