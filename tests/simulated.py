@@ -12,6 +12,7 @@ from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.search.boundary import Search
+from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.dependency_days import OwnDay
 
 FULL_CAP = 100.0
@@ -31,9 +32,11 @@ def hung(cap):
     )
 
 
-def evidence_of(size, *, has_fallback=False, **settings):
+def evidence_of(size, *, has_fallback=False, parents=None, **settings):
     """Return the evidence of a search among `size` candidates after the good end, before any trial."""
     candidates = Candidates.in_line("version", "lib", [str(node) for node in range(size + 1)], lambda node: PROBE)
+    if parents:
+        candidates = replace(candidates, graph=Graph.walk(size, parents)[0])
     if has_fallback:
         candidates = replace(candidates, fallback=OwnDay(lambda node: PROBE, "day"))
     return Evidence(candidates, SearchSettings(FailureJudge(), **settings))

@@ -99,6 +99,16 @@ def test_an_answer_from_shortcuts_needs_clean_runs_on_both_sides():
     assert Prover(evidence).missing(search.answer(), search) == []
 
 
+def test_a_range_on_one_branch_needs_clean_runs_of_the_failures_that_end_it():
+    """Nodes 3 and 4 are on two branches, and only a stale build makes both fail."""
+    evidence = evidence_of(5, deterministic=True, parents={0: (), 1: (0,), 2: (1,), 3: (2,), 4: (2,), 5: (3, 4)})
+    stale = replace(failed(), shortcuts=("incremental-build",))
+    add(evidence, (0, PASSED), (5, failed()), (1, UNBUILT), (2, UNBUILT), (3, stale), (4, stale))
+    search = Search(evidence.problem, evidence.observations)
+    assert search.answer().nodes == (1, 2)
+    assert [request.node for request in Prover(evidence).missing(search.answer(), search)] == [3, 4]
+
+
 def test_a_clean_run_that_disagrees_names_the_shortcut():
     stale_pass = replace(PASSED, shortcuts=("incremental-build",))
     evidence = add(evidence_of(SIZE), (0, PASSED), (SIZE, failed()), (9, stale_pass), (9, failed()))

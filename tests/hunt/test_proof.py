@@ -104,6 +104,25 @@ def test_a_change_that_was_taken_back_and_landed_again_where_nothing_runs_is_not
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
 
 
+def test_a_range_whose_break_was_mended_is_passed_over(bisect, repo):
+    check = FAIL + "[ ! -e untestable ] || exit 125\nsh one && sh two || fail broken"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true"})
+    repo.commit({"untestable": ""})
+    repo.commit({"one": "false", "untestable": None})
+    repo.commits(5)
+    repo.commit({"one": "true"})
+    live = repo.commit({"two": "false"})
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [live])
+
+
+def test_a_commit_that_mends_one_bug_and_brings_another_is_named_alone(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "sh one && sh two || fail broken", "one": "true", "two": "true"})
+    repo.commit({"one": "false"})
+    both = repo.commit({"one": "true", "two": "false"})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [both])
+
+
 def test_two_commits_with_the_same_failure_are_both_named(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e one ] && [ ! -e two ] || fail broken"})
     one = repo.commit({"one": "", "CHANGES.rst": "One"})

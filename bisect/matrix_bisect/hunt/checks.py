@@ -134,8 +134,8 @@ def new_failures(outcome: Outcome, at_the_good_end: Outcome | None) -> list[Sign
 
 
 def middle_of_widest_gap(hunt: Hunt) -> int | None:
-    """Return the candidate after the culprit that is furthest from any that was tried."""
-    graph, culprit = hunt.candidates.graph, hunt.boundary.culprit
+    """Return the candidate after the culprit, or after a range, that is furthest from any that was tried."""
+    graph, culprit = hunt.candidates.graph, hunt.answer.nodes[-1]
     line = [hunt.problem.new]  # back to the culprit, along first parents
     while line[-1] > culprit and graph.parents[line[-1]]:
         line.append(graph.parents[line[-1]][0])

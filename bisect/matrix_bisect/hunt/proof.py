@@ -84,7 +84,7 @@ class Prover:
     def claims(self, answer: Answer, search: Search) -> Claims:
         """Return the nodes that an answer rests on, older first, with what each must show."""
         claims: Claims = {}
-        for node in self._witnesses(answer):
+        for node in self._witnesses(answer, search):
             if not self.evidence.counted_at(node):
                 continue
             if search.fails[node]:
@@ -112,13 +112,13 @@ class Prover:
     def _clean_run(self, node: int) -> ProbeRequest:
         return self.evidence.request(node, full_cap=True, clean=True)
 
-    def _witnesses(self, answer: Answer) -> list[int]:
+    def _witnesses(self, answer: Answer, search: Search) -> list[int]:
         problem = self.evidence.problem
         if answer.status == "found" and answer.previous is not None:
             return [answer.previous, answer.nodes[0]]
         if answer.status == "range":
             before_the_range = problem.graph.parents[answer.nodes[0]][:1]
-            return [*before_the_range, answer.nodes[-1]]
+            return [*before_the_range, *_bounds_after(answer.nodes[-1], search)]
         if answer.status == "good-end-fails":
             return [problem.good]
         if answer.status == "not-reproduced":
@@ -202,3 +202,13 @@ class Prover:
             if claims[opposite] not in seen_since and not is_claimed_by_the_user:
                 return [evidence.request(opposite)]
         return []
+
+
+def _bounds_after(last: int, search: Search) -> list[int]:
+    """Return the nodes that end a range. If its last one is untestable, those are the first that behave as after it."""
+    changed = [node for node, times in search.as_new.items() if times]
+    if last in changed:
+        return [last]
+    ancestors = search.graph.ancestors
+    first = [node for node in changed if not any(other != node and ancestors(node)[other] for other in changed)]
+    return [last, *first]

@@ -270,9 +270,12 @@ class Causes:
     def _certain_breaks(self, at_bad_end: Seen) -> list[_Break]:
         """Return the open breaks that are known to matter at the bad end."""
         undoing_ended_the_failure = at_bad_end.outcome.ran and at_bad_end.judgement != "bad"
+        # Undoing a break that rewrote an earlier one brings the earlier one back, even if it had mended it.
+        commits = [one.commit for one in self._breaks]
+        breaks = [one for one in self._open if one.rewrite not in commits]
         if undoing_ended_the_failure:
-            return [one for one in self._open if not self._may_have_landed_again(one)]
-        return [one for one in self._open if one.rewrite is None or self._outlived_its_rewrite(one)]
+            return [one for one in breaks if not self._may_have_landed_again(one)]
+        return [one for one in breaks if one.rewrite is None or self._outlived_its_rewrite(one)]
 
     def _may_have_landed_again(self, one: _Break) -> bool:
         """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matrix_bisect.hunt.checks import middle_of_widest_gap
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.probe import FAILURES
 
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
+from .rewrites import first_to_rewrite
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,26 @@ def search_past_masks(hunts: CommitHunts, first: Hunt) -> Unmasked | None:
         hunt = hunts.among(commits).forwards(undone[-1], bad, dated=is_dated(first))
         if hunt.is_found:
             return Unmasked(hunt, commits, masks)
+    return None
+
+
+def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
+    """Return a later commit that passes, if a few tries find one. The break that a range hides is then mended."""
+    if hunt.answer.status != "range" or hunt.scan or hunt.candidates.fix or hunt.evidence.judge.takes_measurements:
+        return None
+    repository, bad = commits.repository, bad_end_of(hunt)
+    first, last = hunt.answer.nodes[0], hunt.answer.nodes[-1]
+    if first == hunt.problem.good or first in hunt.candidates.before:
+        return None
+    gap = middle_of_widest_gap(hunt)
+    later = [first_to_rewrite(repository, hunt.name_of(node), bad) for node in dict.fromkeys([last, first])]
+    later.append(None if gap is None else hunt.name_of(gap))
+    tried = {hunt.name_of(trial.node) for trial in hunt.evidence.trials}
+    for commit in dict.fromkeys(later):
+        if not commit or commit in tried or not repository.is_ancestor(hunt.name_of(last), commit):
+            continue
+        if look_at(hunt, commits, commit).judgement == "good":
+            return commit
     return None
 
 

@@ -19,7 +19,7 @@ from .causes import Causes, PassesAgain
 from .fixes import added_the_test, earlier_pass, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
-from .masks import Unmasked, search_past_masks
+from .masks import Unmasked, pass_after_range, search_past_masks
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,9 @@ class CommitSpace:
             yield dependencies
         elif unmasked := search_past_masks(hunts, hunt):
             yield from self._conclude_unmasked(hunts, unmasked)
+        elif later := pass_after_range(self.commits, hunt):
+            progress.session.note(f"it broke among untestable commits, but {short(later)} passes again")
+            yield replace(self, good=later, bad=bad_end_of(hunt), fix=None)
         elif not hunt.is_found or hunt.scan:
             hunts.conclude(hunt)
         elif hunt.candidates.fix:
