@@ -20,6 +20,7 @@ from kit import Bisect, Index, Repo, alive, make_wheel, project_files, wait_for,
 from matrix_bisect.config.options import Options
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.protocol import make_executor
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.support.process import Control
@@ -312,11 +313,12 @@ def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board,
         assert executor.slots == 2
         for kind in ("hang", "cancelled"):
             activities, log = [], tmp_path / f"{kind}.log"
+            running = Activity("running")
             control = Control("test", activities.append)
             running = pool.submit(executor.run, probe, Job(log, control))
             try:
                 pids = lingering(board)
-                wait_for(lambda: log.exists() and "begun" in log.read_text() and "running" in activities)  # noqa: B023
+                wait_for(lambda: log.exists() and "begun" in log.read_text() and running in activities)  # noqa: B023
                 control.cap = 0.1
             finally:
                 if kind == "cancelled" or not control.cap:

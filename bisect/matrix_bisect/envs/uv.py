@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 from uv import find_uv_bin
 
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.probe import Kind
 from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder
@@ -195,7 +196,7 @@ class Uv:
 
     def _pause(self, seconds: float) -> None:
         control = self.job.control
-        control.report("waiting for the index")
+        control.report(Activity("waiting", "for the index"))
         control.cancelled.wait(seconds)
         control.check()
 

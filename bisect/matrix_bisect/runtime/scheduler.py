@@ -17,7 +17,7 @@ from typing import Literal
 from matrix_bisect.config.options import Options
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.protocol import Executor, make_executor
-from matrix_bisect.model.events import Event, Listener
+from matrix_bisect.model.events import Activity, ActivityKind, Event, Listener
 from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe, ProbeStage
 from matrix_bisect.store.history import History, StoredProbe
 from matrix_bisect.support.errors import InfraError
@@ -145,11 +145,12 @@ class Scheduler:
             return replayed
 
         number = next(self._job_numbers)
-        last_activity = "running" if probe.stage == "run" else "building"
+        log = self._log(number)
+        last_activity: ActivityKind = "running" if probe.stage == "run" else "building"
 
-        def report(activity: str) -> None:
-            self._emit(Event("activity", activity, label, number))
-            if ahead and activity == last_activity:
+        def report(activity: Activity) -> None:
+            self._emit(Event("activity", activity.text, label, number, activity=activity, log=str(log)))
+            if ahead and activity.kind == last_activity:
                 self.executor.prepare(ahead)
 
         control.report = report
@@ -157,7 +158,7 @@ class Scheduler:
         if probe.stage == "run" and probe.recipe.packages:
             fingerprint = self._fingerprints.of(probe)
         record = StoredProbe(step, label, probe, Outcome("cancelled"))
-        job = Job(self._log(number), control)
+        job = Job(log, control)
         pending = Pending(control, self._threads.submit(self._work, record, job, number, fingerprint, reuse))
         self._pending.add(pending)
         pending.future.add_done_callback(lambda _: self._pending.discard(pending))

@@ -44,7 +44,7 @@ class Control:
     """The handle by which another thread follows a piece of work, hurries it or stops it."""
 
     mark: str = ""  # begins the mark of each process that the work starts
-    report: Callable[[str], None] = lambda activity: None
+    report: Callable[[Any], None] = lambda activity: None  # is given each `model.events.Activity` as it begins
     cap: float | None = None  # lowers the cap of the tested command
     cancelled: threading.Event = field(default_factory=threading.Event)
 

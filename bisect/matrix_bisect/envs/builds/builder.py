@@ -26,6 +26,7 @@ from matrix_bisect.envs.resolving.resolution import Resolution, build_tools
 from matrix_bisect.envs.venv.activation import activate
 from matrix_bisect.envs.venv.cache import build_lock, use_environment
 from matrix_bisect.envs.venv.environment import Environment
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.keys import wheel_key
 from matrix_bisect.model.probe import Shortcut
 from matrix_bisect.model.recipe import Build
@@ -177,7 +178,7 @@ class Builder(BuildRequest):
 
     def _build_entry(self, entry: Path, cached: Path | None) -> None:
         """Build, and put the wheel in its folder of the cache. A build that is only in place may give none."""
-        self.job.control.report("building")
+        self.job.control.report(Activity("building"))
         self._remove_stale_copies()
         with scratch() as folder:
             out = folder / "wheel"

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv.activation import inherited
+from matrix_bisect.model.events import Activity
 from matrix_bisect.support import process
 from matrix_bisect.support.errors import BisectError, InfraError, UsageError
 from matrix_bisect.support.files import cache_folder, lock, make_own_folder
@@ -245,7 +246,7 @@ def mirror(url: str, job: Job, settings: GitSettings = (), *, commit: str | None
     options = ["--quiet", "--force", "--update-shallow", "--no-write-fetch-head", "--end-of-options"]
     with lock(folder.with_suffix(".lock"), check=job.control.check):
         repository = _prepare_mirror(folder, url)
-        job.control.report("fetching")
+        job.control.report(Activity("fetching"))
         ended = process.run(
             _git_command("fetch", *options, url, *refspecs),
             cwd=folder,

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.folders import project_folder
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Source
 from matrix_bisect.support.files import cache_folder, make_own_folder, tree_digest, try_lock
 from matrix_bisect.support.serial import digest
@@ -92,7 +93,7 @@ class Checkouts:
             key = digest(key, "clean")  # the incremental build's products may have taken hours
         home = make_own_folder(cache_folder() / "checkouts") / key
         with _free_slot(home) as slot:
-            job.control.report("checking out")
+            job.control.report(Activity("checking out"))
             top = slot / (Path(source.path).name or "checkout")
             # A build that was killed may have left half a file that looks up to date.
             if clean or _build_marker(slot).exists():

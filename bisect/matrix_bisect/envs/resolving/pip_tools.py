@@ -14,6 +14,7 @@ from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.pythons import Python, find_python
 from matrix_bisect.inputs.packages.requirements import pins_of, read_requirements
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support import process
 from matrix_bisect.support.text import shorten
@@ -67,7 +68,7 @@ class PipCompile:
         if wanted.pre:
             command.append("--pre")
 
-        job.control.report("locking")
+        job.control.report(Activity("locking"))
         with scratch() as folder:
             (folder / "cell.in").write_text("\n".join(wanted.requirements))
             # pip-tools keeps the versions that its output file already has.

@@ -23,6 +23,7 @@ from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.uv import BuildTools, Uv
 from matrix_bisect.envs.venv.base import Base, read_base
 from matrix_bisect.envs.venv.pythons import Python, find_python
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
 
@@ -95,7 +96,7 @@ class Resolver:
         empty = self._empty_resolution(wanted)
         if not wanted.requirements:
             return empty
-        job.control.report("resolving")
+        job.control.report(Activity("resolving"))
         question = _first_question(empty, job, unbuildable)
         pins = _ask_base_alone(question)
         if pins is not None:

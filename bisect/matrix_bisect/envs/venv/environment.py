@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from matrix_bisect.model.events import Activity
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.requirements import name_of
@@ -79,9 +80,9 @@ class Environment:
 def build_environment(resolution: Resolution, folder: Path, job: Job, *, copy: bool = False) -> Environment:
     """Build an environment inside `folder`. With `copy`, it shares no file with any other, and may be written to."""
     if resolution.pins:
-        job.control.report(f"installing {count(len(resolution.pins), 'package')}")
+        job.control.report(Activity("installing", count(len(resolution.pins), "package")))
     else:
-        job.control.report("preparing")
+        job.control.report(Activity("preparing"))
     installer = Installer(uv_for(resolution, job), folder / "env", copy=copy)
     contents = _install_afresh(resolution, installer)
     if altered := contents.altered_packages():

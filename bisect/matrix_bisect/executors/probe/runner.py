@@ -15,6 +15,7 @@ from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv import bytecode
 from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.executors.devices.masks import mask_variables
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Point, Probe
 from matrix_bisect.model.reason import Reason
@@ -136,7 +137,7 @@ def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
     is_cold = bool(environment and environment.members and bytecode.is_cold(environment))
     if environment and is_cold:
         bytecode.borrow(environment)
-    job.control.report("running")
+    job.control.report(Activity("running"))
     outcome = Attempts(probe, stage, job).run()
     if environment and is_cold and stage.lease:
         bytecode.lend(environment)

@@ -21,6 +21,7 @@ from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.environment import Environment, build_environment, prove
 from matrix_bisect.envs.venv.installed import distributions
 from matrix_bisect.envs.venv.pythons import python_on_path
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.support.files import OWN_FOLDER_MARK, cache_folder, lock, make_own_folder, remove
@@ -124,7 +125,7 @@ def _with_own_variables(variables: dict[str, str], recipe: Recipe, placeholders:
 def _run_setup(probe: Probe, stage: Stage, top: Path, placeholders: dict[str, str], job: Job) -> None:
     """Run each step of `setup`. One of them may create the command's folder, which must exist at the end."""
     for command in probe.recipe.setup:
-        job.control.report("setting up")
+        job.control.report(Activity("setting up"))
         cwd = stage.cwd
         if has_placeholder(probe.folder) or not cwd.is_dir():
             cwd = Path(probe.recipe.setup_folder or top)

@@ -27,6 +27,7 @@ from matrix_bisect.executors.remote.messages import AgentSettings, DeadDevices, 
 from matrix_bisect.executors.remote.node import NodeLost
 from matrix_bisect.executors.remote.packer import Packer
 from matrix_bisect.executors.remote.upload import Upload
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.support.errors import InfraError, UsageError
@@ -172,7 +173,7 @@ class RayExecutor:
             if isinstance(result, Outcome):
                 return self._finish(result, dispatch)
             if result is None:
-                control.report("waiting for a node")
+                control.report(Activity("waiting", "for a node"))
                 control.cancelled.wait(_SECONDS_BEFORE_ASKING_AGAIN)
 
     def _run_at(self, seat: Seat, dispatch: _Dispatch) -> Outcome | DeadDevices | None:

@@ -19,6 +19,7 @@ from matrix_bisect.executors.devices.detection import detect
 from matrix_bisect.executors.probe.background import BackgroundInstaller
 from matrix_bisect.executors.probe.health import DeviceDied
 from matrix_bisect.executors.probe.runner import ProbeRunner, missing_software
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Packages, Recipe
@@ -42,7 +43,7 @@ _OF_THE_SHELL = re.compile(r"_|(OLD)?PWD|SHLVL|TERM.*|HOSTNAME|INVOCATION_ID|JOU
 @dataclass
 class _RunningOrder:
     job: Job
-    activities: queue.SimpleQueue[str]
+    activities: queue.SimpleQueue[Activity]
     cleanup: contextlib.ExitStack
     result: futures.Future[Outcome | DeadDevices] = field(default_factory=futures.Future)
     bytes_sent: int = 0
@@ -116,7 +117,7 @@ class Agent:
             held = claim(order.demand, order.usable, locks)
             if held is None:
                 return None
-            activities = queue.SimpleQueue[str]()
+            activities = queue.SimpleQueue[Activity]()
             log = cleanup.enter_context(scratch()) / "log"
             job = Job(log, Control(self._run_id, activities.put, order.cap))
             running = _RunningOrder(job, activities, cleanup.pop_all())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.executors.devices.demand import Demand
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Kind, Outcome, Probe
 from matrix_bisect.model.recipe import Command
@@ -62,7 +63,7 @@ class DeadDevices:
 class Update:
     """What has happened to an order since the driver last asked."""
 
-    activities: list[str]
+    activities: list[Activity]
     log: bytes
     result: Outcome | DeadDevices | None  # None while it runs
 

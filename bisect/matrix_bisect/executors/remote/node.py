@@ -16,6 +16,7 @@ from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.jobs import Job
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.recipe import Packages, Recipe
 from matrix_bisect.support.errors import UsageError
@@ -132,7 +133,7 @@ class Node(abc.ABC):
 
         if self._delivered.covers(upload):
             return
-        job.control.report("sending files")
+        job.control.report(Activity("sending files"))
         while not self._sending.acquire(timeout=_SECONDS_BETWEEN_CHECKS):
             job.control.check()
         try:
