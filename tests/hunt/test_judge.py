@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from matrix_bisect.failures.metrics import Metrics
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.judges.number import MetricJudge
 from matrix_bisect.model.probe import Outcome
@@ -61,4 +62,5 @@ def test_match_and_metric_do_not_read_what_the_build_printed(tmp_path):
         "untestable",
         "bad",
     ]
-    assert [MetricJudge(None, re.compile(rf"(\d+) {unit}")).value(outcome) for unit in ("ms", "steps")] == [None, 4]
+    judges = [MetricJudge(Metrics.parse([rf"(\d+) {unit}"])) for unit in ("ms", "steps")]
+    assert [judge.value(outcome) for judge in judges] == [None, 4]

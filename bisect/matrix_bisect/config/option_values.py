@@ -110,13 +110,15 @@ def check_options(options: Options) -> None:
         raise UsageError("--confidence must lie between 0.5 and 0.999999, such as 0.99")
     if options.slower_than is not None and not 1 < options.slower_than < math.inf:
         raise UsageError("--slower-than must be a factor above 1, such as 2")
-    for pattern in (options.match, options.metric):
+    for pattern in (options.match, *options.metrics):
         if pattern:
             parse_pattern(pattern)
 
-    judges_a_number = options.metric or options.slower_than
+    judges_a_number = options.metrics or options.slower_than or options.measure
     ways_to_judge = [way for way in (options.match, options.any_failure, judges_a_number) if way]
     if len(ways_to_judge) > 1:
         raise UsageError("choose one of --match, --any-failure and --slower-than or --metric")
+    if options.cold and not judges_a_number:
+        raise UsageError("--cold is for measurements; add --measure time, or --metric")
     if bool(options.good_lock) != bool(options.bad_lock):
         raise UsageError("--good-lock and --bad-lock go together")

@@ -206,7 +206,9 @@ class Options:
     slower_than: float | None = _option(
         FAILURE, "FACTOR", "count a run that is this many times worse than the good end", kind="number"
     )
-    metric: str | None = _option(FAILURE, "REGEX", "judge by the number that this finds in the output")
+    metric: str | Sequence[str] | None = _option(
+        FAILURE, "REGEX", "judge by the number that this finds in the output, or by benchmark-json:FILE", kind="list"
+    )
 
     # How sure, and how long
     deterministic: bool = _flag(SEARCH, "trust a single run, because the failure is not flaky", common="run")
@@ -302,6 +304,13 @@ class Options:
     measure: Sequence[str] = _list(
         FAILURE, "|".join(MEASURES), "judge by this, with no change to the command", choices=MEASURES
     )
+    cold: bool = _flag(FAILURE, "measure each run with empty compile caches, so that compile time shows")
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The values of --metric. A caller, or a run that an earlier release stored, may give one without a list."""
+        given = [self.metric] if isinstance(self.metric, str) else self.metric or ()
+        return tuple(text for text in given if text)
 
 
 def long_name(name: str) -> str:

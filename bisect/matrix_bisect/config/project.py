@@ -114,7 +114,7 @@ def learn_secrets(request: Request) -> None:
     options = request.options
     entries = list(_entries(_configuration_files(request)))
 
-    typed = (options.match, options.metric, request.good, request.bad)
+    typed = (options.match, *options.metrics, request.good, request.bad)
     secrets.keep_readable(text for text in typed if text)
     secrets.keep_readable(value for key, value in entries if key in _SHOWN_KEYS and isinstance(value, str))
 

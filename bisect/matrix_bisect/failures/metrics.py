@@ -15,12 +15,12 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from matrix_bisect.config.parsing import parse_pattern
 from matrix_bisect.model.numbers import Reading, Unit
-from matrix_bisect.model.probe import Outcome
+from matrix_bisect.model.probe import Outcome, Probe
 
 from .output import command_output
 
@@ -53,6 +53,10 @@ class Metrics:
         files = [text.removeprefix(BENCHMARK_JSON) for text in specifications if text.startswith(BENCHMARK_JSON)]
         patterns = [parse_pattern(text) for text in specifications if not text.startswith(BENCHMARK_JSON)]
         return cls(tuple(patterns), tuple(file or "-" for file in files), tuple(measures))
+
+    def recorded_by(self, probe: Probe) -> Probe:
+        """Return a probe that records what these metrics need."""
+        return replace(probe, measure=tuple(dict.fromkeys([*probe.measure, *self.measures])))
 
     def read(self, outcome: Outcome) -> dict[str, Reading]:
         """

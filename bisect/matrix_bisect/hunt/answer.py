@@ -52,7 +52,17 @@ class Record:
         status = self.deciding[-1].status
         if status == "found" and not self.culprits:
             return "inconclusive"
+        if status == "found" and self._is_mostly_creep:
+            return "gradual"
         return status
+
+    @property
+    def _is_mostly_creep(self) -> bool:
+        """Whether the steps in the widest level explain less than its creep does, in every metric that moved."""
+        moved = [series for level in self.levels[:1] for series in level.series if series.shifts]
+        creeps = [sum(shift.share or 0 for shift in series.shifts if shift.kind == "creep") for series in moved]
+        leaves_the_scale = any(shift.share is None for series in moved for shift in series.shifts)
+        return bool(creeps) and min(creeps) > 1 / 2 and not leaves_the_scale
 
     @property
     def fix(self) -> bool:

@@ -64,6 +64,7 @@ def summarise(hunt: Hunt) -> Level:
         size=candidates.graph.size,
         candidates=tuple(map(hunt.name_of, hunt.answer.nodes)),
         samples=_trial_summaries(hunt),
+        series=hunt.series,
     )
 
 
@@ -109,7 +110,8 @@ def _conclude(hunt: Hunt, level: Level, confidence: float, *, is_deeper: bool) -
 
 def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
     """Add what the two sides of the boundary showed, and say if that rests on a shortcut or is not all."""
-    checks, reasons = [], []
+    checks = []
+    reasons = [hunt.remark] if hunt.remark else []
     proven = True
     kinds: tuple[Literal["before", "after"], ...] = ("before", "after")
     for kind, (node, claim) in zip(kinds, hunt.prover.claims(hunt.answer, hunt.search).items(), strict=False):
@@ -168,6 +170,7 @@ def _trial_summaries(hunt: Hunt) -> tuple[TrialSummary, ...]:
             reason=trial_reason(hunt, trial),
             seconds=trial.outcome.seconds,
             measure=evidence.judge.value(trial.outcome),
+            readings=evidence.judge.readings(trial.outcome),
             reused=trial.origin != "run",
             log=trial.outcome.log,
             left=hunt.left_after.get(trial, (0, 0)),

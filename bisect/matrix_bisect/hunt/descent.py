@@ -63,7 +63,4 @@ def descend(first: Space, progress: Progress) -> None:
 
 
 def _open(space: Space, progress: Progress) -> _Open:
-    def search_when_asked() -> Iterator[Space]:
-        yield from space.search(progress) or ()
-
-    return _Open(space.subject, search_when_asked(), has_an_answer_above=bool(progress.culprits))
+    return _Open(space.subject, progress.search_for_each_step(space), has_an_answer_above=bool(progress.culprits))

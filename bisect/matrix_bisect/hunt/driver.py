@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from matrix_bisect.model.events import Event
+from matrix_bisect.model.numbers import Series
 from matrix_bisect.model.probe import Outcome, Probe, Shortcut
+from matrix_bisect.model.results import Culprit
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer, Search
 from matrix_bisect.support.units import count
@@ -56,6 +58,8 @@ class Hunt:
     Without `proves`, the answer is only a hint, and needs no clean runs.
     """
 
+    evidence_class = Evidence
+
     def __init__(
         self,
         session: Session,
@@ -72,12 +76,13 @@ class Hunt:
         self.settings = settings
         self.candidates = candidates
         self.scan = scan
-        self.evidence = Evidence(candidates, settings, fallback_rules)
+        self.evidence = self.evidence_class(candidates, settings, fallback_rules)
         self.problem = self.evidence.problem
         self.prover = Prover(self.evidence)
         self.search = Search(self.problem, [])
         self.answer = self.search.best_so_far()
         self.reason = ""  # why it has no answer, where the status alone does not say
+        self.remark = ""  # what must be said beside a culprit
         self.has_drifted = False
         self.left_after: dict[Trial, tuple[int, int]] = {}  # the first and last node that could still be the culprit
         self._checks_ends = checks_ends
@@ -149,6 +154,15 @@ class Hunt:
         if answer.nodes and answer.nodes[-1] in failed:
             return answer.nodes[-1]
         return min(failed, default=None)
+
+    @property
+    def series(self) -> tuple[Series, ...]:
+        """Each metric along the candidates. Only a search for steps has any."""
+        return ()
+
+    def with_numbers(self, culprit: Culprit) -> Culprit:
+        """Return a culprit with what was measured on its two sides, if anything was."""
+        return culprit
 
     # The steps of the loop
 

@@ -243,18 +243,11 @@ class Evidence:
             if runs[trial.node] == 1 and is_beside_a_steady_one:
                 self.requests.append(ProbeRequest(trial.node, trial.fallback))
 
-    # Where a number is measured
+    # Where a side question is judged by a step that `hunt.measured` has found
 
     def _weigh_measurements(self) -> None:
-        at_ends = {end: self.outcomes(end) for end in (self.problem.good, self.problem.bad)}
-        wanting = [end for end, outcomes in at_ends.items() if self.judge.needs_more(outcomes)]
-        if wanting:
-            # The ends take turns, so that a drift in the machine's speed hits both.
-            least_measured = min(wanting, key=lambda end: len(at_ends[end]))
-            self.requests.append(self.request(least_measured))
         if self.requests:
             return
-        self.judge.learn(at_ends[self.problem.good], at_ends[self.problem.bad])
         for node in self._tried_nodes():
             self._count_measurements(node)
 
@@ -265,7 +258,7 @@ class Evidence:
             self.requests.append(ProbeRequest(node, fallback=True))
         elif judged:
             if self.problem.deterministic:
-                judged = judged[-1:]  # all the runs that set the threshold are one observation
+                judged = judged[-1:]  # all its runs are one observation
             self.observations += [(node, one.judgement) for one in judged]
             self.counted.update(dict.fromkeys(trials, judged[-1]))
         elif trials:

@@ -40,7 +40,7 @@ def _reason_for_status(hunt: Hunt, level: Level) -> str:
         return f"The failure comes and goes on both sides: {search.fails.total()} of {runs} runs failed."
     if level.status == "range":
         return f"Untestable candidates hide the boundary; {len(level.candidates)} could be the culprit.{_hint(hunt)}"
-    return f"{_what_ran_out(hunt)}, with {count(len(level.candidates), 'candidate')} left."
+    return f"{what_ran_out(hunt)}, with {count(len(level.candidates), 'candidate')} left."
 
 
 def _not_reproduced(hunt: Hunt) -> str:
@@ -48,9 +48,6 @@ def _not_reproduced(hunt: Hunt) -> str:
     subject = f"The bad end{_named(hunt, bad)}"
     if bad in hunt.search.untestable:
         return f"{subject} could not be tested: {_why_untestable(hunt, bad)}."
-    judge = hunt.evidence.judge
-    if judge.takes_measurements and (measured := judge.signature([])):
-        return f"{subject} is not worse by enough: {measured.text}."
     text = f"{subject} did not show the failure in {count(hunt.search.passes[bad], 'run')}."
     if any(outcome.ran and outcome.kind != "pass" for outcome in hunt.evidence.outcomes(hunt.problem.good)):
         text += " The good end failed: are the two swapped?"
@@ -68,7 +65,8 @@ def _hint(hunt: Hunt) -> str:
     return ""
 
 
-def _what_ran_out(hunt: Hunt) -> str:
+def what_ran_out(hunt: Hunt) -> str:
+    """Return why a search ended before it had an answer."""
     if hunt.session.scheduler.out_of_time:
         return "The time budget ran out"
     if hunt.settings.probes_left <= 0:

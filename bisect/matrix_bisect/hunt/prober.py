@@ -32,8 +32,8 @@ class Prober:
         self._scan = scan
         self._step = self._scheduler.step(evidence.candidates.kind, title)
         self.slots = self._scheduler.executor.slots
-        if evidence.judge.takes_measurements and not session.options.devices:
-            self.slots = 1  # timed runs must have the machine to themselves, unless each has a device of its own
+        if evidence.judge.takes_measurements:
+            self.slots = 1  # runs that are compared must each have the machine to themselves
 
     @property
     def busy(self) -> list[int]:
@@ -81,6 +81,7 @@ class Prober:
             self._step,
             reuse=self._reuse(request, probe, is_first=not earlier),
             cap=self._cap(request),
+            describe=self._evidence.judge.describe,
             ahead=[self.probe_for(later) for later in ahead],
         )
         self.running[pending] = request

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import Outcome
@@ -19,6 +19,9 @@ from .driver import Hunt, StopRule
 from .fallbacks import USUAL_RULES, FallbackRules
 from .judges.base import Judge
 from .judges.failure import FailureJudge
+from .judges.number import MetricJudge
+from .measured.driver import MeasuredHunt
+from .measured.each_step import StepsOfSpace
 from .settings import SearchSettings
 from .subsets import MixSearch
 
@@ -46,6 +49,7 @@ class Progress:
         self._first_judge: Judge | None = None  # kept while another failure is hunted
         self._under_way: Hunt | MixSearch | None = None  # the search that has not been concluded
         self._last_step: Space | None = None
+        self._steps = StepsOfSpace()  # of the space that is being searched
 
     # What is known
 
@@ -103,6 +107,19 @@ class Progress:
 
     # Searching
 
+    def search_for_each_step(self, space: Space) -> Iterator[Space]:
+        """Search a space, and give the spaces inside it. Where a number has several steps, do so for each."""
+        outer, steps = self._steps, StepsOfSpace()
+        self._steps = steps
+        try:
+            yield from space.search(self) or ()
+            while steps.take_next():
+                with self.another_cause():
+                    yield from space.search(self) or ()
+                self.leave_for_last(None)  # a way around one step does not mend the others
+        finally:
+            self._steps = outer
+
     def hunt(
         self,
         candidates: Candidates,
@@ -118,16 +135,15 @@ class Progress:
         --scan applies to the first level only. A search with a `stop` rule is a side question, and never scans.
         """
         is_main_question = stop is None
-        hunt = Hunt(
-            self.session,
-            self.settings,
+        hunt = self._start(
             candidates,
+            is_main_question=is_main_question,
             title=title,
             scan=self.session.options.scan and may_scan and is_main_question and not self.culprits,
             checks_ends=self._is_at_the_users_ends and is_main_question,
             fallback_rules=fallback_rules,
         )
-        self._under_way = self._add(hunt)
+        self._under_way = hunt
         hunt.run(stop)
         return hunt
 
@@ -135,7 +151,7 @@ class Progress:
         """Search the mixes of some changes, and return the finished search."""
 
         def start_hunt(candidates: Candidates) -> Hunt:
-            return self._add(Hunt(self.session, self.settings, candidates, checks_ends=self._is_at_the_users_ends))
+            return self._start(candidates, checks_ends=self._is_at_the_users_ends)
 
         self.session.emit(Event("step", title))
         search = self._under_way = MixSearch(changes, start_hunt)
@@ -177,7 +193,10 @@ class Progress:
         else:
             conclusion = conclude_hunt(search, is_deeper=is_deeper)
             self._note_fallbacks(search)
-        described = tuple(self._described(culprit, fix=conclusion.fix) for culprit in culprits)
+        first = search.hunts[0] if isinstance(search, MixSearch) else search
+        if isinstance(first, MeasuredHunt) and first.step_number:
+            conclusion = replace(conclusion, level=None)  # it was recorded with its first step
+        described = tuple(self._described(first.with_numbers(culprit), fix=conclusion.fix) for culprit in culprits)
         conclusion = replace(conclusion, culprits=described, cause=self._cause)
         self._add_conclusion(conclusion)
         for culprit in described:
@@ -232,6 +251,17 @@ class Progress:
     @property
     def _is_at_the_users_ends(self) -> bool:
         return self.settings.is_users_command and not self._record.conclusions
+
+    def _start(self, candidates: Candidates, *, is_main_question: bool = True, **options: Any) -> Hunt:
+        """Return a search of the kind that the judge calls for. A side question about a known step is a plain one."""
+        judge = self.settings.judge
+        if not isinstance(judge, MetricJudge) or (judge.target and not is_main_question):
+            return self._add(Hunt(self.session, self.settings, candidates, **options))
+        if earlier := self._steps.earlier_search_of(candidates):
+            return earlier
+        hunt = MeasuredHunt(self.session, self.settings, candidates, **options)
+        self._steps.add(hunt)
+        return self._add(hunt)
 
     def _add(self, hunt: Hunt) -> Hunt:
         self._record = replace(self._record, hunts=(*self._record.hunts, hunt))

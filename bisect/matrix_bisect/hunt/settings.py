@@ -40,6 +40,8 @@ class SearchSettings:
             settings.max_probes = math.inf
         if options.fresh:
             settings.avoided.add("stored-wheel")
+        if options.cold:
+            settings.avoided.add("warm-cache")
         if options.trust_build:
             settings.trusted = frozenset(BUILD_SHORTCUTS)
         return settings

@@ -15,6 +15,7 @@ from matrix_bisect.support.units import count
 from .candidates import Candidates, Changes, Mix
 from .driver import Hunt, good_end_fails
 from .judges.base import Judge
+from .measured.driver import MeasuredHunt
 from .settings import SearchSettings
 
 _MOST_TIES = 6
@@ -75,12 +76,15 @@ class MixSearch:
         ties = 0
         while suspects:
             answer = self._search(suspects)
-            if self.kept and answer.status == "good-end-fails":
+            adds_nothing = answer.status == "not-reproduced" and isinstance(self.hunts[-1], MeasuredHunt)
+            if self.kept and (answer.status == "good-end-fails" or adds_nothing):
                 break  # what was kept fails by itself
             if answer.status == "found":
                 tipping = answer.nodes[0] - 1
                 self._keep(suspects[tipping], answer)
                 suspects = [group for group in suspects[:tipping] if not group <= self.failing]
+                if suspects and self._kept_make_the_step():
+                    break
             elif _spans_several_groups(answer) and ties < _MOST_TIES:
                 # Mixes are untestable from one group up to another. Either the last fails by itself, or the two
                 # belong together though neither says so.
@@ -100,6 +104,16 @@ class MixSearch:
     def _keep(self, group: Mix, answer: Answer) -> None:
         self.kept.append(group)
         self.confidence *= answer.confidence
+
+    def _kept_make_the_step(self) -> bool:
+        """Return whether the groups that were kept move a number by themselves. Others may add steps of their own."""
+        first = self.hunts[0]
+        if not isinstance(first, MeasuredHunt) or not first.is_found:
+            return False
+        alone = self._start_hunt(self._candidates([frozenset(), self.failing]))
+        self.hunts.append(alone)
+        alone.run(good_end_fails)
+        return isinstance(alone, MeasuredHunt) and alone.is_found and alone.shows_most_of(first.step)
 
     def _tie(self, one: Mix, other: Mix, suspects: Sequence[Mix]) -> list[Mix]:
         """Make two groups move as one from now on, and return the suspects as they are then grouped."""

@@ -27,6 +27,7 @@ class Shift:
     before: Reading
     after: Reading
     share: float | None = None  # of the change between the ends; negative if it went the other way
+    blamed: bool = True  # False if it went the other way, was taken back, or is less than --slower-than asks for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,6 @@ class Series:
     unit: Unit = ""
     before: Reading | None = None  # at the older end
     after: Reading | None = None  # at the newer end
-    noise: float = 0.0  # the standard deviation of one run: a share of the value on a log scale, or else in its unit
-    log_scale: bool = False  # it was searched by ratios, as all its values are positive
+    noise: float = 0.0  # the standard deviation of one run, as a share of the value; 0 if it is exact, or not positive
+    log_scale: bool = False  # its values span orders of magnitude, so shares count ratios
     shifts: tuple[Shift, ...] = ()

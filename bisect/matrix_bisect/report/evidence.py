@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from matrix_bisect.failures.messages import contains
 from matrix_bisect.model.results import Culprit, Level, RunResult, TrialSummary
+from matrix_bisect.support.readings import format_reading
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 
@@ -97,6 +98,10 @@ def _is_worded_differently(trial: TrialSummary, result: RunResult) -> bool:
 
 
 def _how_often(trials: Sequence[TrialSummary], judgement: str) -> str:
+    numbers = [trial.measure for trial in trials if trial.measure is not None]
+    if numbers:  # single runs are not judged, so their spread is the evidence
+        spread = " to ".join(dict.fromkeys(map(format_reading, (min(numbers), max(numbers)))))
+        return f" gave {spread} in {count(len(numbers), 'run')}"
     agreeing = sum(trial.judgement == judgement for trial in trials)
     return f" was {judgement} in {agreeing} of {count(len(trials), 'run')}"
 

@@ -12,9 +12,10 @@ from .names import short_commits
 _MOST_NAMED_RELEASES = 4
 
 
-def headline(result: RunResult) -> list[str]:
-    """Return the spans of the headline of a search that found something."""
-    line = ["Fixed by " if result.direction == "fixed" else "Introduced by "]
+def headline(result: RunResult, opening: str = "") -> list[str]:
+    """Return the spans of the headline of a search that found something. It may go on from an `opening`."""
+    verb = "Fixed by " if result.direction == "fixed" else "Introduced by "
+    line = [opening + verb.lower() if opening else verb]
     causes = groupby(_in_direction(result), key=lambda culprit: culprit.cause)
     for number, (_, culprits) in enumerate(causes):
         if number > 0:

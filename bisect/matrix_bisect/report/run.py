@@ -28,6 +28,7 @@ from .document import (
 from .evidence import evidence
 from .headline import headline
 from .names import short_commits
+from .numbers import noise, other_shifts, step_fact
 
 _TITLES = {
     "range": "No single culprit: it lies in a range",
@@ -62,7 +63,10 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
 def search_facts(result: RunResult, *, logs: bool = True) -> list[Fact]:
     """Return the culprits of a search, the evidence for them, and what it cost. `logs` adds the paths of the logs."""
     has_several_causes = len({culprit.cause for culprit in result.culprits}) > 1
-    facts = [culprit_fact(culprit, with_failure=has_several_causes) for culprit in result.culprits]
+    facts = []
+    for culprit in result.culprits:
+        facts += [culprit_fact(culprit, with_failure=has_several_causes), step_fact(culprit)]
+    facts += other_shifts(result)
     candidates = [Code(short_commits(name)) for name in result.candidates]
     facts.append(Fact("Could be", joined(candidates, most=20)))
     if not has_several_causes:
@@ -85,6 +89,8 @@ def advice(result: RunResult) -> Iterator[Block]:
 def _title(result: RunResult) -> Line:
     if result.status == "found":
         return headline(result)
+    if result.status == "gradual" and result.culprits:
+        return headline(result, "Mostly gradual, and partly ")
     if result.status == "good-end-fails" and result.direction == "fixed":
         return "Not fixed yet"
     return _TITLES[result.status]
@@ -120,6 +126,8 @@ def _certainty(result: RunResult) -> str:
         if result.failure_rate < 1:
             text += f", failing in about {result.failure_rate:.0%} of runs"
         text += "; "
+    elif result.status in ("found", "gradual") and any(level.series for level in result.levels):
+        text += f"{min(result.confidence, _HIGHEST_CONFIDENCE):.1%} sure{noise(result)}; "
     if result.proof and result.proof.proven:
         text += "confirmed from clean builds; "
     return text

@@ -7,7 +7,7 @@ import itertools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,6 +29,7 @@ from .reuse import Obtained, StoredOutcomes
 
 # How often a stored outcome may stand in for a run, within one step.
 Reuse = Literal["never", "once", "freely"]
+Describe = Callable[[Outcome], str]
 _SECONDS_BEFORE_RETRY = 0.5
 _LONGEST_WAIT = 3600.0
 
@@ -136,8 +137,13 @@ class Scheduler:
         reuse: Reuse = "never",
         cap: float | None = None,
         ahead: Sequence[Probe] = (),
+        describe: Describe = lambda _: "",
     ) -> Pending:
-        """Start a probe, or queue it. The probes in `ahead` are prepared while this one runs."""
+        """
+        Start a probe, or queue it. The probes in `ahead` are prepared while this one runs.
+
+        `describe` gives the numbers of its outcome, for its line of progress.
+        """
         control = Control(self._run_id, cap=cap)
         if earlier := self._take_replayed(step, label):
             replayed = Pending(control, futures.Future())
@@ -159,7 +165,7 @@ class Scheduler:
             fingerprint = self._fingerprints.of(probe)
         record = StoredProbe(step, label, probe, Outcome("cancelled"))
         job = Job(log, control)
-        pending = Pending(control, self._threads.submit(self._work, record, job, number, fingerprint, reuse))
+        pending = Pending(control, self._threads.submit(self._work, record, job, number, fingerprint, reuse, describe))
         self._pending.add(pending)
         pending.future.add_done_callback(lambda _: self._pending.discard(pending))
         return pending
@@ -208,7 +214,9 @@ class Scheduler:
                 return earlier.pop(at)
         return None
 
-    def _work(self, record: StoredProbe, job: Job, number: int, fingerprint: str | None, reuse: Reuse) -> StoredProbe:
+    def _work(
+        self, record: StoredProbe, job: Job, number: int, fingerprint: str | None, reuse: Reuse, describe: Describe
+    ) -> StoredProbe:
         """Get a probe's outcome, store it, and announce it. This runs in a thread of its own."""
         if job.control.cancelled.is_set():
             return record
@@ -223,7 +231,11 @@ class Scheduler:
         record = replace(record, outcome=outcome, origin=obtained.origin)
         if outcome.kind != "cancelled":
             self._store(record, fingerprint)
-        self._emit(Event("done", outcome.reason, record.label, number, _status_shown(record), outcome.seconds))
+        status, text = _status_shown(record), outcome.reason
+        if status and (numbers := describe(outcome)):
+            # One run is neither good nor bad, and "pass" would look like a verdict.
+            status, text = "ran" if outcome.kind == "pass" else status, numbers
+        self._emit(Event("done", text, record.label, number, status, outcome.seconds))
         return record
 
     def _reuse_or_run(self, record: StoredProbe, job: Job, fingerprint: str, *, again: bool) -> Obtained:

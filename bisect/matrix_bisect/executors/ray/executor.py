@@ -153,7 +153,7 @@ class RayExecutor:
         probe, upload = self._packer.pack(probe)
         notes += upload.notes
         # Timings can be compared only on one machine, so a timed search does not go where its environment is.
-        is_timed = self._options.slower_than or self._options.metric
+        is_timed = self._options.slower_than or self._options.metric or self._options.measure
         environment_key = "" if is_timed else digest(recipe.packages, recipe.project, recipe.dependency)
         return _Dispatch(probe, upload, job, demand, environment_key, notes)
 

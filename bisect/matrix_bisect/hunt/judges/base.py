@@ -6,6 +6,7 @@ import abc
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Judgement, Outcome, Signature
 
 
@@ -66,9 +67,13 @@ class Judge(abc.ABC):
         """Return the number that was measured in an outcome."""
         return None
 
-    def needs_more(self, at_an_end: Sequence[Outcome]) -> bool:
-        """Return whether an end must be measured again before anything can be judged."""
-        return False
+    def readings(self, outcome: Outcome) -> dict[str, Reading]:
+        """Return every metric of an outcome, by name."""
+        return {}
+
+    def describe(self, outcome: Outcome) -> str:
+        """Return what a line of progress shows of an outcome in place of "pass", if anything."""
+        return ""
 
     def judge_together(self, outcomes: Sequence[Outcome]) -> list[Judged]:
         """Judge the runs at one candidate. Several may give one judgement, or none so far."""
