@@ -167,6 +167,9 @@ class Matrix:
     known: tuple[Known, ...]
     sources: dict[str, str]  # the repository of each package
     runners: dict[str, tuple[str, ...]]  # the labels of the CI machines for each hardware need
+    metrics: tuple[str, ...]  # as the option --metric takes them
+    measures: tuple[str, ...]  # as --measure does
+    better: dict[str, str]  # by metric: "higher" or "lower"
 
     @property
     def source_folder(self) -> Path:

@@ -18,6 +18,7 @@ from matrix_bisect.support.text import read_toml
 
 from .axes import SHARED_KEYS, read_axis, read_commands, read_python, with_declared_floors
 from .matrix import Axis, Known, Matrix, Selector, is_specifier, value_matches
+from .options import MEASURES
 from .parsing import locate, parse_pattern, parse_requirement
 from .table import Table
 
@@ -27,6 +28,7 @@ _DEFAULT_TIMEOUT = 3600.0
 _INSTALL_CHOICES = ("auto", "none")
 _RUN_KEYS = ("name", "root", "test-command", "must-run", "timeout", "test-timeout", "install", "setup", "build")
 _PACKAGE_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "pre", "base-env")
+_NUMBER_KEYS = ("metric", "measure", "better")
 _TABLE_KEYS = ("axes", "indexes", "exclude", "known", "sources", "runners")
 
 
@@ -34,7 +36,7 @@ def load_matrix(file: Path) -> Matrix:
     """Read a matrix file. Any mistake in it raises a UsageError that names the file and the key."""
     file = Path(os.path.abspath(file))
     top = Table(read_toml(file, MAX_SIZE), file)
-    top.allow((*SHARED_KEYS, *_RUN_KEYS, *_PACKAGE_KEYS, *_TABLE_KEYS))
+    top.allow((*SHARED_KEYS, *_RUN_KEYS, *_PACKAGE_KEYS, *_NUMBER_KEYS, *_TABLE_KEYS))
     secrets.learn(repr(top.data))
 
     folder = file.parent.resolve()
@@ -45,6 +47,7 @@ def load_matrix(file: Path) -> Matrix:
     test_command = _read_test_command(top)
     build_axes = _read_build_axes(top.table("build"), axes)
     runners = top.table("runners")
+    better = top.table("better")
     return Matrix(
         file=file,
         name=top.text("name"),
@@ -62,6 +65,9 @@ def load_matrix(file: Path) -> Matrix:
         known=tuple(_read_known(table, axes) for table in top.tables("known")),
         sources=_read_sources(top.table("sources"), folder),
         runners={need: runners.texts(need) for need in runners.data},
+        metrics=top.texts("metric", parse_pattern),
+        measures=top.texts("measure", _check_measure),
+        better={name: better.text(name, ("higher", "lower")) or "" for name in better.data},
     )
 
 
@@ -92,6 +98,11 @@ def _read_root(top: Table, folder: Path) -> str:
 def _has_placeholder(root: str) -> bool:
     """Return whether the root, like `{checkout}/tests`, exists only at a point."""
     return "{" in root
+
+
+def _check_measure(name: str) -> None:
+    if name not in MEASURES:
+        raise UsageError(f"{name!r} is not one of {', '.join(MEASURES)}")
 
 
 def _read_test_command(top: Table) -> Command:

@@ -238,6 +238,8 @@ class CellResult:
     sources: dict[str, str] = field(default_factory=dict)  # a digest of each test file
     collected: int = 0  # in a shard: by all shards together
     complete: bool = True  # False where a shard is missing, so that absent tests prove nothing
+    metrics: dict[str, Reading] = field(default_factory=dict)  # those that the matrix file asks for
+    units: dict[str, Unit] = field(default_factory=dict)  # of the metrics whose unit is known
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from matrix_bisect.support.units import count
 from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Link, Paragraph, Status, Table, Verbatim, joined
 from .filing import cases_block, environment_blocks
 from .names import change, short_commits
-from .run import advice, search_facts
+from .run import advice, plot_blocks, search_facts
 from .sweep import tracker_line, unfinished_line
 
 _SUMMARIES = {
@@ -63,7 +63,10 @@ def _summary(finding: Finding, cells: Sequence[CellResult]) -> Iterator[Block]:
     if finding.tests:
         affected = f"{count(len(finding.tests), 'test')} in {affected}"
     yield Heading("Summary")
-    yield Paragraph(f"{_SUMMARIES[finding.state]} It affects {affected}.")
+    summary = _SUMMARIES[finding.state]
+    if finding.signature and finding.signature.kind == "slow":
+        summary = f"A number has moved since earlier nights: {finding.signature.text}."
+    yield Paragraph(f"{summary} It affects {affected}.")
     if finding.hardware_change:
         yield Paragraph(f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}.")
 
@@ -103,6 +106,7 @@ def _culprit_and_evidence(finding: Finding) -> Iterator[Block]:
     yield Heading("Culprit and evidence")
     if search:
         yield Facts(search_facts(search, logs=False))  # the reader of a filed report is on another machine
+        yield from plot_blocks(search)
     remarks = []
     if finding.pending:
         remarks.append(unfinished_line(finding))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from matrix_bisect.failures.messages import mask
 from matrix_bisect.model.results import CellResult, MatrixResult, Rule
+from matrix_bisect.support.readings import format_reading
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 
@@ -22,6 +23,7 @@ def matrix_blocks(result: MatrixResult) -> Iterator[Block]:
         yield Heading(_title(result), 1)
     yield grid(result.cells)
     yield Paragraph("")
+    yield from metric_blocks(result.cells)
     yield reasons(result.cells)
     if not result.listed and all(cell.status == "unavailable" for cell in result.cells):
         yield Paragraph("No cell ran, and that is not a success.")
@@ -50,6 +52,23 @@ def grid(cells: Sequence[CellResult]) -> Table:
     columns = _values_of(cells, across)
     header = down + [f"{across}={value}" for value in columns]
     return Table(header, _rows(cells, down, across, columns))
+
+
+def metric_blocks(cells: Sequence[CellResult]) -> Iterator[Block]:
+    """Lay out the numbers of the cells, if they have any: a row for each cell, and a column for each metric."""
+    measured = [cell for cell in cells if cell.metrics]
+    names = list(dict.fromkeys(name for cell in measured for name in cell.metrics))
+    if not names:
+        return
+    shown = names[:_MOST_COLUMNS]
+    rows: list[list[Line]] = []
+    for cell in measured:
+        readings = [format_reading(cell.metrics.get(name, ""), cell.units.get(name, "")) for name in shown]
+        rows.append([Code(cell.id), *readings])
+    yield Table(["cell", *shown], rows)
+    if len(names) > len(shown):
+        yield Paragraph(f"The JSON and the page have {count(len(names) - len(shown), 'more metric')}.")
+    yield Paragraph("")
 
 
 def _values_of(cells: Sequence[CellResult], axis: str) -> list[str]:

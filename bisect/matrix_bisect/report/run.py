@@ -29,6 +29,8 @@ from .evidence import evidence
 from .headline import headline
 from .names import short_commits
 from .numbers import noise, other_shifts, step_fact
+from .plot import plots
+from .text_plot import draw
 
 _TITLES = {
     "range": "No single culprit: it lies in a range",
@@ -49,6 +51,7 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
     if result.reason:
         yield Paragraph(short_commits(result.reason))
     yield Facts([Fact("Failure", _failure(result)), *search_facts(result)])
+    yield from plot_blocks(result)
     if result.transitions:
         yield Heading(count(len(result.transitions), "transition"))
         yield Bullets([_transition(transition) for transition in result.transitions])
@@ -74,6 +77,14 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[Fact]:
     facts.append(Fact("Proof", _proof(result)))
     facts.append(Fact("Search", _certainty(result) + _cost(result)))
     return facts
+
+
+def plot_blocks(result: RunResult) -> Iterator[Block]:
+    """Lay out the measurements of each level, where a number was judged."""
+    for level in result.levels:
+        for plot in plots(level):
+            yield Paragraph("")
+            yield Verbatim(draw(plot))
 
 
 def advice(result: RunResult) -> Iterator[Block]:

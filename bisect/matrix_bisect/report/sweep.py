@@ -9,7 +9,7 @@ from matrix_bisect.support.text import shorten
 
 from .culprits import culprit_fact
 from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Link, Paragraph, Status, joined
-from .matrix import grid, reasons, rule_blocks
+from .matrix import grid, metric_blocks, reasons, rule_blocks
 from .names import short_commits
 
 
@@ -26,6 +26,7 @@ def sweep_blocks(result: SweepResult) -> Iterator[Block]:
         yield Heading("Tonight")
         yield grid(result.cells)
         yield Paragraph("")
+        yield from metric_blocks(result.cells)
         # The findings explain every other cell that did not pass.
         yield reasons([cell for cell in result.cells if cell.status == "unavailable"])
         yield from rule_blocks(result.rules[:1])

@@ -20,7 +20,7 @@ from matrix_bisect.support.units import count
 
 from .bundles import write_matrix_bundle
 from .cells import matrix_name, select_cells
-from .outcomes import cell_result
+from .outcomes import cell_result, metrics_of
 from .rules import find_rules
 from .shards import parse_shard, read_durations, stored_durations
 
@@ -110,6 +110,7 @@ class MatrixRun:
 
     def _plan(self, cell: Cell) -> _PlannedCell:
         probe, note = cell_probe(self.session, self.matrix, cell)
+        probe = metrics_of(self.matrix).recorded_by(probe)
         if self._shard:
             probe = replace(probe, shard=replace(self._shard, seconds=self._durations(cell)))
         return _PlannedCell(cell, probe, note, lack=self.session.scheduler.executor.lack(probe.recipe))
@@ -123,10 +124,11 @@ class MatrixRun:
         scheduler = self.session.scheduler
         runnable = [planned for planned in asked if not planned.lack]
         queue = [planned.probe for planned in (*asked, *later) if not planned.lack]
+        # With one slot, the next cell is installed while this one runs, unless that would disturb its numbers.
+        installs_ahead = scheduler.executor.slots == 1 and not (self.matrix.metrics or self.matrix.measures)
         pending = {}
         for at, planned in enumerate(runnable):
-            # With one slot, the next cell is installed while this one runs.
-            ahead = queue[at + 1 : at + 2] if scheduler.executor.slots == 1 else []
+            ahead = queue[at + 1 : at + 2] if installs_ahead else []
             pending[scheduler.submit(planned.probe, planned.cell.id, self._step, ahead=ahead)] = planned
         return pending
 

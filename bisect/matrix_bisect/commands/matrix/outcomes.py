@@ -9,6 +9,7 @@ from pathlib import Path
 
 from matrix_bisect.config.matrix import Cell, Known, Matrix, matches_test
 from matrix_bisect.envs.uv_errors import is_pinned_by_another
+from matrix_bisect.failures.metrics import Metrics
 from matrix_bisect.failures.signature import without_echoed_source
 from matrix_bisect.model.probe import FAILURES, Outcome, TestResult
 from matrix_bisect.model.results import CELL_FAILURES, CellResult
@@ -46,12 +47,17 @@ def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool =
         return result
     if outcome.kind == "conflict":
         result = _suggest_override(result, matrix, cell)
-    if not sharded:
-        return settle(result, matrix.must_run)
+    if not sharded:  # the numbers of one shard are not those of its cell
+        return settle(_with_metrics(result, matrix, outcome), matrix.must_run)
     if outcome.kind == "empty" and outcome.collected:
         return replace(result, status="pass", reason="this shard had nothing to run")
     # A test that must run may be in another shard. That is checked when they are merged.
     return settle(result, must_run=())
+
+
+def metrics_of(matrix: Matrix) -> Metrics:
+    """Return the numbers that a matrix file asks for."""
+    return Metrics.parse(matrix.metrics, matrix.measures)
 
 
 def failures_of(cell: CellResult) -> dict[str, Signature]:
@@ -101,6 +107,15 @@ def source_digest(root: str, file: str) -> str | None:
     if not os.path.isfile(path):
         return None
     return file_digest(path)[:_SOURCE_DIGEST_LENGTH]
+
+
+def _with_metrics(result: CellResult, matrix: Matrix, outcome: Outcome) -> CellResult:
+    metrics = metrics_of(matrix)
+    readings = metrics.read(outcome)
+    if matrix.metrics and outcome.kind == "pass" and readings.keys() <= set(matrix.measures):
+        result = replace(result, notes=(*result.notes, f"`metric` finds no number in the output of {result.id}"))
+    units = {name: metrics.unit_of(name) for name in readings if metrics.unit_of(name)}
+    return replace(result, metrics=readings, units=units)
 
 
 def _source_digests(root: str, tests: Iterable[TestResult]) -> dict[str, str]:

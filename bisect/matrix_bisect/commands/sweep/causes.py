@@ -66,7 +66,8 @@ def _cause(finding: Finding) -> Hashable:
         return finding.fingerprint
     changes = tuple((culprit.name, culprit.value) for culprit in finding.culprits if culprit.kind == deepest_kind)
     is_loss = finding.first_state == "lost"
-    return is_loss, deepest_kind, changes
+    is_about_numbers = finding.signature is not None and finding.signature.kind == "slow"
+    return is_loss, is_about_numbers, deepest_kind, changes
 
 
 def _join_two(first: Tracked, second: Tracked) -> Tracked:
@@ -80,4 +81,7 @@ def _join_two(first: Tracked, second: Tracked) -> Tracked:
     finding = replace(
         first.finding, verdicts=first.finding.verdicts + second.finding.verdicts, tracker=tuple(matches.values())
     )
-    return _covering(replace(first, finding=finding, signatures=first.signatures + second.signatures), seen)
+    joined = replace(
+        first, finding=finding, signatures=first.signatures + second.signatures, moved=first.moved + second.moved
+    )
+    return _covering(joined, seen)

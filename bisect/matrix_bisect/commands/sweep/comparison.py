@@ -43,6 +43,9 @@ class Comparison:
 
     def was_seen(self, tracked: Tracked) -> bool:
         """Return whether a finding that was open before showed again tonight."""
+        for moved in tracked.moved:
+            if moved.cell in self.lanes and moved.metric in self.lanes[moved.cell].cell.metrics:
+                return True
         places = _places(tracked.seen)
         return any(places & _places(finding.tonight.seen) for finding in self.groups.open)
 
@@ -58,7 +61,7 @@ def compare(
     matrix: Matrix, lanes: Mapping[str, Lane], tonight: Sighting, tracker: Tracker, open_before: Sequence[Tracked]
 ) -> Comparison:
     """Return the findings of the night that the lanes end with."""
-    groups = Grouping(open_before, tracker)
+    groups = Grouping([tracked for tracked in open_before if not tracked.moved], tracker)
     for lane in lanes.values():
         for test, signature in _symptoms(lane, open_before):
             groups.add(lane, test, signature)

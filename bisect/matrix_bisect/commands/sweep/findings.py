@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.commands.matrix.outcomes import WHOLE_CELL
+from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Point
 from matrix_bisect.model.results import Finding
 from matrix_bisect.model.signature import Signature
@@ -39,6 +40,17 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Moved:
+    """A metric that has stepped in one cell."""
+
+    cell: str
+    metric: str
+    before: Reading
+    after: Reading
+    since: str  # the time of the first night at the new level
+
+
+@dataclass(frozen=True)
 class Tracked:
     """An open finding, as it is kept from night to night."""
 
@@ -46,6 +58,7 @@ class Tracked:
     signatures: tuple[Signature, ...]  # the failures by which it is recognised
     seen: dict[str, tuple[str, ...]]  # the tests in each cell
     case: Case | None = None
+    moved: tuple[Moved, ...] = ()  # only in a finding about numbers
 
 
 @dataclass(frozen=True)
@@ -93,4 +106,4 @@ def title(signature: Signature, tests: Sequence[str], cells: Sequence[str]) -> s
         subject = tests[0].rpartition("/")[2]  # without its folders
     else:
         subject = count(len(tests), "test")
-    return f"{shorten(subject, _LONGEST_SUBJECT)}: {shorten(signature.text, _LONGEST_FAILURE)}"
+    return f"{shorten(subject, _LONGEST_SUBJECT)}: {shorten(signature.text, _LONGEST_FAILURE)}".removeprefix(": ")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from matrix_bisect.commands.matrix.outcomes import metrics_of
 from matrix_bisect.commands.triage.verify import Verifier
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.envs.errors import SetupFailed
@@ -14,6 +15,7 @@ from matrix_bisect.hunt.descent import descend, search_to_the_end
 from matrix_bisect.hunt.judges.base import Judge
 from matrix_bisect.hunt.judges.build import BuildJudge
 from matrix_bisect.hunt.judges.failure import FailureJudge
+from matrix_bisect.hunt.judges.number import MetricJudge
 from matrix_bisect.hunt.judges.presence import LostTestJudge, NewTestJudge
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.hunt.settings import SearchSettings
@@ -109,6 +111,8 @@ class Investigator:
         except UsageError as error:
             return replace(found, notes=(f"It was not bisected: {error}.",))
         search = progress.result()
+        if self.case.signature.kind == "slow" and search.status == "not-reproduced":
+            return replace(found, search=search, flaky=True)  # measured side by side, the two nights are alike
         is_unfinished = not search.levels or search.levels[-1].status == "inconclusive"
         pending = is_unfinished and self.session.scheduler.out_of_time
         return replace(found, search=search, unexplained=unexplained, pending=pending)
@@ -118,6 +122,8 @@ class Investigator:
         probe, _ = cell_probe(self.session, self.matrix, cell)
         wheels = kept_wheels(self.session.history, self.name)
         probe = replace(probe, recipe=probe.recipe.with_packages(kept_wheels=str(wheels)))
+        if self.case.signature.kind == "slow":
+            return metrics_of(self.matrix).recorded_by(probe)
         return self._verifier(probe).probe(tests) if tests else probe
 
     def _verifier(self, template: Probe) -> Verifier:
@@ -160,6 +166,8 @@ class Investigator:
         signature = self.case.signature
         if signature.kind == "lost":
             return LostTestJudge(test=self.case.tests[0])
+        if signature.kind == "slow":
+            return MetricJudge(metrics_of(self.matrix), only=signature.cause)
         if signature.kind in ("conflict", "unbuildable"):
             return BuildJudge()
         if signature.kind not in FAILURES:

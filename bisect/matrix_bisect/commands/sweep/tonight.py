@@ -22,6 +22,7 @@ from .lanes import Lane
 from .now_passing import now_passing
 from .old_ids import with_tonights_ids
 from .state import Sweep
+from .steps import compare_numbers
 from .tracker import Tracker
 
 
@@ -72,7 +73,9 @@ def compare_with_history(state: Sweep) -> Comparison:
     tonight = Sighting(cell="", run=state.night, time=state.time)
     stored = open_findings(state.session.history, state.name, state.night)
     open_before = [with_tonights_ids(tracked, lanes) for tracked in stored]
-    return compare(state.matrix, lanes, tonight, tracker, open_before)
+    comparison = compare(state.matrix, lanes, tonight, tracker, open_before)
+    compare_numbers(state, comparison, tracker)
+    return comparison
 
 
 def _is_old_news(state: Sweep, night: bundles.MergedNight) -> bool:

@@ -15,8 +15,10 @@ from markupsafe import Markup
 
 from matrix_bisect.model.results import ALARMS, MatrixResult, Result, RunResult, SweepResult, TriageResult
 from matrix_bisect.report.names import value_text
+from matrix_bisect.report.plot import plots
 from matrix_bisect.store.history import Night
 from matrix_bisect.support.files import lock, relative_to, write_atomically
+from matrix_bisect.support.readings import format_reading
 from matrix_bisect.support.text import printable, shorten
 from matrix_bisect.support.units import count, format_duration
 
@@ -94,6 +96,8 @@ def _jinja() -> Environment:
         policy=_security_policy(style, script),
         ALARMS=ALARMS,
         chart=chart,
+        plots=plots,
+        format_reading=format_reading,
         grid=grid,
         outline=outline,
         strip=strip,
