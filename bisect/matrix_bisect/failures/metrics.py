@@ -35,8 +35,9 @@ _NUMBER = re.compile(
 _NOT_FINITE = re.compile(r"(?<![\w.])[-+]?(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _LEADING_WORDS = re.compile(r"\^?([\w /-]*)")
 _START_OF_JSON = re.compile(r'\{\s*"(?:context|machine_info|benchmarks)"')
-# Numbers that no program prints. They stand in for nan and inf under a pattern that only matches digits.
+# Digits that no program prints. They stand in for nan and inf under a pattern that only matches digits.
 _STAND_INS = {"nan": "90817263541", "inf": "90817263542", "-inf": "90817263543"}
+_FORMS_OF_A_NUMBER = ("{}", "{}.0", "{}.0e+00")
 
 
 @dataclass(frozen=True)
@@ -100,17 +101,33 @@ def _leading_words(pattern: re.Pattern[str]) -> str:
 
 def _printed(pattern: re.Pattern[str], output: str, name: str) -> dict[str, Reading]:
     """Return the last number that a pattern finds for each of its metrics."""
-    matches = list(pattern.finditer(output))
-    # A pattern such as `error: ([\d.]+)` does not match "error: nan", which is just what its author must hear of.
-    disguised = _NOT_FINITE.sub(lambda word: _STAND_INS[str(float(word[0]))], output)
-    if disguised != output and len(more := list(pattern.finditer(disguised))) > len(matches):
-        matches = more
     readings: dict[str, Reading] = {}
-    for match in matches:
+    for match in _matches(pattern, output):
         for metric, text in _groups(match, name).items():
             if number := _NUMBER.search(text or ""):
                 readings[metric] = _parse(number[0])
     return readings
+
+
+def _matches(pattern: re.Pattern[str], output: str) -> list[re.Match[str]]:
+    """Return a pattern's matches. `error: ([\\d.]+)` must match "error: nan" too, as that is what its author fears."""
+    matches = list(pattern.finditer(output))
+    names_its_number = _leading_words(pattern) or "name" in pattern.groupindex  # or else any stray "nan" would match
+    if not names_its_number or not _NOT_FINITE.search(output):
+        return matches
+    for form in _FORMS_OF_A_NUMBER:
+        with_stand_ins = list(pattern.finditer(_with_stand_ins(output, form)))
+        if _count_numbers(with_stand_ins) > _count_numbers(matches):
+            return with_stand_ins
+    return matches
+
+
+def _count_numbers(matches: Sequence[re.Match[str]]) -> int:
+    return sum(bool(_NUMBER.search(text or "")) for match in matches for text in _groups(match, "").values())
+
+
+def _with_stand_ins(output: str, form: str) -> str:
+    return _NOT_FINITE.sub(lambda word: form.format(_STAND_INS[str(float(word[0]))]), output)
 
 
 def _groups(match: re.Match[str], name: str) -> dict[str, str | None]:
@@ -126,7 +143,7 @@ def _groups(match: re.Match[str], name: str) -> dict[str, str | None]:
 
 def _parse(number: str) -> Reading:
     for word, stand_in in _STAND_INS.items():
-        if number == stand_in:
+        if number.startswith(stand_in):
             return word
     return _as_reading(float(number.replace(",", "")))
 

@@ -22,7 +22,7 @@ from matrix_bisect.search.steps.question import Change, Question
 from matrix_bisect.search.steps.search import StepSearch
 from matrix_bisect.support.units import count
 
-from .proof import is_most_of, prove
+from .proof import is_most_of, prove, stale_build
 from .readings import MeasuredEvidence, is_warm
 from .words import Words
 
@@ -201,11 +201,11 @@ class MeasuredHunt(Hunt):
         evidence = self.evidence
         if evidence.requests:
             return evidence.requests[:1]
-        # A metric whose ends differ goes first, as one that has not moved takes long to rule out.
-        for search in sorted(self.searches.values(), key=lambda search: search.ends == "unknown"):
-            if search.wanted:
-                return [evidence.request(node) for node in search.wanted]
-        if self._caches_may_hide_it():
+        review = self._review()
+        if isinstance(review, Misled):
+            self._drop(review.shortcuts, f"{review.words} misled at {self.name_of(review.node)}")
+            return self._requests()
+        if not review and self._caches_may_hide_it():
             self.session.note(
                 "the ends are alike once their compile caches are filled, so they were measured with empty ones "
                 "(--cold does that from the start)"
@@ -213,14 +213,27 @@ class MeasuredHunt(Hunt):
             self.settings.avoided.add("warm-cache")
             self._think()
             return self._requests()
-        for metric, change in self._blamed if self._proves else ():
-            proof = prove(evidence, metric, change, is_exact=self.searches[metric].runs.levels.is_exact)
-            if isinstance(proof, Misled):
-                self._drop(proof.shortcuts, f"{proof.words} misled at {self.name_of(proof.node)}")
-                return self._requests()
-            if proof:
-                return proof
+        return review
+
+    def _review(self) -> Misled | list[ProbeRequest]:
+        """Return what the searches want, and after that what their proof does, unless a shortcut has misled."""
+        for search in self.searches.values():
+            if misled := stale_build(self.evidence, search.runs):
+                return misled
+        # A metric whose ends differ goes first, as one that has not moved takes long to rule out.
+        for search in sorted(self.searches.values(), key=lambda search: search.ends == "unknown"):
+            if search.wanted:
+                return [self.evidence.request(node) for node in search.wanted]
+        claims: list[tuple[str, Change | None]] = list(self._blamed)
+        if not claims:
+            claims = [(metric, None) for metric, search in self.searches.items() if search.ends == "alike"]
+        for metric, change in claims:
+            if missing := self._missing_proof(metric, change):
+                return missing
         return []
+
+    def _missing_proof(self, metric: str, change: Change | None) -> Misled | list[ProbeRequest]:
+        return prove(self.evidence, metric, self.searches[metric].runs, change) if self._proves else []
 
     def _caches_may_hide_it(self) -> bool:
         evidence = self.evidence
@@ -279,17 +292,13 @@ class MeasuredHunt(Hunt):
     def _conclude_early(self, words: Words) -> Answer:
         """Return the steps that are proven already, or else the candidates that are left."""
         ran_out = what_ran_out(self)
-        if self._steps and all(map(self._is_proven, self._steps)):
+        if self._steps and not any(self._missing_proof(*step) for step in self._steps):
             self.remark = f"{ran_out} before all of the change was explained, so there may be more steps."
             change = self.step.change
             return Answer("found", (change.node,), change.confidence, change.previous)
         left = self.answer.nodes or tuple(step.change.node for step in self._steps)
         self.reason = f"{ran_out}, with {count(len(left), 'candidate')} left. {words.why_it_is_unfinished()}".strip()
         return Answer("inconclusive", left)
-
-    def _is_proven(self, step: Found) -> bool:
-        is_exact = self.searches[step.metric].runs.levels.is_exact
-        return not self._proves or not prove(self.evidence, *step, is_exact=is_exact)
 
     def _finish(self, answer: Answer) -> Answer:
         self.answer = answer

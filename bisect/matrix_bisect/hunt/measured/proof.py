@@ -9,17 +9,25 @@ from matrix_bisect.hunt.trials import ProbeRequest
 from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Shortcut
 from matrix_bisect.search.steps.question import Change
+from matrix_bisect.search.steps.runs import Runs
 
 from .readings import MeasuredEvidence
 
-_RUNS_OF_A_NOISY_NUMBER = 3
-_RUNS_TO_DISAGREE = 7
+# The clean runs on each side that may confirm a claim, and those after which it counts as contradicted.
+_RUNS_OF_AN_EXACT_NUMBER = (1, 2)
+_RUNS_OF_A_NOISY_NUMBER = (3, 7)
+_CLEAR_DEVIATIONS = 3
+_STALE_DEVIATIONS = 12
 
 
-def prove(evidence: MeasuredEvidence, metric: str, change: Change, *, is_exact: bool) -> Misled | list[ProbeRequest]:
-    """Return the clean run that a change still needs, if any, or the shortcuts that clean runs have contradicted."""
+def prove(evidence: MeasuredEvidence, metric: str, runs: Runs, change: Change | None) -> Misled | list[ProbeRequest]:
+    """
+    Return the clean run that a change still needs, if any, or the shortcuts that clean runs have contradicted.
+
+    Without a change, the claim is that the two ends are alike.
+    """
     prover = Prover(evidence)
-    sides = (change.previous, change.node)
+    sides = (change.previous, change.node) if change else evidence.problem.ends
     trials = [trial for trial in evidence.usable if trial.node in sides]
     taken: set[Shortcut] = set().union(*(trial.shortcuts & prover.forbidden for trial in trials))
     if not taken:
@@ -29,13 +37,41 @@ def prove(evidence: MeasuredEvidence, metric: str, change: Change, *, is_exact: 
     for trial in filter(prover.is_clean, trials):
         clean[trial.node].append(evidence.reading(trial, metric))
     least_run = min(sides, key=lambda node: len(clean[node]))
-    runs = len(clean[least_run])
-    if runs >= (1 if is_exact else _RUNS_OF_A_NOISY_NUMBER):
-        if is_most_of(change, _typical(clean[change.previous]), _typical(clean[change.node])):
+    to_agree, to_disagree = _RUNS_OF_AN_EXACT_NUMBER if runs.levels.is_exact else _RUNS_OF_A_NOISY_NUMBER
+    if len(clean[least_run]) >= to_agree:
+        before, after = (_typical(clean[node]) for node in sides)
+        if is_most_of(change, before, after) if change else _are_alike(runs, before, after):
             return []
-        if runs >= (2 if is_exact else _RUNS_TO_DISAGREE):
-            return Misled(change.node, frozenset(taken))
+        if len(clean[least_run]) >= to_disagree:
+            return Misled(sides[-1], frozenset(taken))
     return [evidence.request(least_run, clean=True)]
+
+
+def stale_build(evidence: MeasuredEvidence, runs: Runs) -> Misled | None:
+    """
+    Return a candidate whose incremental builds gave the numbers of different commits, if there is one.
+
+    A stale build gives the number of whatever was built before it. Taken for noise, that would use up the budget.
+    """
+    ends = [runs.numbers_at(end) for end in evidence.problem.ends]
+    if "incremental-build" not in Prover(evidence).forbidden or min(map(len, ends)) < 2:
+        return None
+    noise = max(map(statistics.stdev, ends))
+    low, high = sorted(map(statistics.median, ends))
+    for node in {trial.node for trial in evidence.usable if "incremental-build" in trial.shortcuts}:
+        # An outlier seldom lands between the ends.
+        margin = _CLEAR_DEVIATIONS * noise
+        numbers = [number for number in runs.numbers_at(node) if low - margin <= number <= high + margin]
+        if numbers and max(numbers) - min(numbers) > max(_STALE_DEVIATIONS * noise, (high - low) / 2):
+            return Misled(node, frozenset({"incremental-build"}))
+    return None
+
+
+def _are_alike(runs: Runs, one: Reading | None, other: Reading | None) -> bool:
+    if not (isinstance(one, float) and isinstance(other, float)):
+        return False
+    noise = runs.levels.noise * (abs(one) if runs.is_relative else 1)
+    return abs(other - one) <= _CLEAR_DEVIATIONS * noise
 
 
 def _typical(readings: list[Reading | None]) -> Reading | None:

@@ -65,12 +65,16 @@ class MeasuredEvidence(Evidence):
         return reading
 
     def runs(self, metric: str) -> Runs:
-        """Return the runs of one metric."""
+        """Return the runs of one metric. Those of a proof stay apart, or a stale build would pass for noise."""
+        is_clean = Prover(self).is_clean
         trials = self.usable
+        hasty = {trial.node for trial in trials if not is_clean(trial)}
         warm_ups = self._warm_ups(trials, metric)
         runs = []
         for trial in trials:
             reading = self.reading(trial, metric)
+            if trial.node in hasty and is_clean(trial):
+                continue
             if trial not in warm_ups or not isinstance(reading, float):
                 runs.append((trial.node, reading))
         return Runs(runs, self.candidates.unusable)

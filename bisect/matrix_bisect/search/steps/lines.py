@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matrix_bisect.search.graph import Graph
+from matrix_bisect.search.graph import Graph, Mask
 
 Line = Sequence[int]  # nodes, oldest first, each a parent of the next
 
@@ -34,8 +34,12 @@ class Lines:
             line = [tip]
             while not known[line[-1]] and (parents := self.graph.parents[line[-1]]):
                 if len(parents) > 1:
-                    # On the side that shares most with the base, no step is met that the base has already.
-                    parents = [max(parents, key=lambda parent: int((self.graph.ancestors(parent) & known).sum()))]
+                    parents = [max(parents, key=lambda parent: self._nearness(parent, known))]
                 line.append(parents[0])
             self._lines[base, tip] = line[::-1]
         return self._lines[base, tip]
+
+    def _nearness(self, node: int, known: Mask) -> tuple[int, bool]:
+        """Return how much of a base a node has. A line that comes from there meets fewest of the base's own steps."""
+        is_before_the_range = not self.graph.parents[node]
+        return int((self.graph.ancestors(node) & known).sum()), is_before_the_range

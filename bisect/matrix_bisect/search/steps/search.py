@@ -277,33 +277,51 @@ class StepSearch:
             self._record("step", self._good_first(from_good[-2:]), confidence, blamed=False)
 
     def _record_step(self, gap: Line, confidence: float) -> None:
-        """Record the step between two neighbours. For a merge, record what its branches did, if that explains it."""
+        """Record the step between two neighbours. A merge is blamed only for what its branches do not explain."""
         previous, node = gap
         known = len(self.changes)
-        is_hidden = False
-        for branch in self.question.lines.merged_by(node, previous):
-            testable = self._testable_part(branch)
-            is_hidden = is_hidden or len(testable) < len(branch)
-            if previous in self.runs.numeric and node in self.runs.numeric:
-                numeric = [at for at, one in enumerate(testable) if one in self.runs.numeric]
-                is_hidden = is_hidden or numeric[:1] + numeric[-1:] != [0, len(branch) - 1]
-                if numeric:
-                    self._explain(testable[numeric[0] : numeric[-1] + 1])
-            elif testable:
-                good, bad = self._good_first((testable[0], testable[-1]))
-                if good in self.runs.numeric and bad in self.runs.words:
-                    self._find_edge(testable)
-                is_hidden = is_hidden or good in self.runs.words
+        branches = self.question.lines.merged_by(node, previous)
+        are_seen_whole = [self._search_branch(branch, for_numbers=set(gap) <= self.runs.numeric) for branch in branches]
 
-        inside = self.changes[known:]
+        # Branches that merge each other lead to one step twice, or to one that `previous` has already.
+        is_old = self.question.lines.graph.ancestors(previous)
+        inside = {change.node: change for change in self.changes[known:] if not is_old[change.node]}
+        self.changes[known:] = inside.values()
+        if unexplained := self._unexplained(previous, node, list(inside.values())):
+            self._record("step" if all(are_seen_whole) else "range", gap, confidence)
+            merge = self.changes[-1]
+            self.changes[-1] = replace(merge, share=merge.share and merge.share * unexplained)
+
+    def _search_branch(self, branch: Line, *, for_numbers: bool) -> bool:
+        """Record the changes in a merged branch. Return False if untestable nodes at its ends may hide some."""
+        testable = self._testable_part(branch)
+        if for_numbers:
+            numeric = [at for at, node in enumerate(testable) if node in self.runs.numeric]
+            testable = testable[numeric[0] : numeric[-1] + 1] if numeric else ()
+            self._explain(testable)
+        elif testable:
+            good, bad = self._good_first((testable[0], testable[-1]))
+            if good in self.runs.words:
+                return False
+            if bad in self.runs.words:
+                self._find_edge(testable)
+        return len(testable) == len(branch)
+
+    def _unexplained(self, previous: int, node: int, inside: Sequence[Change]) -> float:
+        """Return the part of a merge's step that the changes in its branches certainly do not explain."""
         share = self._share(previous, node)
-        if share is None:
-            is_explained = bool(inside)
-        else:
-            is_explained = sum(change.share or 0 for change in inside) / share > 1 / 2
-        if not is_explained:
-            del self.changes[known:]
-            self._record("range" if is_hidden else "step", gap, confidence)
+        if not inside:
+            return 1.0
+        if not share or any(change.share is None for change in inside):
+            return 0.0
+        step = self._levels.difference(previous, node)
+        parts = [self._levels.difference(change.previous, change.node) for change in inside]
+        # A branch has another base than the merge has, so its effect may be the same sum or the same factor.
+        as_a_sum = sum(change.share or 0 for change in inside) / share
+        as_a_factor = sum(part.size for part in parts) / step.size
+        rest = 1 - max(as_a_sum, as_a_factor)
+        error = math.hypot(step.error, *(part.error for part in parts)) / abs(step.size)
+        return rest if rest - _ERRORS_TO_CLEAR * error > _LARGE_SHARE else 0.0
 
     def _testable_part(self, branch: Line) -> Line:
         """Return a branch without the nodes at its two ends that give nothing."""
