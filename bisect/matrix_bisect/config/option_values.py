@@ -56,7 +56,8 @@ def _applies(option: Field[Any], kind: str) -> bool:
 
 
 def _read_value(table: Table, key: str, metadata: Mapping[str, Any]) -> object:
-    if key == "env" and isinstance(table.data[key], dict):
+    """Return an option's value from `[tool.bisect]`, read as the kind of value that the option declares."""
+    if key == "env" and isinstance(table.data[key], dict):  # `env = { A = "1" }` means `--env A=1`
         return [f"{name}={text}" for name, text in table.variables(key).items()]
     if metadata["kind"] == "text":
         return table.text(key, metadata.get("choices", ()))

@@ -161,7 +161,7 @@ def single_test_commands(
 
 
 def commands_for_test(matrix: Matrix | None, test: str) -> tuple[Command, ...]:
-    """Return the commands for a --test that came with no command."""
+    """Return the commands for a --test that came with no command: the matrix's `test-command`, if it has one."""
     if matrix and matrix.test_command:
-        return single_test_commands(matrix, (), [test])
+        return single_test_commands(matrix, commands=(), tests=[test])
     return commands_for_named_test(matrix.commands if matrix else (), test)

@@ -72,14 +72,15 @@ def _can_become_surer(known: Knowledge) -> bool:
 
 
 def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
-    """Return the range of the leaders, once no probe can tell them apart."""
+    """Return the likeliest culprits, the `leaders`, as a range, once no probe can tell them apart."""
     if known.untried(leaders) and not _is_stuck(known):
-        return []
+        return []  # no answer yet, and the search may choose any probe
     confidence = known.chance_of(leaders)
     return Answer("range", tuple(leaders), confidence, failure_rate=known.rate_on_bad_side(leaders[0]))
 
 
 def _is_stuck(known: Knowledge) -> bool:
+    """Return whether so many probes in a row were untestable that it is no use to try more."""
     recent = [judgement for _, judgement in known.observations[-_PATIENCE:]]
     return recent == ["untestable"] * _PATIENCE
 
