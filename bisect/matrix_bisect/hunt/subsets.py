@@ -113,7 +113,7 @@ class MixSearch:
         alone = self._start_hunt(self._candidates([frozenset(), self.failing]))
         self.hunts.append(alone)
         alone.run(good_end_fails)
-        return isinstance(alone, MeasuredHunt) and alone.is_found and alone.shows_most_of(first.step)
+        return isinstance(alone, MeasuredHunt) and alone.is_found and alone.shows_the_wider_step
 
     def _tie(self, one: Mix, other: Mix, suspects: Sequence[Mix]) -> list[Mix]:
         """Make two groups move as one from now on, and return the suspects as they are then grouped."""

@@ -38,6 +38,17 @@ class Target:
             return None
         return self.bad > self.good
 
+    def part_shown_by(self, good: Reading | None, bad: Reading | None) -> float:
+        """Return how much of the step two other readings show. On another base it may be the same sum, or factor."""
+        if not (isinstance(self.good, float) and isinstance(self.bad, float)):
+            return float(isinstance(bad, str))
+        if not (isinstance(good, float) and isinstance(bad, float)):
+            return float(isinstance(bad, str))
+        as_a_sum = (bad - good) / (self.bad - self.good)
+        if min(good, bad, self.good, self.bad) <= 0:
+            return as_a_sum
+        return max(as_a_sum, math.log(bad / good) / math.log(self.bad / self.good))
+
     def excess(self, reading: Reading) -> float:
         """Return how far a reading lies beyond the middle of the step. It is negative on the good side."""
         if isinstance(reading, str):

@@ -22,7 +22,7 @@ from matrix_bisect.search.steps.question import Change, Question
 from matrix_bisect.search.steps.search import StepSearch
 from matrix_bisect.support.units import count
 
-from .proof import is_most_of, prove, stale_build
+from .proof import prove, stale_build
 from .readings import MeasuredEvidence, is_warm
 from .words import Words
 
@@ -89,12 +89,16 @@ class MeasuredHunt(Hunt):
         """The step that is its answer. Only for a search that has found one."""
         return self._steps[min(self.step_number, len(self._steps) - 1)]
 
-    def shows_most_of(self, other: Found) -> bool:
-        """Return whether its step is more than half as large as another, by difference or by ratio."""
-        mine = self.step
-        return is_most_of(other.change, mine.change.before, mine.change.after) or (
-            self._weight(mine) > self._weight(other) / 2
-        )
+    @property
+    def shows_the_wider_step(self) -> bool:
+        """Whether its two ends differ by more than half of the step that a wider search has found."""
+        return self._part_of_the_wider_step > 1 / 2
+
+    @property
+    def _part_of_the_wider_step(self) -> float:
+        if self._above is None:
+            return 1.0
+        return self._above.part_shown_by(*map(self.searches[self._above.metric].runs.reading, self.problem.ends))
 
     @property
     def _blamed(self) -> list[Found]:
@@ -151,6 +155,8 @@ class MeasuredHunt(Hunt):
         above = self._above.share if self._above else 1.0
         if found.change.share is None or above is None:
             return None
+        if not self.shows_the_wider_step:
+            above *= self._part_of_the_wider_step
         return round(found.change.share * above, 3)
 
     def with_numbers(self, culprit: Culprit) -> Culprit:
@@ -183,7 +189,9 @@ class MeasuredHunt(Hunt):
         # More time or memory is worse. Whoever names one metric has seen it move, and asks why, in either direction.
         more_is_worse = True if self.judge.metrics.unit_of(metric) and not self.judge.only else None
         least, most = _PAIRS_AT_THE_ENDS
-        return Question(
+        if any(other != metric and search.ends == "differ" for other, search in self.searches.items()):
+            most = least  # there is an answer already, so a metric that hardly moves is not worth as much
+        question = Question(
             self._lines,
             fix=self.candidates.fix,
             more_is_worse=self._above.more_is_worse if self._above else more_is_worse,
@@ -195,6 +203,10 @@ class MeasuredHunt(Hunt):
             only_ends=self._is_a_side_question and not self._above,
             most_pairs=int(max(least, min(most, settings.max_probes / _PROBES_FOR_EACH_PAIR_AT_THE_ENDS))),
         )
+        above = self._above
+        if above and isinstance(above.good, float) and isinstance(above.bad, float) and min(above.good, above.bad) > 0:
+            return replace(question, negligible=abs(math.log(above.bad / above.good)) / 2)
+        return question
 
     def _requests(self) -> list[ProbeRequest]:
         """Return the runs to make next, in order. The list is empty once the answer stands."""
@@ -237,7 +249,7 @@ class MeasuredHunt(Hunt):
 
     def _caches_may_hide_it(self) -> bool:
         evidence = self.evidence
-        if self._above or evidence.is_cold or not any(map(is_warm, evidence.trials)):
+        if self._above or self._is_a_side_question or evidence.is_cold or not any(map(is_warm, evidence.trials)):
             return False
         return all(search.ends in ("alike", "too-close") for search in self.searches.values())
 

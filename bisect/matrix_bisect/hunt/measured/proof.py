@@ -40,7 +40,7 @@ def prove(evidence: MeasuredEvidence, metric: str, runs: Runs, change: Change | 
     to_agree, to_disagree = _RUNS_OF_AN_EXACT_NUMBER if runs.levels.is_exact else _RUNS_OF_A_NOISY_NUMBER
     if len(clean[least_run]) >= to_agree:
         before, after = (_typical(clean[node]) for node in sides)
-        if is_most_of(change, before, after) if change else _are_alike(runs, before, after):
+        if _shows(change, before, after) if change else _are_alike(runs, before, after):
             return []
         if len(clean[least_run]) >= to_disagree:
             return Misled(sides[-1], frozenset(taken))
@@ -81,7 +81,7 @@ def _typical(readings: list[Reading | None]) -> Reading | None:
     return statistics.mode(reading for reading in readings if not isinstance(reading, float))
 
 
-def is_most_of(change: Change, before: Reading | None, after: Reading | None) -> bool:
+def _shows(change: Change, before: Reading | None, after: Reading | None) -> bool:
     """Return whether two readings show at least half of a change. A clean build may add the same to both."""
     if isinstance(change.before, str):
         return isinstance(before, str) and isinstance(after, float)

@@ -96,10 +96,13 @@ class MeasuredEvidence(Evidence):
 
     def _warm_ups(self, trials: Sequence[Trial], metric: str) -> set[Trial]:
         """Return the first run of each build, if first runs are unlike the others. They compile, and fill caches."""
-        if not any(self.first_run_stands_out(end, metric) for end in self.problem.ends):
-            return set()
+        ends = self.problem.ends
         is_clean = Prover(self).is_clean
         firsts = {(trial.node, is_clean(trial)): trial for trial in reversed(trials)}
+        if not any(self.first_run_stands_out(end, metric) for end in ends):
+            # The ends may only have been warmed up by an earlier search.
+            is_noisy = any(len(set(self.numbers_at(end, metric))) > 1 for end in ends)
+            return {trial for trial in firsts.values() if is_noisy and trial.outcome.cold}
         with_caches = {trial.node for trial in trials if is_warm(trial)}
         return {*firsts.values(), *(trial for trial in trials if trial.node in with_caches and not is_warm(trial))}
 

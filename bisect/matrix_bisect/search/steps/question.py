@@ -21,6 +21,7 @@ class Question:
     fix: bool = False  # the older end is the bad one
     more_is_worse: bool | None = None  # None where only the ends can tell
     factor: float | None = None  # how many times worse the bad end must be
+    negligible: float = 0.005  # ends that are surely within this share of each other are alike
     confidence: float = 0.99
     metrics: int = 1  # how many are searched at once; each is one more chance for luck to part the ends
     deterministic: bool = False  # a result that has not been seen to vary needs no repeats

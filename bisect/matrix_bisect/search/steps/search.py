@@ -36,7 +36,6 @@ _DEVIATIONS_SOUGHT = 2
 _LARGE_SHARE = 0.21  # a candidate with more than a fifth of the whole is a step, even among others like it
 _TIMES_THE_CREEP = 3
 _ERRORS_TO_CLEAR = 2  # standard errors
-_NEGLIGIBLE = 0.005  # ends that are within this share of each other are alike, unless pairs tell them apart at once
 _PAIRS_TO_BE_ALIKE = 4
 _PAIRS_BESIDE_A_WORD = 8  # the numbers are then a side question
 _RUNS_BETWEEN_REFERENCES = 4
@@ -177,7 +176,7 @@ class StepSearch:
                 return "swapped"
             return "differ" if abs(size) >= needed else "too-close"
 
-        negligible = max(needed, _NEGLIGIBLE if self.runs.is_relative else 0.0)
+        negligible = max(needed, question.negligible if self.runs.is_relative else 0.0)
         has_seen_enough = len(differences) >= _PAIRS_TO_BE_ALIKE or (question.deterministic and self._levels.is_exact)
         is_small = abs(size) + 2 * _ERRORS_TO_CLEAR * error <= negligible
         is_lost_in_noise = abs(size) <= _ERRORS_TO_CLEAR * error
