@@ -204,7 +204,7 @@ class Options:
         FAILURE, "NODEID", "look only at this test", commands="run history show shell", common="run"
     )
     slower_than: float | None = _option(
-        FAILURE, "FACTOR", "count a run that is this many times worse than the good end", kind="number"
+        FAILURE, "FACTOR", "ask that the bad end be this many times worse than the good end", kind="number"
     )
     metric: str | Sequence[str] | None = _option(
         FAILURE, "REGEX", "judge by the number that this finds in the output, or by benchmark-json:FILE", kind="list"
