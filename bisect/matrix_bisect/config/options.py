@@ -304,6 +304,12 @@ class Options:
     measure: Sequence[str] = _list(
         FAILURE, "|".join(MEASURES), "judge by this, with no change to the command", choices=MEASURES
     )
+    serve: str | None = _option(
+        ENVIRONMENT, "CMD", "run this server beside the command at each point, on the port {port}", commands="run"
+    )
+    ready: str | None = _option(
+        ENVIRONMENT, "URL", "wait until the server answers here (default: until its port is open)", commands="run"
+    )
     cold: bool = _flag(FAILURE, "measure each run with empty compile caches, so that compile time shows")
 
     @property

@@ -33,7 +33,7 @@ NOT_IN_A_WHEEL = {
     "declared": "a build that sees the point's packages has them in its key",
 }
 # These fields of a probe are in its key only when they are set, so that older outcomes are still found.
-_ADDED_LATER = ("measure",)
+_ADDED_LATER = ("measure", "compare", "keep", "server")
 
 
 def outcome_key(probe: Probe) -> str:

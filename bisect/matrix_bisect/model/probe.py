@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from .project import Chosen
@@ -24,6 +26,7 @@ BUILD_SHORTCUTS: tuple[Shortcut, ...] = ("stored-wheel", "incremental-build")
 SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache")
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")  # about the code under test
+STDOUT = "-"  # as the name of an output
 
 # Results that older releases stored have no `expected_failure`. Their `detail` begins like this instead.
 _OLD_EXPECTED_FAILURE = "xfail: "
@@ -74,6 +77,14 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Server:
+    """A program that runs beside a probe's commands. `{port}` in either field is filled at the point."""
+
+    command: Command
+    ready: str = ""  # a URL that answers once it is ready; without one, it is ready when its port is open
+
+
+@dataclass(frozen=True)
 class Probe:
     """One run of a command at a point, under a time cap."""
 
@@ -89,6 +100,21 @@ class Probe:
     avoid: tuple[Shortcut, ...] = ("copied-sources",)  # only a search, which proves its answer, may copy sources
     undo: tuple[str, ...] = ()  # commits to revert in the dependency's checkout, or else in the project's
     measure: tuple[str, ...] = ()  # what to record of the command: "time", "memory" or "gpu-memory"
+    compare: tuple[str, ...] = ()  # the outputs to save, each a path or STDOUT
+    keep: tuple[str, ...] = ()  # globs of further files to save
+    server: Server | None = None
+
+    @property
+    def programs(self) -> tuple[Command, ...]:
+        """Its commands, and its server's."""
+        if self.server:
+            return (*self.commands, self.server.command)
+        return self.commands
+
+    def with_programs(self, change: Callable[[Command], Command]) -> Probe:
+        """Return the probe with each of its commands changed, and its server's."""
+        server = self.server and replace(self.server, command=change(self.server.command))
+        return replace(self, commands=tuple(map(change, self.commands)), server=server)
 
 
 @dataclass(frozen=True)
@@ -125,9 +151,22 @@ class Outcome:
     chosen: Chosen = Chosen()
     code: Reason = Reason.OTHER  # what `reason` says, for code to act on
     measured: dict[str, float] = field(default_factory=dict)  # what `Probe.measure` asked for, in seconds and bytes
+    # What `Probe.compare` and `Probe.keep` found: the name of each, and of its copy in the log's `files_folder`.
+    outputs: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)
+
+    def saved(self, copy: str) -> Path:
+        """Return the path of a copy that `outputs` or `kept` names."""
+        assert self.log
+        return files_folder(Path(self.log)) / copy
 
     @property
     def signatures(self) -> list[Signature]:
         """Every failure in it, the main one first."""
         found = [self.signature, *(test.signature for test in self.tests)]
         return list(dict.fromkeys(signature for signature in found if signature))
+
+
+def files_folder(log: Path) -> Path:
+    """Return the folder for the files that are saved with a probe's log."""
+    return log.with_suffix(".files")

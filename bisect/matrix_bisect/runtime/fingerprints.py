@@ -48,7 +48,7 @@ class Fingerprints:
     def of(self, probe: Probe) -> str:
         """Return a name that is equal for two probes which differ in nothing but their point."""
         recipe = probe.recipe
-        work = (probe.commands, probe.folder, recipe.setup, recipe.setup_folder, probe.test_timeout, probe.shard)
+        work = (probe.programs, probe.folder, recipe.setup, recipe.setup_folder, probe.test_timeout, probe.shard)
         key = digest(work, recipe.env.get("PYTHONPATH"))
         with self._lock:
             if key not in self._surroundings:
@@ -96,7 +96,7 @@ def _named_outside(probe: Probe, folder: Path) -> list[Path]:
     # Nothing lies under /dev/null, so starting from there finds only absolute paths.
     start = folder if folder.is_absolute() else Path(os.devnull)
     paths = []
-    for _, path in named_paths([*probe.commands, *recipe.setup, search_path], start):
+    for _, path in named_paths([*probe.programs, *recipe.setup, search_path], start):
         if not any(path.is_relative_to(top) for top in (folder, *_KERNEL_FOLDERS)):
             paths.append(path)
     return paths

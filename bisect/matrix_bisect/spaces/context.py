@@ -9,6 +9,7 @@ from matrix_bisect.config.folders import default_matrix
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import seconds
+from matrix_bisect.config.server import server_of
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.venv.pythons import python_on_path
 from matrix_bisect.model.probe import Probe
@@ -84,7 +85,7 @@ def open_context(session: Session, ends: Ends) -> SearchContext:
         template = _with_recording(_probe_outside_cells(session, matrix), session.options)
     if lack := session.scheduler.executor.lack(template.recipe):
         raise InfraError(f"this cannot run here: {lack}")
-    session.check_scripts(template.commands)
+    session.check_scripts(template.programs)
     return SearchContext(session, template, matrix, cell)
 
 
@@ -98,7 +99,7 @@ def probe_in_cell(session: Session, matrix: Matrix, cell: Cell) -> Probe:
 
 def _with_recording(probe: Probe, options: Options) -> Probe:
     """Return the probe with what the options ask to have recorded of its command."""
-    return replace(probe, measure=tuple(dict.fromkeys(options.measure)))
+    return replace(probe, measure=tuple(dict.fromkeys(options.measure)), server=server_of(options))
 
 
 def _matrix_to_use(session: Session, *, needs_one: bool) -> Matrix | None:

@@ -89,5 +89,5 @@ def _with_value(template: Probe, value: str) -> Probe:
     filling, recipe = {"value": value}, template.recipe
     env = {name: fill(text, filling) for name, text in recipe.env.items()}
     setup = tuple(fill_command(command, filling) for command in recipe.setup)
-    commands = tuple(fill_command(command, filling) for command in template.commands)
-    return replace(template, commands=commands, recipe=replace(recipe, env=env | {"BISECT_VALUE": value}, setup=setup))
+    probe = template.with_programs(lambda command: fill_command(command, filling))
+    return replace(probe, recipe=replace(recipe, env=env | {"BISECT_VALUE": value}, setup=setup))

@@ -54,6 +54,22 @@ class Control:
             raise Cancelled
 
 
+@dataclass
+class Tree:
+    """The processes of some commands, for another thread to watch."""
+
+    supervisors: list[int] = field(default_factory=list)  # the pid of each, while its command runs
+    largest_process: int = 0  # the highest peak of memory, in bytes, among the processes that have ended
+
+    def processes(self) -> list[psutil.Process]:
+        """Return those that are running now, each parent before its children."""
+        found = []
+        for pid in self.supervisors.copy():
+            with contextlib.suppress(psutil.Error):
+                found += psutil.Process(pid).children(recursive=True)
+        return found
+
+
 @dataclass(frozen=True)
 class Ended:
     """How a command ended."""
@@ -153,18 +169,24 @@ def run(
     cap: float | Callable[[], float],
     control: Control,
     watch: Watcher | None = None,
+    tree: Tree | None = None,
+    stdout: Path | None = None,
 ) -> Ended:
     """
     Run a command for at most `cap` seconds, and add its output to `log`. A cap that may change is a function.
 
     `watch` is called now and then with the root of the process tree and False, and with True just before the kill.
+    The command's processes are part of `tree`. Its standard output alone is also added to the file `stdout`.
     """
     control.check()
     mark = f"{control.mark}/{uuid.uuid4().hex}"
     request = {"argv": list(argv), "cwd": str(cwd), "env": {**env, MARK: mark}, "log": str(log), **_about_secrets(env)}
+    request["stdout"] = stdout and str(stdout)
+    tree = tree or Tree()
     current_cap = cap if callable(cap) else lambda: cap
 
     supervisor = _take_supervisor()
+    tree.supervisors.append(supervisor.process.pid)
     is_reusable = False
     try:
         reply = supervisor.start_command(request)
@@ -175,11 +197,13 @@ def run(
         kill_marked(mark)
         raise InfraError(f"the process that supervised {argv[0]} was killed") from None
     finally:
+        tree.supervisors.remove(supervisor.process.pid)
         if is_reusable:
             _idle.append(supervisor)
         else:
             supervisor.close()
 
+    tree.largest_process = max(tree.largest_process, reply.get("peak", 0))
     if reply.get("error"):
         raise InfraError(reply["error"])
     if reply.get("errno") in _OUT_OF_RESOURCES:

@@ -8,6 +8,7 @@ Each message is one line of JSON. A request starts a command, and an empty line 
 
     pid                              The command has started, and its result will follow.
     code, seconds, stderr, clean     It has ended. It is not `clean` if one of its processes would not die.
+    peak                             With a result: the most memory that any one of its processes had, in bytes.
     unstarted, errno                 It could not be started.
     error                            The machine is at fault. This may also come with a result.
 """
@@ -33,6 +34,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LOG_HEAD = 32 << 20
 _LOG_TAIL = 1 << 20
 _STDERR_TAIL = 64 << 10
+_LONGEST_STDOUT = 1 << 30
 _LONGEST_LINE = 4096
 _CHUNK = 64 << 10
 _SECONDS_TO_DIE = 20
@@ -40,12 +42,16 @@ _SECONDS_TO_DIE = 20
 _REQUESTS = 0  # our standard input
 _STDOUT, _STDERR = 0, 1  # the command's two streams
 
+peak = 0  # the most memory that one process of the current command has had, in bytes
+
 
 class Log:
     """Masks credentials, and keeps only the start and the end of endless output."""
 
-    def __init__(self, path: str, secrets: list[str], pattern: str) -> None:
+    def __init__(self, path: str, secrets: list[str], pattern: str, stdout: str | None = None) -> None:
+        """`stdout` is a second file, for the standard output alone."""
         self.file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        self.stdout = os.open(stdout, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644) if stdout else None
         self.secrets = [os.fsencode(secret) for secret in secrets]
         self.pattern = os.fsencode(pattern)
         self.size = 0
@@ -70,8 +76,10 @@ class Log:
         if stream == _STDERR:
             self.stderr += masked
             del self.stderr[:-_STDERR_TAIL]
+        elif self.stdout is not None and self.size < _LONGEST_STDOUT:
+            self.write(self.stdout, masked)
         if self.size < _LOG_HEAD:
-            self.write(masked)
+            self.write(self.file, masked)
         else:
             self.tail += masked
             del self.tail[:-_LOG_TAIL]
@@ -83,11 +91,11 @@ class Log:
             return data
         return re.sub(self.pattern, lambda found: found["keep"] or (found["name"] or b"") + b"****", data)
 
-    def write(self, data: bytes) -> None:
-        """Append to the file. A full disk is reported at the end, as the command must still be cleaned up."""
+    def write(self, file: int, data: bytes) -> None:
+        """Append to a file. A full disk is reported at the end, as the command must still be cleaned up."""
         try:
             while data:
-                data = data[os.write(self.file, data) :]
+                data = data[os.write(file, data) :]
         except OSError as error:
             self.error = f"cannot write the log: {error.strerror}"
 
@@ -96,21 +104,25 @@ class Log:
         for stream, rest in self.unfinished.items():
             self.keep(stream, self.mask(rest))
         if len(self.tail) == _LOG_TAIL:
-            self.write(b"\n[%d MiB were printed; the middle is left out]\n" % (self.size >> 20))
-        self.write(bytes(self.tail))
+            self.write(self.file, b"\n[%d MiB were printed; the middle is left out]\n" % (self.size >> 20))
+        self.write(self.file, bytes(self.tail))
         os.close(self.file)
+        if self.stdout is not None:
+            os.close(self.stdout)
 
 
 def reap(main: int) -> tuple[int | None, bool]:
     """Collect the children that have ended. Return the code of `main` if it is one, and whether any is left."""
+    global peak
     code = None
     while True:
         try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
             return code, False
         if pid == 0:
             return code, True
+        peak = max(peak, usage.ru_maxrss << 10)  # which covers the children that it has waited for
         if pid == main:
             code = os.waitstatus_to_exitcode(status)
 
@@ -185,7 +197,9 @@ def drain(pipes: dict[int, int], log: Log) -> None:
 
 def supervise(request: dict[str, Any], wakeup: int) -> dict[str, Any]:
     """Run one command, kill all that it leaves behind, and return its result."""
-    log = Log(request["log"], request["secrets"], request["pattern"])
+    global peak
+    peak = 0
+    log = Log(request["log"], request["secrets"], request["pattern"], request["stdout"])
     started = time.monotonic()
     try:
         child = subprocess.Popen(
@@ -217,7 +231,7 @@ def supervise(request: dict[str, Any], wakeup: int) -> dict[str, Any]:
     child.stderr.close()
     log.close()
     stderr = log.stderr.decode(errors="replace")
-    return {"code": code, "seconds": seconds, "stderr": stderr, "error": log.error, "clean": clean}
+    return {"code": code, "seconds": seconds, "stderr": stderr, "error": log.error, "clean": clean, "peak": peak}
 
 
 def reply(message: dict[str, Any]) -> None:

@@ -18,15 +18,18 @@ from matrix_bisect.config.project import Request
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.executors.probe.preparer import EnvironmentPreparer
+from matrix_bisect.executors.probe.server import RunningServer, with_a_port
 from matrix_bisect.executors.probe.stacks import kill_tree
 from matrix_bisect.executors.probe.stage import Stage
 from matrix_bisect.model.events import Event, Listener
-from matrix_bisect.model.probe import Probe
+from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.runners.table import is_pytest
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import InfraError, UsageError
+from matrix_bisect.support.process import Control, Tree
 from matrix_bisect.support.secrets import check_unsealed
+from matrix_bisect.support.text import read_tail
 
 from .stored_probes import find_probe, restore_probe
 
@@ -40,12 +43,12 @@ def shell(request: Request, history: History, listener: Listener) -> int:
     rerun = request.options.rerun
     record = find_probe(history, *request.inputs[:2])
     probe = restore_probe(record, listener)
-    check_unsealed([probe.recipe.setup, probe.commands if rerun else ()])
+    check_unsealed([probe.recipe.setup, probe.programs if rerun else ()])
     try:
         # A shell gets a copy of its own, since people install and edit things in it.
         with _set_up(probe, private=not rerun) as stage:
             if rerun:
-                return _rerun(probe, request.options.test, stage)
+                return _rerun_with_server(probe, request.options.test, stage, listener)
             listener(Event("note", f"this is {record.label}, in {stage.cwd}; it ran: {shlex.join(probe.commands[0])}"))
             users_shell = (os.environ.get("SHELL") or "sh",)
             return _run(request.command or users_shell, stage, cap=None)
@@ -88,6 +91,25 @@ def _set_up(probe: Probe, *, private: bool) -> Iterator[Stage]:
         job = Job(folder / "log")
         with preparer.plan(probe, (), job) as plan, preparer.stage(probe, plan, job, private=private) as stage:
             yield stage
+
+
+def _rerun_with_server(probe: Probe, test: str | None, stage: Stage, listener: Listener) -> int:
+    """Run the probe's commands, beside its server if it has one. If that fails, show its log."""
+    if probe.server is None:
+        return _rerun(probe, test, stage)
+    with scratch() as folder, with_a_port(probe, stage, Control()) as (probe, stage):
+        job = Job(folder / "log")
+        status = 0
+        with RunningServer(probe, stage, job, Tree()) as server:
+            outcome = server.wait_until_ready()
+            if outcome is None:
+                status = _rerun(probe, test, stage)
+                outcome = server.held_against(Outcome("fail" if status else "pass"))
+        sys.stderr.write(read_tail(job.log))
+    if outcome.signature:
+        listener(Event("note", outcome.reason))
+        return status or 1
+    return status
 
 
 def _rerun(probe: Probe, test: str | None, stage: Stage) -> int:

@@ -23,7 +23,7 @@ from matrix_bisect.runners.results import FinishedCommand, worst_of_each, worst_
 from matrix_bisect.runners.table import start_recording
 from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder, lock
-from matrix_bisect.support.process import Ended
+from matrix_bisect.support.process import Ended, Tree
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import count
@@ -43,6 +43,8 @@ class Attempts:
     probe: Probe
     stage: Stage
     job: Job
+    tree: Tree = field(default_factory=Tree)
+    stdout: Path | None = None  # a file that gets a copy of the commands' standard output
     spent: float = 0.0
     whole_suite: set[str] = field(default_factory=set)  # the tests of all shards together
 
@@ -69,7 +71,6 @@ class Attempts:
             cap=self.cap,
             ran=True,
             output_start=output_start,
-            measured={"time": self.spent} if "time" in self.probe.measure else {},
         )
 
     def _run_command(self, command: Command, number: int, folder: Path) -> Outcome:
@@ -120,6 +121,8 @@ class Attempts:
                 cap=lambda: self.cap - self.spent,
                 control=self.job.control,
                 watch=partial(self._watch, recordings),
+                tree=self.tree,
+                stdout=self.stdout,
             )
             self.spent += ended.seconds
             if ended.unstarted:

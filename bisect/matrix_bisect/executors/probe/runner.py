@@ -15,7 +15,6 @@ from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv import bytecode
 from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.executors.devices.masks import mask_variables
-from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome, Point, Probe
 from matrix_bisect.model.reason import Reason
@@ -24,10 +23,10 @@ from matrix_bisect.support.errors import BisectError
 from matrix_bisect.support.process import Cancelled
 from matrix_bisect.support.secrets import redact
 
-from .attempts import Attempts
 from .health import check_machine
 from .planner import Plan
 from .preparer import EnvironmentPreparer
+from .recording import run_and_record
 from .stage import Stage
 
 _MOST_PATHS_SHOWN = 3
@@ -137,11 +136,11 @@ def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
     is_cold = bool(environment and environment.members and bytecode.is_cold(environment))
     if environment and is_cold:
         bytecode.borrow(environment)
-    job.control.report(Activity("running"))
-    outcome = Attempts(probe, stage, job).run()
+    outcome = run_and_record(probe, stage, job)
     if environment and is_cold and stage.lease:
         bytecode.lend(environment)
-    return replace(outcome, point=stage.point, notes=stage.notes, cold=is_cold, shortcuts=stage.shortcuts)
+    notes = (*stage.notes, *outcome.notes)
+    return replace(outcome, point=stage.point, notes=notes, cold=is_cold, shortcuts=stage.shortcuts)
 
 
 def _describe_fault(error: Exception) -> str:

@@ -28,6 +28,7 @@ class Stage:
     guarded: bool = False  # it has packages under test, which no other copy may stand in for
     notes: tuple[str, ...] = ()
     shortcuts: tuple[Shortcut, ...] = ()
+    caches: Path | None = None  # the folder that holds the point's compile caches
 
 
 def check_interpreter(program: str, stage: Stage) -> None:

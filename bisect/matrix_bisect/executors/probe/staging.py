@@ -110,6 +110,7 @@ def _install(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *,
         guarded=bool(guarded),
         notes=(*plan.notes, *resolution.notes, *environment.notes),
         shortcuts=shortcuts,
+        caches=caches,
     )
 
 

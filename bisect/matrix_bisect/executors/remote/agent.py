@@ -7,9 +7,10 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,14 @@ from matrix_bisect.executors.probe.health import DeviceDied
 from matrix_bisect.executors.probe.runner import ProbeRunner, missing_software
 from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
-from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.probe import Outcome, Probe, files_folder
 from matrix_bisect.model.recipe import Packages, Recipe
 from matrix_bisect.support import secrets
 from matrix_bisect.support.files import cache_folder
 from matrix_bisect.support.process import Control
 from matrix_bisect.support.serial import digest
 
-from .messages import AgentSettings, Allowance, DeadDevices, NodeFacts, Order, Update
+from .messages import AgentSettings, Allowance, DeadDevices, FilePart, NodeFacts, Order, Update
 from .mirror import Mirror
 from .node_devices import allowed_devices, claim, undetected_devices
 from .rewriting import rewrite
@@ -65,8 +66,22 @@ class _RunningOrder:
         activities = [self.activities.get() for _ in range(self.activities.qsize())]
         if not is_last:
             return Update(activities, log, None)
+        if part := next(self._file_parts, None):
+            return Update(activities, log, None, part)
         self.cleanup.close()
         return Update(activities, log, self.result.result())
+
+    @cached_property
+    def _file_parts(self) -> Iterator[FilePart]:
+        return _parts_of_files(files_folder(self.job.log))
+
+
+def _parts_of_files(folder: Path) -> Iterator[FilePart]:
+    """Yield the files in a folder, piece by piece. An empty file has one piece."""
+    for path in sorted(folder.glob("*")):
+        with path.open("rb") as file:
+            for offset in range(0, path.stat().st_size or 1, _LOG_BYTES_AT_ONCE):
+                yield FilePart(path.name, offset, file.read(_LOG_BYTES_AT_ONCE))
 
 
 class Agent:

@@ -8,11 +8,11 @@ import time
 from dataclasses import replace
 
 from matrix_bisect.envs.jobs import Job
-from matrix_bisect.model.probe import Outcome
+from matrix_bisect.model.probe import Outcome, files_folder
 from matrix_bisect.support.secrets import redact
 
 from .agent import Agent
-from .messages import DeadDevices
+from .messages import DeadDevices, FilePart
 from .node import Node
 from .rewriting import rewrite
 
@@ -52,6 +52,8 @@ class Follower:
             # An empty log is created too, if the node's outcome names one.
             if update.log or (isinstance(result, Outcome) and result.log):
                 self._append(update.log)
+            if update.file:
+                self._write(update.file)
             for activity in update.activities:
                 control.report(activity)
             if isinstance(result, Outcome):
@@ -71,6 +73,12 @@ class Follower:
         with self._job.log.open("ab") as file:
             file.write(self._as_stored(log))
         self._received += log
+
+    def _write(self, part: FilePart) -> None:
+        folder = files_folder(self._job.log)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / os.path.basename(part.name)).open("ab" if part.offset else "wb") as file:
+            file.write(part.data)
 
     def _as_stored(self, log: bytes | bytearray) -> bytes:
         return os.fsencode(redact(self._node.driver_paths(os.fsdecode(bytes(log)))))

@@ -60,12 +60,22 @@ class DeadDevices:
 
 
 @dataclass(frozen=True)
+class FilePart:
+    """A piece of a file that was saved with a probe's log."""
+
+    name: str
+    offset: int
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Update:
     """What has happened to an order since the driver last asked."""
 
     activities: list[Activity]
     log: bytes
     result: Outcome | DeadDevices | None  # None while it runs
+    file: FilePart | None = None  # the files come after the log, and before the result
 
 
 @dataclass(frozen=True)

@@ -233,7 +233,7 @@ def _possible_paths(probe: Probe, project_folders: Sequence[Path]) -> list[str]:
             commands.append(source.build.command)
             variables += source.build.env.items()
     if probe.stage == "run":
-        commands += [*probe.commands, *recipe.setup]
+        commands += [*probe.programs, *recipe.setup]
 
     words = [word for command in commands for word in path_words(command)]
     for name, value in variables:

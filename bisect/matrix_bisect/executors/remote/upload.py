@@ -71,8 +71,8 @@ class Upload:
             project=move_source(recipe.project),
             dependency=move_source(recipe.dependency),
         )
-        commands = tuple(tuple(map(move, command)) for command in probe.commands)
-        return replace(probe, recipe=moved, commands=commands, folder=move(probe.folder))
+        probe = probe.with_programs(lambda command: tuple(map(move, command)))
+        return replace(probe, recipe=moved, folder=move(probe.folder))
 
     def packages_for(self, wanted: Packages, root: str) -> Packages:
         """Return the packages for a node whose mirror is at `root`. Pythons and base environments are its own."""

@@ -44,7 +44,7 @@ def own_commits(
     build = _build(session, template, here)
     build_command = build.command if build else ()
     is_built_as_a_wheel = build is not None and not build_command
-    steps = [*template.commands, *recipe.setup, *([build_command] if build else [])]
+    steps = [*template.programs, *recipe.setup, *([build_command] if build else [])]
     source = Source(
         str(top),
         folder=inside or here,
@@ -57,7 +57,7 @@ def own_commits(
     env = _search_path(top, session.request.cwd) | recipe.env
     recipe = replace(recipe, env=env, setup=relocate(recipe.setup, cwd, top)).with_packages(locked=False)
     if inside:
-        template = replace(template, commands=relocate(template.commands, cwd, top))
+        template = template.with_programs(lambda command: relocate([command], cwd, top)[0])
         if not has_placeholder:
             template = replace(template, folder=inside)
 
@@ -74,7 +74,7 @@ def working_tree_notes(session: Session, commits: Commits, ends: Sequence[str]) 
     """Yield a note for each file that the user sees in one form, and that will be used in another."""
     repository, probe = commits.repository, commits.probe(ends[0])
     carried_paths = probe.recipe.project.carry if probe.recipe.project else ()
-    for text, path in dict.fromkeys(named_paths(probe.commands, repository.path / probe.folder)):
+    for text, path in dict.fromkeys(named_paths(probe.programs, repository.path / probe.folder)):
         inside = relative_to(path, repository.path)
         if not inside or not path.is_file() or any(Path(inside).is_relative_to(other) for other in carried_paths):
             continue

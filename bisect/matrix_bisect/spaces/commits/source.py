@@ -115,7 +115,7 @@ def dependency_commits(
 
 def _ask_for_revision(session: Session, repository: Repository, version: str, installed: Probe) -> str:
     """Run --revision-command with a release installed, and return the commit that it prints."""
-    probe = replace(installed, commands=(_revision_command(session),), select=None)
+    probe = replace(installed, commands=(_revision_command(session),), select=None, server=None)
     (outcome,) = session.scheduler.run_all([(f"the revision of {version}", probe)], session.scheduler.step("revision"))
     printed = read_tail(Path(usable(outcome).log or "")).split()
     if outcome.kind == "pass":
