@@ -21,6 +21,7 @@ from matrix_bisect.support.errors import UsageError
 
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
+from .saved_files import remove_spare_files, with_kept_files
 
 
 def run(session: Session) -> RunResult:
@@ -37,7 +38,9 @@ def run(session: Session) -> RunResult:
     _refuse_if_nothing_started(progress)
     if ends.kind == "commit":
         _point_to_a_passing_cell(context, progress)
-    return _with_reproducer(progress.result(), progress)
+    result = with_kept_files(progress.result(), progress)
+    remove_spare_files(progress)
+    return _with_reproducer(result, progress)
 
 
 def _settings(context: SearchContext) -> SearchSettings:

@@ -121,5 +121,14 @@ def check_options(options: Options) -> None:
         raise UsageError("choose one of --match, --any-failure and --slower-than or --metric")
     if options.cold and not judges_a_number:
         raise UsageError("--cold is for measurements; add --measure time, or --metric")
+    if options.compare and (judges_a_number or options.any_failure):
+        raise UsageError("--compare goes with neither --any-failure nor a measurement; choose one")
+    for name, tolerance in (("--rtol", options.rtol), ("--atol", options.atol)):
+        if tolerance is not None and not options.compare:
+            raise UsageError(f"{name} needs --compare, with the output to compare")
+        if tolerance is not None and not 0 <= tolerance < math.inf:
+            raise UsageError(f"{name} must be 0 or more, such as 1e-5")
+    if not all(path.strip("./") for path in (*options.compare, *options.keep)):
+        raise UsageError("--compare needs the path of a file, and --keep a glob such as '*.ptx'")
     if bool(options.good_lock) != bool(options.bad_lock):
         raise UsageError("--good-lock and --bad-lock go together")

@@ -304,6 +304,12 @@ class Options:
     measure: Sequence[str] = _list(
         FAILURE, "|".join(MEASURES), "judge by this, with no change to the command", choices=MEASURES
     )
+    compare: Sequence[str] = _list(FAILURE, "PATH", "count a run whose output differs from the good end's; - is stdout")
+    rtol: float | None = _option(FAILURE, "X", "under --compare, allow this relative difference", kind="number")
+    atol: float | None = _option(FAILURE, "X", "under --compare, allow this absolute difference", kind="number")
+    keep: Sequence[str] = _list(
+        OUTPUT, "GLOB", "keep these files from both sides of the boundary, and show their diff", commands="run"
+    )
     serve: str | None = _option(
         ENVIRONMENT, "CMD", "run this server beside the command at each point, on the port {port}", commands="run"
     )

@@ -123,6 +123,7 @@ def build_result(record: Record, settings: SearchSettings, judge: Judge) -> RunR
         levels=tuple(record.levels),
         error=faults[-1] if faults else "",
         proof=proof,
+        differences=record.sides.differences if record.sides else (),
         environment=record.environment,
         changed_outside=any(hunt.has_drifted for hunt in record.hunts),
     )

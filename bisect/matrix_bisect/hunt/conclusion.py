@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from matrix_bisect.model.probe import Judgement, Probe
-from matrix_bisect.model.results import Check, Culprit, Level, RunStatus, Transition, TrialSummary
+from matrix_bisect.model.probe import Judgement, Outcome, Probe
+from matrix_bisect.model.results import Check, Culprit, Level, OutputDifference, RunStatus, Transition, TrialSummary
 from matrix_bisect.search.scan import transitions
 
 from .driver import Hunt
@@ -20,6 +20,8 @@ class Sides:
 
     good: Probe
     bad: Probe
+    outcomes: tuple[Outcome, ...] = ()  # the good side's, and the bad side's
+    differences: tuple[OutputDifference, ...] = ()  # where outputs were compared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,8 @@ def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
             reasons.append(f"The command still fails at {name}, in another way: {failure}.")
     sides = None
     if hunt.is_found:
-        sides = Sides(hunt.probe_at(hunt.boundary.good), hunt.probe_at(hunt.boundary.bad))
+        good, bad = hunt.probe_at(hunt.boundary.good), hunt.probe_at(hunt.boundary.bad)
+        sides = Sides(good, bad, hunt.outcomes_beside_boundary(), hunt.differences)
     return replace(conclusion, checks=tuple(checks), reasons=tuple(reasons), proven=proven, sides=sides)
 
 

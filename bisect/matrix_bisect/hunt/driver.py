@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.numbers import Series
 from matrix_bisect.model.probe import Outcome, Probe, Shortcut
-from matrix_bisect.model.results import Culprit
+from matrix_bisect.model.results import Culprit, OutputDifference
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer, Search
 from matrix_bisect.support.units import count
@@ -83,6 +83,7 @@ class Hunt:
         self.answer = self.search.best_so_far()
         self.reason = ""  # why it has no answer, where the status alone does not say
         self.remark = ""  # what must be said beside a culprit
+        self.differences: tuple[OutputDifference, ...] = ()  # across the boundary, where outputs were compared
         self.has_drifted = False
         self.left_after: dict[Trial, tuple[int, int]] = {}  # the first and last node that could still be the culprit
         self._checks_ends = checks_ends
@@ -145,6 +146,12 @@ class Hunt:
         outcome = self.evidence.outcome_at(node)
         assert outcome
         return outcome
+
+    def outcomes_beside_boundary(self) -> tuple[Outcome, Outcome]:
+        """Return the last good outcome on the good side, and the last bad one on the bad side."""
+        good, bad = self.boundary.good, self.boundary.bad
+        passes = [trial.outcome for trial in self.evidence.judged_as("good") if trial.node == good]
+        return passes[-1] if passes else self.outcome_at(good), self.outcome_at(bad)
 
     def failing_node(self, answer: Answer) -> int | None:
         """Return the node nearest to an answer's boundary that was seen to fail."""
@@ -314,7 +321,16 @@ class Hunt:
             outcome = self.evidence.outcome_at(self.failing_node(answer))
             if outcome:
                 self.evidence.judge.settle(outcome)
-        return answer
+        if self.is_found:
+            self._review_boundary()
+        return self.answer
+
+    def _review_boundary(self) -> None:
+        review = self.evidence.judge.review(*self.outcomes_beside_boundary())
+        self.differences = review.differences
+        self.remark = review.remark or self.remark
+        if review.doubt:
+            self.withdraw_answer(review.doubt)
 
 
 def good_end_fails(hunt: Hunt) -> Answer | None:

@@ -145,7 +145,13 @@ class Evidence:
     def _weigh_single_runs(self) -> None:
         good = self.outcomes(self.problem.good)
         bad = self.outcomes(self.problem.bad)
+        ends = {"good": self.problem.good, "bad": self.problem.bad}
+        between = [self.outcomes(node) for node in self._tried_nodes() if node not in ends.values()]
+        self.judge.learn_between([outcomes[0] for outcomes in between if outcomes])
         self.judge.learn(good, bad)
+        if end := self.judge.end_to_repeat(good, bad):
+            self.requests = self.requests or [self.request(ends[end], full_cap=True)]
+            return
         self.any_failure_is_bad = self._asks_for_a_pass(good, bad)
         self.short_cap = self.caps.cap
         if self.judge.is_ready and not self._is_hunting_a_hang():

@@ -49,6 +49,8 @@ def _not_reproduced(hunt: Hunt) -> str:
     if bad in hunt.search.untestable:
         return f"{subject} could not be tested: {_why_untestable(hunt, bad)}."
     text = f"{subject} did not show the failure in {count(hunt.search.passes[bad], 'run')}."
+    if why := hunt.evidence.judge.why_bad_end_passes():
+        return f"{text} {why}"
     if any(outcome.ran and outcome.kind != "pass" for outcome in hunt.evidence.outcomes(hunt.problem.good)):
         text += " The good end failed: are the two swapped?"
     return text

@@ -127,8 +127,11 @@ class Fallbacks:
             self._rescue_good_end()
         elif self._problem.fix and self._bad_end_cannot_start():
             self._rescue_stopped_bad_end()
-        elif not self._judge.takes_measurements and self._passes_steadily(self._problem.bad, fallback=False):
+        elif self._a_pass_is_good() and self._passes_steadily(self._problem.bad, fallback=False):
             self._rescue_passing_bad_end()
+
+    def _a_pass_is_good(self) -> bool:
+        return not (self._judge.takes_measurements or self._judge.judges_outputs)
 
     def _good_end_fails(self) -> bool:
         """Return whether the good end has only failed, and in a way that matters."""

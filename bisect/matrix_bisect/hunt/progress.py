@@ -82,7 +82,7 @@ class Progress:
     def follows_other_failures(self) -> bool:
         """Whether a second failure is part of the question. It is not where the user has said which matters."""
         options = self.session.options
-        is_narrowed = options.match or options.test or self.settings.judge.takes_measurements
+        is_narrowed = options.match or options.test or options.compare or self.settings.judge.takes_measurements
         return self.settings.is_users_command and not is_narrowed and self.may_follow_another_cause
 
     @property

@@ -42,6 +42,8 @@ class SearchSettings:
             settings.avoided.add("stored-wheel")
         if options.cold:
             settings.avoided.add("warm-cache")
+        if judge.judges_outputs:  # an older run's output would differ in whatever follows the clock
+            settings.avoided.add("stored-outcome")
         if options.trust_build:
             settings.trusted = frozenset(BUILD_SHORTCUTS)
         return settings

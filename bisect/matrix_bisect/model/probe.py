@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Literal
 
 from .project import Chosen
@@ -155,18 +154,8 @@ class Outcome:
     outputs: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
 
-    def saved(self, copy: str) -> Path:
-        """Return the path of a copy that `outputs` or `kept` names."""
-        assert self.log
-        return files_folder(Path(self.log)) / copy
-
     @property
     def signatures(self) -> list[Signature]:
         """Every failure in it, the main one first."""
         found = [self.signature, *(test.signature for test in self.tests)]
         return list(dict.fromkeys(signature for signature in found if signature))
-
-
-def files_folder(log: Path) -> Path:
-    """Return the folder for the files that are saved with a probe's log."""
-    return log.with_suffix(".files")

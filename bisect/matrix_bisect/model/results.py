@@ -171,6 +171,28 @@ class Proof:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputDifference:
+    """A place where the output on the bad side of the boundary differs from the good end's."""
+
+    where: str
+    good: str  # empty where there was nothing
+    bad: str
+    amount: str = ""
+    relative: float | None = None  # for numbers: the largest difference, as a share of the larger number
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeptFile:
+    """A file that --keep saved beside the boundary."""
+
+    name: str
+    status: str  # "changed", "unchanged", "added" on the bad side, or "removed" there
+    good: str | None = None  # the path of the good side's copy
+    bad: str | None = None
+    diff: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
     """The answer of `bisect run`."""
 
@@ -193,6 +215,8 @@ class RunResult(Result):
     proof: Proof | None = None
     changed_outside: bool = False  # the machine or a service changed while it ran
     environment: str = ""  # what was made of the project's declarations
+    differences: tuple[OutputDifference, ...] = ()  # under --compare; the one that was hunted comes first
+    kept: tuple[KeptFile, ...] = ()
 
     def _status(self) -> int:
         return 0 if self.status == "found" else 1

@@ -9,6 +9,7 @@ from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
 from .culprits import culprit_fact
+from .differences import difference_blocks
 from .document import (
     Block,
     Bullets,
@@ -52,6 +53,7 @@ def run_blocks(result: RunResult) -> Iterator[Block]:
         yield Paragraph(short_commits(result.reason))
     yield Facts([Fact("Failure", _failure(result)), *search_facts(result)])
     yield from plot_blocks(result)
+    yield from difference_blocks(result)
     if result.transitions:
         yield Heading(count(len(result.transitions), "transition"))
         yield Bullets([_transition(transition) for transition in result.transitions])

@@ -21,6 +21,7 @@ from matrix_bisect.model.events import Activity, ActivityKind, Event, Listener
 from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe, ProbeStage
 from matrix_bisect.store.history import History, StoredProbe
 from matrix_bisect.support.errors import InfraError
+from matrix_bisect.support.files import saved_files
 from matrix_bisect.support.process import Control
 from matrix_bisect.support.secrets import public_variables
 
@@ -105,7 +106,8 @@ class Scheduler:
             outcome = record.outcome
             # `bisect gc` may have removed the log, which --match and --metric would read again.
             has_lost_its_log = outcome.ran and outcome.log and not Path(outcome.log).exists()
-            if outcome.kind in SAYS_NOTHING or has_lost_its_log:
+            has_lost_an_output = not all(map(Path.exists, saved_files(outcome.log, outcome.outputs).values()))
+            if outcome.kind in SAYS_NOTHING or has_lost_its_log or has_lost_an_output:
                 continue
             if record.origin != "shared":
                 record = replace(record, origin="reused")

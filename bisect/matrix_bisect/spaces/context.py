@@ -76,6 +76,8 @@ class BetweenEnds:
 
 def open_context(session: Session, ends: Ends) -> SearchContext:
     """Return the context of a search. Raise an error if its probes cannot run here."""
+    if session.options.compare and ends.good is None:
+        raise UsageError("--compare needs --good, whose output the others are compared with")
     cell_id = ends.bad.text if ends.kind == "cell" else session.options.cell
     matrix = _matrix_to_use(session, needs_one=bool(cell_id))
     cell = _cell_to_use(matrix, cell_id) if matrix else None
@@ -99,7 +101,13 @@ def probe_in_cell(session: Session, matrix: Matrix, cell: Cell) -> Probe:
 
 def _with_recording(probe: Probe, options: Options) -> Probe:
     """Return the probe with what the options ask to have recorded of its command."""
-    return replace(probe, measure=tuple(dict.fromkeys(options.measure)), server=server_of(options))
+    return replace(
+        probe,
+        measure=tuple(dict.fromkeys(options.measure)),
+        compare=tuple(dict.fromkeys(options.compare)),
+        keep=tuple(options.keep),
+        server=server_of(options),
+    )
 
 
 def _matrix_to_use(session: Session, *, needs_one: bool) -> Matrix | None:

@@ -9,7 +9,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -37,6 +37,16 @@ def home_folder() -> Path:
 def cache_folder() -> Path:
     """Return the folder for what can be made again, such as environments and checkouts."""
     return Path(os.environ.get("BISECT_CACHE") or platformdirs.user_cache_dir("matrix-bisect")).absolute()
+
+
+def files_folder(log: Path) -> Path:
+    """Return the folder for the files that are saved with a probe's log."""
+    return log.with_suffix(".files")
+
+
+def saved_files(log: str | None, copies: Mapping[str, str]) -> dict[str, Path]:
+    """Return the paths of an outcome's `outputs` or `kept`, by their names."""
+    return {name: files_folder(Path(log)) / copy for name, copy in copies.items()} if log else {}
 
 
 def make_own_folder(path: Path) -> Path:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.events import Activity
-from matrix_bisect.model.probe import Outcome, Probe, files_folder
-from matrix_bisect.support.files import remove
+from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.support.files import files_folder, remove
 from matrix_bisect.support.process import Tree
 
 from .attempts import Attempts

@@ -12,8 +12,8 @@ from pathlib import Path, PurePath
 
 from matrix_bisect.config.command_lines import fill
 from matrix_bisect.envs.jobs import Job
-from matrix_bisect.model.probe import STDOUT, Outcome, Probe, files_folder
-from matrix_bisect.support.files import OWN_FOLDER_MARK, cache_folder, lock
+from matrix_bisect.model.probe import STDOUT, Outcome, Probe
+from matrix_bisect.support.files import OWN_FOLDER_MARK, cache_folder, files_folder, lock
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import format_size
 
@@ -110,6 +110,8 @@ class Saver:
 
     def _matches(self) -> dict[str, Path]:
         """Return the files that the globs match, by names that are the same at every point."""
+        if not self._globs:
+            return {}
         places, cwd = self._places(), self._stage.cwd
         escaped = {name: glob.escape(place) for name, place in places.items()}
         found = {}

@@ -19,10 +19,10 @@ from matrix_bisect.config.command_lines import fill, fill_command
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.failures import signature
-from matrix_bisect.model.probe import Kind, Outcome, Probe, Signature, files_folder
+from matrix_bisect.model.probe import Kind, Outcome, Probe, Signature
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.support import process
-from matrix_bisect.support.files import cache_folder, lock, try_lock
+from matrix_bisect.support.files import cache_folder, files_folder, lock, try_lock
 from matrix_bisect.support.process import Cancelled, Control, Ended, Tree
 from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import format_duration

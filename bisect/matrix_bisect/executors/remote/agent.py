@@ -22,10 +22,10 @@ from matrix_bisect.executors.probe.health import DeviceDied
 from matrix_bisect.executors.probe.runner import ProbeRunner, missing_software
 from matrix_bisect.model.events import Activity
 from matrix_bisect.model.hardware import Device
-from matrix_bisect.model.probe import Outcome, Probe, files_folder
+from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Packages, Recipe
 from matrix_bisect.support import secrets
-from matrix_bisect.support.files import cache_folder
+from matrix_bisect.support.files import cache_folder, files_folder
 from matrix_bisect.support.process import Control
 from matrix_bisect.support.serial import digest
 

@@ -8,7 +8,8 @@ import time
 from dataclasses import replace
 
 from matrix_bisect.envs.jobs import Job
-from matrix_bisect.model.probe import Outcome, files_folder
+from matrix_bisect.model.probe import Outcome
+from matrix_bisect.support.files import files_folder
 from matrix_bisect.support.secrets import redact
 
 from .agent import Agent

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Judgement, Outcome, Signature
+from matrix_bisect.model.results import OutputDifference
+
+End = Literal["good", "bad"]
 
 
 class Judged(NamedTuple):
@@ -15,6 +18,14 @@ class Judged(NamedTuple):
 
     judgement: Judgement
     reason: str = ""
+
+
+class Review(NamedTuple):
+    """What a judge has to say of the boundary that a search has found."""
+
+    doubt: str = ""  # why its culprit must not be named
+    remark: str = ""  # what must be said beside the culprit
+    differences: tuple[OutputDifference, ...] = ()
 
 
 class Judge(abc.ABC):
@@ -28,6 +39,8 @@ class Judge(abc.ABC):
     takes_measurements = False
     # The trouble is that a point cannot be installed or built, so that is no obstacle to the search.
     judges_builds = False
+    # A run that passes may be bad, as its output is held against that of other runs made now.
+    judges_outputs = False
 
     @abc.abstractmethod
     def judge(self, outcome: Outcome) -> Judged:
@@ -37,10 +50,26 @@ class Judge(abc.ABC):
         """Return what is hunted, for the report. `bad` are all the outcomes that were judged bad."""
         return None
 
+    def review(self, good_side: Outcome, bad_side: Outcome) -> Review:
+        """Look at the outcomes on the two sides of a boundary."""
+        return Review()
+
+    def why_bad_end_passes(self) -> str:
+        """Return a sentence on a bad end that was judged good, if there is more to say."""
+        return ""
+
     # For judges that learn
 
     def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
         """Learn from the outcomes at the two ends so far. It is called again whenever there is a new one."""
+        return None
+
+    def learn_between(self, outcomes: Sequence[Outcome]) -> None:
+        """Take note of one outcome at each other candidate. It is called just before `learn`."""
+        return None
+
+    def end_to_repeat(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> End | None:
+        """Return the end that must run again before anything can be judged, if one must."""
         return None
 
     def settle(self, outcome: Outcome) -> None:

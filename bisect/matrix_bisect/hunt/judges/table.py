@@ -7,9 +7,10 @@ from matrix_bisect.config.options import Options
 from .base import Judge
 from .failure import FailureJudge
 from .number import MetricJudge
+from .output import OutputJudge
 
 # Each returns its judge if the options ask for it. The first one wins.
-JUDGES = (MetricJudge.from_options,)
+JUDGES = (MetricJudge.from_options, OutputJudge.from_options)
 
 
 def choose_judge(options: Options) -> Judge:
