@@ -144,6 +144,15 @@ def test_a_bug_that_hides_the_boundary_is_undone_and_named_too(bisect, repo):
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [late, early])
 
 
+def test_a_bug_that_hides_the_boundary_is_undone_where_it_still_can_be(bisect, repo):
+    check = FAIL + "[ ! -e late ] || fail 'wrong sum'\nsh early || exit 7"
+    first = repo.commit({"check.sh": check, "early": "true"})
+    repo.commit({"early": "false"})
+    late = repo.commit({"late": ""})
+    repo.commit({"early": "false # tidied"})
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK))[1][0] == late
+
+
 def test_a_commit_that_only_builds_on_the_culprit_is_not_blamed(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e feature ] || fail broken\n[ ! -e user ] || . ./feature"})
     culprit = repo.commit({"feature": ""})

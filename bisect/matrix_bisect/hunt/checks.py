@@ -36,6 +36,9 @@ class Repeats:
         self._session = session
         self._evidence = Evidence(Candidates.in_line("check", "", [label], lambda _: probe), settings)
         self._prober = Prober(session, self._evidence)
+        # No proof follows these runs, and nobody can vouch that a user's own build command notices every change.
+        sources = (probe.recipe.project, probe.recipe.dependency)
+        self._needs_a_clean_build = any(source and source.build and source.build.command for source in sources)
 
     @property
     def last_outcome(self) -> Outcome | None:
@@ -81,7 +84,8 @@ class Repeats:
                 prober.cancel()
                 return None
             if not prober.running:
-                prober.start(ProbeRequest(0, full_cap=True))
+                clean = self._needs_a_clean_build and not evidence.trials  # a repeat goes on from that build
+                prober.start(ProbeRequest(0, full_cap=True, clean=clean))
             prober.collect()
         evidence.weigh()
         return evidence.judgement_of(evidence.trials[-1]).judgement

@@ -16,7 +16,7 @@ def culprit_fact(culprit: Culprit, *, with_failure: bool = False) -> Fact:
         moved = [Code(change(name, before, after, culprit.kind)) for name, (before, after) in culprit.moves.items()]
         line += ["; moved with it: ", *joined(moved, most=6)]
     if with_failure and culprit.failure:
-        line += ["; it breaks ", Code(shorten(culprit.failure, 120))]
+        line += ["; its failure: ", Code(shorten(culprit.failure, 120))]
     return Fact(culprit.kind.capitalize(), line)
 
 

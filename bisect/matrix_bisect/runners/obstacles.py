@@ -42,6 +42,7 @@ class Obstacle:
     stage: Stage
     text: str
     is_runner_crash: bool = False  # pytest fell over by itself, before it reached any of the project's code
+    lacks_a_program: bool = False  # a shell did not find a command
 
     @property
     def missing_module(self) -> str | None:
@@ -85,7 +86,7 @@ def find_obstacle(outcome: Outcome) -> Obstacle | None:
         return printed
     every_test_misses_a_module = all(_MISSING_MODULE.search(found.text) for found in outcome.signatures)
     if every_test_misses_a_module or _stopped_before_any_test(outcome, outcome.signature):
-        return Obstacle(Stage.IMPORT, outcome.reason)
+        return Obstacle(Stage.IMPORT, outcome.reason, lacks_a_program=outcome.returncode == _COMMAND_NOT_FOUND)
     return None
 
 
@@ -132,6 +133,8 @@ def remedy(obstacle: Obstacle, python_of_its_day: str | None) -> str:
         return "A skipped test shows nothing: supply what it asks for, with --with or --env."
     if obstacle.stage is Stage.INSTALL:
         return f"Read its log. What may help: {another_python}; --with, to change a version; --install none."
+    if obstacle.lacks_a_program:
+        return "Put the program on PATH, or install the package that provides it with --with."
     if obstacle.wants_another_python:
         return f"It may have been written for another Python: try {another_python}."
     if module == "pkg_resources":

@@ -23,7 +23,7 @@ from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Check
 
 from .history import short
-from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
+from .hunts import CommitHunts, culprit_of, is_dated, look_at
 from .rewrites import first_to_rewrite
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
@@ -56,14 +56,14 @@ class _Run:
 
 
 class Causes:
-    """The breaks between the ends of a search, starting from the one that it found."""
+    """The breaks that the commit `bad` suffers from, starting from the one that a search has found."""
 
-    def __init__(self, hunts: CommitHunts, first: Hunt, of_other_failures: Sequence[str] = ()) -> None:
+    def __init__(self, hunts: CommitHunts, first: Hunt, bad: str, of_other_failures: Sequence[str] = ()) -> None:
         self._hunts = hunts
         self._commits = hunts.commits
         self._repository = hunts.commits.repository
         self._first = first
-        self._bad = bad_end_of(first)
+        self._bad = bad
         self._of_other_failures = of_other_failures
         self._breaks: list[_Break] = []
         self._seen: dict[tuple[str, tuple[str, ...]], Seen] = {}  # by commit, and what was undone there
@@ -198,6 +198,7 @@ class Causes:
         while distance < len(later):
             yield later[distance - 1]
             distance *= 2
+        yield self._bad
 
     # More breaks
 

@@ -20,7 +20,7 @@ class Unmasked:
     """A culprit that was found once the masks were undone."""
 
     hunt: Hunt
-    commits: Commits  # without the masks
+    commits: Commits  # without the masks, if those can be undone at the bad end
     masks: Sequence[Hunt]  # the range of each begins with a mask
 
 
@@ -35,11 +35,16 @@ def search_past_masks(hunts: CommitHunts, first: Hunt) -> Unmasked | None:
         masks.append(hunt)
         undone = [culprit_of(mask) for mask in masks]
         commits = hunts.commits.without(undone)
-        if look_at(first, commits, bad, f"{bad} without {short(*undone)}").judgement != "bad":
+        # A mask that cannot be undone at the bad end often still can be where its range ends.
+        for end in dict.fromkeys([bad, hunt.name_of(hunt.answer.nodes[-1])]):
+            seen = look_at(first, commits, end, f"{end} without {short(*undone)}")
+            if seen.outcome.ran:
+                break
+        if seen.judgement != "bad":
             return None
-        hunt = hunts.among(commits).forwards(undone[-1], bad, dated=is_dated(first))
+        hunt = hunts.among(commits).forwards(undone[-1], end, dated=is_dated(first))
         if hunt.is_found:
-            return Unmasked(hunt, commits, masks)
+            return Unmasked(hunt, commits if end == bad else hunts.commits, masks)
     return None
 
 

@@ -58,7 +58,7 @@ class CommitSpace:
         elif hunt.candidates.fix:
             yield from self._conclude_fix(hunts, hunt)
         else:
-            yield from self._conclude_break(hunts, hunt)
+            yield from self._conclude_break(hunts, hunt, hunt)
 
     def _conclude_fix(self, hunts: CommitHunts, hunt: Hunt) -> Iterator[Space]:
         """Name a fix, unless it only mended something that came up after the real fix."""
@@ -79,28 +79,33 @@ class CommitSpace:
         else:
             hunts.conclude(hunt)
 
-    def _conclude_break(self, hunts: CommitHunts, hunt: Hunt) -> Iterator[Space]:
-        """Name each break that the bad end still has, and go on to other tests that fail there."""
+    def _conclude_break(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
+        """
+        Name each break that the bad end still has, and go on to other tests that fail there.
+
+        `hunt` has found the first break. `whole` is the search between the two ends, which is mostly the same one.
+        """
+        good, bad = whole.name_of(whole.problem.good), bad_end_of(whole)
         progress, judge = hunts.progress, hunt.evidence.judge
         if judge.takes_measurements or judge.judges_builds:
             hunts.conclude(hunt)
             return
-        causes = Causes(hunts, hunt, self.other_causes)
+        causes = Causes(hunts, hunt, bad, self.other_causes)
         at_bad_end = causes.follow()
         if isinstance(at_bad_end, PassesAgain):
             later = at_bad_end.commit
             progress.session.note(
                 f"{short(culprit_of(hunt))} broke it in the same way, but {short(later)} passes again"
             )
-            yield replace(self, commits=hunts.commits, good=later, bad=bad_end_of(hunt), fix=None)
+            yield replace(self, commits=hunts.commits, good=later, bad=bad, fix=None)
             return
         still_fails = causes.conclude(at_bad_end)
 
-        test = _other_failing_test(progress, hunt, at_bad_end)
+        test = _other_failing_test(progress, whole, at_bad_end)
         if test and still_fails:
             known = len(progress.culprits)
             with progress.another_cause(FailureJudge(test=test)):
-                yield CommitSpace(hunts.commits, hunt.name_of(hunt.problem.good), bad_end_of(hunt), None, causes.undone)
+                yield CommitSpace(hunts.commits, good, bad, None, causes.undone)
             if len(progress.culprits) > known:
                 progress.take_back([still_fails])
 
@@ -108,7 +113,7 @@ class CommitSpace:
         """Name the culprit that other failures hid. Name the first of those too, if the bad end still has it."""
         progress, mask = hunts.progress, unmasked.masks[0]
         known = len(progress.culprits)
-        yield from self._conclude_break(hunts.among(unmasked.commits), unmasked.hunt)
+        yield from self._conclude_break(hunts.among(unmasked.commits), unmasked.hunt, mask)
         hiding = short(*map(culprit_of, unmasked.masks))
         progress.explain(f"Another failure hid it, so {hiding} was undone throughout that search.")
 
