@@ -58,7 +58,8 @@ class Search(Knowledge):
         return self._inconclusive(self.likely())
 
     def _inconclusive(self, nodes: list[int]) -> Answer:
-        return Answer("inconclusive", tuple(nodes), self.chance_of(nodes))
+        chance = float(self.unguided.culprit[nodes].sum())
+        return Answer("inconclusive", tuple(nodes), min(1.0, chance))
 
     def still_matters(self, node: int) -> bool:
         """Return whether a probe that is running can still change the answer."""

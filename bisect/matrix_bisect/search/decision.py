@@ -19,7 +19,7 @@ def decide(known: Knowledge) -> Decision:
     if about_ends := _check_ends(known):
         return about_ends
 
-    posterior = known.posterior
+    posterior = known.unguided
     if known.is_sure_of_no_culprit():
         return Answer("no-culprit", confidence=posterior.no_culprit, failure_rate=posterior.even_rate)
     if not posterior.culprit.any():
@@ -57,7 +57,7 @@ def _check_failing_good_end(known: Knowledge) -> Decision:
     problem = known.problem
     if problem.deterministic:
         return Answer("good-end-fails", confidence=1.0)
-    no_culprit = known.posterior.no_culprit
+    no_culprit = known.unguided.no_culprit
     is_more_than_luck = known.fails[problem.good] >= runs_to_rule_out(_FLAKIEST_GOOD_END, problem.confidence)
     everything_fails = not known.passes and known.is_enough(no_culprit)
     if is_more_than_luck or everything_fails:

@@ -12,6 +12,7 @@ from matrix_bisect.model.probe import Judgement
 
 from .graph import Mask
 from .posterior import Counts, Posterior, infer, steady
+from .prior import guided
 from .problem import Problem
 
 # The prior is not the truth about anyone's project. So an answer must still reach the confidence that was asked for
@@ -53,7 +54,8 @@ class Knowledge:
         self._counted = self.tested - self.superseded - set(problem.before)
         self._bad_side_fails = self._on_bad_side(self.fails)
         self._bad_side_passes = self._on_bad_side(self.passes)
-        self.posterior = self._infer()
+        self.unguided = self._infer()  # as if every candidate had been as likely as any other
+        self.posterior = self._guide()
 
     def _count(self, wanted: Judgement) -> Counter[int]:
         return Counter(node for node, judgement in self.observations if judgement == wanted)
@@ -127,7 +129,14 @@ class Knowledge:
             return steady(self.consistent().astype(np.float64))
         prior = self.possible.astype(np.float64)
         bad_side = (self._bad_side_fails, self._bad_side_passes)
-        return infer(prior, bad_side, self._total(self.fails), self._total(self.passes))
+        return infer(prior, bad_side, self._total(self.fails), self._total(self.passes), self.problem.earlier)
+
+    def _guide(self) -> Posterior:
+        if self.problem.prior is None or not self.possible.any():
+            return self.unguided
+        # Nodes with the same runs on their bad side explain the results equally well.
+        stretches = self._bad_side_fails * (self._total(self.passes) + 1) + self._bad_side_passes
+        return guided(self.unguided, self.problem.prior, self.possible, stretches)
 
     def consistent(self) -> Mask:
         """Return the candidates that explain every run with no flake at all."""
@@ -137,7 +146,7 @@ class Knowledge:
 
     def likely(self) -> list[int]:
         """Return the fewest nodes that hold the culprit, if there is one, with the confidence asked for."""
-        weights = self.posterior.culprit
+        weights = self.unguided.culprit
         if self.problem.deterministic or not weights.any():
             return np.flatnonzero(weights).tolist()
         ranked = np.sort(weights)[::-1]
@@ -185,4 +194,4 @@ class Knowledge:
             return False  # a test that always fails is the good end's fault, and is reported so
         runs = self.fails.total() + self.passes.total()
         margin = _MARGIN * max(1.0, _LONG_SEARCH / runs)
-        return self.is_enough(self.posterior.no_culprit, margin)
+        return self.is_enough(self.unguided.no_culprit, margin)

@@ -17,8 +17,9 @@ were seen on each side of it, the rates are summed out:
 
 The prior
 ---------
-Every candidate is as likely as any other. Most programs do the same each time, so "always" and "never" have weights
-of their own. Between them, every chance of a bug is as likely as any other:
+Every candidate is as likely as any other here, and `prior.py` adds what is known about them. Most programs do the
+same each time, so "always" and "never" have weights of their own. Between them, every chance of a bug is as likely as
+any other:
 
     weight  kind of world                       bug      flake
     1/2     a steady bug                        1        0
@@ -33,11 +34,22 @@ of runs tells "no culprit" from a culprit that changes the rate by a hair.
 
 The weights are a judgement, not a measurement. More weight on the first row makes a steady failure cheaper to find,
 and lets a flaky one pass for it more often. docs/confidence.md has the figures.
+
+Earlier runs
+------------
+The level above has seen the same failure, on both sides of a culprit that contains this one. Most likely the rates
+are the same here. They may not be, as when a race depends on how a package was built. So the search starts from
+
+    P(rates)  =  4/5 * P(rates | earlier runs)  +  1/5 * P(rates) as in the table
+
+and no number of earlier runs makes a flaky failure less than a fifth as likely as it was. They say nothing about
+whether there is a culprit here, so that chance stays. Without one, the rate is that of their bad side.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,10 +62,21 @@ TINY = 1e-300  # stands in for zero in a divisor or a logarithm
 _STEADY_WEIGHT = 1 / 2
 _FLAKY_BUG_WEIGHT = 1 / 6
 _OTHER_WEIGHT = 1 / 12
+_SAME_RATES = 4 / 5  # the chance that earlier runs had the rates of this search
 
 # The smooth priors are summed over grids, with steps about as fine as 500 runs can measure a rate.
 _RATE_STEPS = 32
 _FLAKE_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The results of some runs whose side of the culprit is known."""
+
+    bad_side_fails: int = 0
+    bad_side_passes: int = 0
+    good_side_fails: int = 0
+    good_side_passes: int = 0
 
 
 @dataclass(frozen=True)
@@ -124,9 +147,25 @@ def _exp(logs: Floats) -> Floats:
 
 _WORLDS = _worlds_with_a_culprit()
 _EVEN = _rates_without_a_culprit()
-_LOG_PRIOR = _log(_WORLDS.prior)
 # One row each for a failure and a pass on the bad side, and a failure and a pass on the good side.
 _LOG_CHANCES = _log(np.array([_WORLDS.bad, 1 - _WORLDS.bad, _WORLDS.good, 1 - _WORLDS.good]))
+
+
+def _after_earlier_runs(prior: Floats, log_likelihood: Floats) -> Floats:
+    """Return the weights of some rates after runs that may have had the same ones. Their sum does not change."""
+    learnt = prior * _exp(log_likelihood - log_likelihood.max())
+    learnt *= prior.sum() / learnt.sum()
+    return _SAME_RATES * learnt + (1 - _SAME_RATES) * prior
+
+
+@lru_cache(maxsize=16)
+def _log_priors(earlier: Tally) -> tuple[Floats, Floats]:
+    """Return the logarithms of the weights of the worlds with a culprit, and of the rates without one."""
+    failed, passed = earlier.bad_side_fails, earlier.bad_side_passes
+    counts = np.array([failed, passed, earlier.good_side_fails, earlier.good_side_passes], dtype=np.float64)
+    worlds = _after_earlier_runs(_WORLDS.prior, counts @ _LOG_CHANCES)
+    even = _after_earlier_runs(_EVEN.weights, failed * _log(_EVEN.values) + passed * _log(1 - _EVEN.values))
+    return _log(worlds), _log(even)
 
 
 @dataclass(frozen=True)
@@ -144,6 +183,12 @@ class Posterior:
         """The node that is most likely the culprit."""
         return int(np.argmax(self.culprit))
 
+    def weighted(self, factors: Floats) -> Posterior:
+        """Return what the same runs imply if each node was this many times as likely beforehand."""
+        culprit = self.culprit * factors
+        total = max(float(culprit.sum()) + self.no_culprit, TINY)
+        return replace(self, culprit=culprit / total, no_culprit=self.no_culprit / total)
+
 
 def steady(possible: Floats) -> Posterior:
     """Return the posterior where one run is proof: each node that is still possible is as likely as the next."""
@@ -151,7 +196,7 @@ def steady(possible: Floats) -> Posterior:
     return Posterior(culprit, bad_rate=np.ones_like(possible), good_rate=np.zeros_like(possible))
 
 
-def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: int) -> Posterior:
+def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: int, earlier: Tally = Tally()) -> Posterior:
     """
     Return the posterior after this many failures and passes.
 
@@ -163,8 +208,9 @@ def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: in
     cases, case_of = np.unique(bad_side_fails * (passes + 1) + bad_side_passes, return_inverse=True)
     failed, passed = np.divmod(cases, passes + 1)
     counts = np.column_stack([failed, passed, fails - failed, passes - passed]).astype(np.float64)
-    log_worlds = _LOG_PRIOR + counts @ _LOG_CHANCES
-    log_even = _log(_EVEN.weights) + fails * _log(_EVEN.values) + passes * _log(1 - _EVEN.values)
+    log_prior, log_even_prior = _log_priors(earlier)
+    log_worlds = log_prior + counts @ _LOG_CHANCES
+    log_even = log_even_prior + fails * _log(_EVEN.values) + passes * _log(1 - _EVEN.values)
 
     # Only the ratios matter, so all are scaled to the largest, which keeps them within a float's range.
     largest = max(log_worlds.max(), log_even.max())

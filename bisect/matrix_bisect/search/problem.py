@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from matrix_bisect.model.results import RunStatus
 
 from .graph import Graph
+from .posterior import Floats, Tally
 
 _RAREST_FAILURE = 0.17  # the bad end is retried until a failure this rare would have shown
 
@@ -24,6 +25,9 @@ class Problem:
     fix: bool = False  # the old end is the one that fails
     deterministic: bool = False  # one run of a node is proof of what it always does
     confidence: float = 0.99
+    # How likely each node is to be the culprit, as positive weights. Without it, all are alike. See `prior.py`.
+    prior: Floats | None = field(default=None, compare=False)
+    earlier: Tally = Tally()  # runs of the same failure that were made before this search, and are not part of it
 
     @property
     def new(self) -> int:

@@ -38,6 +38,14 @@ class Lockstep:
                 mix |= self.reach[change]
         return frozenset(mix)
 
+    def likeliest_first(self, weights: Mapping[str, float]) -> Lockstep:
+        """Return the same groups with the likeliest in front, each still after those that it needs."""
+        ordered = []
+        for group in sorted(self.groups, key=lambda group: -max(weights[change] for change in group)):
+            needed = self.mix([group])
+            ordered += [other for other in self.groups if other <= needed]
+        return Lockstep(tuple(dict.fromkeys(ordered)), self.reach)
+
     def prefixes(self, kept: Sequence[Changes], suspects: Sequence[Changes]) -> list[Changes]:
         """Return a line of mixes from `kept` alone to all of `suspects` too, with one group more at each step."""
         line = [self.mix(kept)]
