@@ -34,12 +34,13 @@ def probe(tmp_path, project, monkeypatch):
     project.mkdir()
     numbers = itertools.count()
 
-    def run(line, files=None, *, env=None, select=None, timeout=300, test_timeout=None):
+    def run(line, files=None, *, env=None, select=None, timeout=300, test_timeout=None, footprint=False):
         write(project, files or {})
         commands = (tuple(shlex.split(line)),)
         if select:
             commands = select_in(commands, select)
         wanted = Probe(Recipe(), commands, str(project), timeout, test_timeout, select and tuple(select))
+        wanted = replace(wanted, footprint=footprint)
         variables = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **(env or {})}
         job = Job(log=tmp_path / f"{next(numbers)}.log", control=Control())
         outcome = Attempts(wanted, Stage(project, variables, Point()), job).run()

@@ -36,6 +36,10 @@ def run(session: Session) -> RunResult:
     search_to_the_end(space, progress)
 
     _refuse_if_nothing_started(progress)
+    for suspect in progress.settings.suspects.unmet:
+        session.note(
+            f"--suspect {suspect} was not used: it is no commit, changed path or changed pin that was examined"
+        )
     if ends.kind == "commit":
         _point_to_a_passing_cell(context, progress)
     result = with_kept_files(progress.result(), progress)

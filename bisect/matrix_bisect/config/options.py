@@ -324,6 +324,8 @@ class Options:
         given = [self.metric] if isinstance(self.metric, str) else self.metric or ()
         return tuple(text for text in given if text)
 
+    suspect: Sequence[str] = _list(SEARCH, "COMMIT|PATH|PACKAGE", "try this first, without ruling out any other")
+
 
 def long_name(name: str) -> str:
     """Return how the command line spells a field of `Options`, without the leading dashes."""

@@ -26,6 +26,7 @@ _RICH_HEADING = re.compile(r"(?P<file>.+):(?P<number>\d+) in (?P<function>\S+)")
 _PYTEST_ERROR = re.compile(r"E( |$)")
 _PYTEST_FUNCTION = re.compile(r"\s*(?:async )?def (?P<long>\w+)|\S+:\d+: in (?P<short>\S+)")  # by --tb style
 _PYTEST_FILE = re.compile(r"(?P<file>\S+\.py):\d+:")
+_PYTEST_CALL = re.compile(r"(?P<file>\S+\.py):\d+: in (?P<function>\S+)")
 
 _THREAD = re.compile(r"(?m)^(Current thread|Thread|Stack) .*\(most recent call first\):$")
 
@@ -61,6 +62,12 @@ def read_error(text: str) -> Error | None:
     """Return the last error that ended something, in whichever style it was printed."""
     lines = [_MARGIN_OF_A_GROUP.sub("", line) for line in text.split("\n")]
     return _last_traceback(lines) or _pytest_error(lines) or _syntax_error(lines)
+
+
+def calls_in(text: str) -> list[tuple[str, str]]:
+    """Return the file and the function of each frame that a text shows on one line, in any traceback or dump."""
+    matches = (_FRAME.fullmatch(line) or _PYTEST_CALL.fullmatch(line) for line in text.split("\n"))
+    return [(found["file"], found["function"]) for found in matches if found and found["function"]]
 
 
 def _last_traceback(lines: Sequence[str]) -> Error | None:

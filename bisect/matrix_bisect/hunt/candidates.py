@@ -8,6 +8,11 @@ from typing import Protocol
 
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
+from matrix_bisect.search.prior import Circles, Hint
+
+from .clues import Clues
+
+MOST_EXAMINED = 1000  # candidates whose changes are read for hints; a longer range is narrowed first
 
 
 class Fallback(Protocol):
@@ -57,6 +62,7 @@ class Candidates:
     plural: str = ""  # the word for them, if it is not the kind with an "s"
     nameless: Collection[int] = ()  # nodes whose name only says which end they are
     if_ends_disagree: str = ""  # a sentence for ends that do not behave as the level above saw them behave
+    hints: Callable[[Clues, Sequence[int]], Circles] | None = None  # which of these nodes the clues point to
 
     @classmethod
     def in_line(
@@ -107,3 +113,4 @@ class Changes:
     label: Callable[[Mix], str] | None = None
     unusable: Callable[[Mix], str | None] = lambda mix: None  # why a mix is known to be untestable
     plural: str = ""  # the word for them, if it is not the kind with an "s"
+    hints: Callable[[Clues], Mapping[Hint, Collection[str]]] | None = None  # the changes that the clues point to

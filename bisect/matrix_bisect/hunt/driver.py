@@ -18,8 +18,10 @@ from .candidates import Candidates
 from .cannot_run import blocked_end, explain
 from .chooser import Chooser
 from .drift import Drift, look_for_drift
+from .earlier import EarlierRun
 from .evidence import Evidence
 from .fallbacks import USUAL_RULES, FallbackRules
+from .guide import Guide
 from .prober import Prober
 from .proof import Misled, Prover
 from .settings import SearchSettings
@@ -55,7 +57,7 @@ class Hunt:
     One search among some candidates.
 
     With `scan`, every candidate is tested. `checks_ends` is for the user's own ends, which may not run at all.
-    Without `proves`, the answer is only a hint, and needs no clean runs.
+    Without `proves`, the answer is only a hint, and needs no clean runs. `earlier` are runs of the same failure.
     """
 
     evidence_class = Evidence
@@ -71,6 +73,7 @@ class Hunt:
         checks_ends: bool = False,
         proves: bool = True,
         fallback_rules: FallbackRules = USUAL_RULES,
+        earlier: Sequence[EarlierRun] = (),
     ) -> None:
         self.session = session
         self.settings = settings
@@ -88,7 +91,8 @@ class Hunt:
         self.left_after: dict[Trial, tuple[int, int]] = {}  # the first and last node that could still be the culprit
         self._checks_ends = checks_ends
         self._proves = proves
-        self._prober = Prober(session, self.evidence, title, scan=scan)
+        self._guide = Guide(self.evidence, earlier, scan=scan)
+        self._prober = Prober(session, self.evidence, title, scan=scan, footprints=self._guide.wants_footprints)
 
     def run(self, stop: StopRule | None = None) -> Answer:
         """Search until there is an answer, or no budget for one."""
@@ -153,6 +157,17 @@ class Hunt:
         passes = [trial.outcome for trial in self.evidence.judged_as("good") if trial.node == good]
         return passes[-1] if passes else self.outcome_at(good), self.outcome_at(bad)
 
+    def runs_by_side(self) -> list[EarlierRun]:
+        """Return the runs of a search that has found its culprit, for the searches inside that."""
+        runs = []
+        for trial, judged in self.evidence.counted.items():
+            if judged.judgement == "untestable" or trial.node in self.search.superseded:
+                continue
+            has_the_culprit = bool(self.problem.graph.ancestors(trial.node)[self.boundary.culprit])
+            on_bad_side = has_the_culprit != self.problem.fix
+            runs.append(EarlierRun(on_bad_side, judged.judgement == "bad", trial.outcome.log, trial.outcome.footprint))
+        return runs
+
     def failing_node(self, answer: Answer) -> int | None:
         """Return the node nearest to an answer's boundary that was seen to fail."""
         failed = self.search.fails
@@ -181,6 +196,7 @@ class Hunt:
         """Weigh the evidence, and report how many candidates are left."""
         evidence = self.evidence
         evidence.weigh()
+        self.problem = evidence.problem = self._guide.problem(left=self.answer.nodes)
         self.search = Search(self.problem, evidence.observations)
         has_seen_a_flake = self.search.fails.keys() & self.search.passes.keys()
         if self.scan and not has_seen_a_flake:

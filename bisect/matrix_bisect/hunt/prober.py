@@ -24,12 +24,15 @@ _PATIENCE = 0.2  # how much longer to wait for the other probes, as a share of t
 class Prober:
     """The probes of one search that are under way."""
 
-    def __init__(self, session: Session, evidence: Evidence, title: str = "", *, scan: bool = False) -> None:
+    def __init__(
+        self, session: Session, evidence: Evidence, title: str = "", *, scan: bool = False, footprints: bool = False
+    ) -> None:
         self.running: dict[Pending, ProbeRequest] = {}
         self._session = session
         self._scheduler = session.scheduler
         self._evidence = evidence
         self._scan = scan
+        self._footprints = footprints  # are wanted of the ends
         self._step = self._scheduler.step(evidence.candidates.kind, title)
         self.slots = self._scheduler.executor.slots
         if evidence.judge.takes_measurements:
@@ -62,7 +65,8 @@ class Prober:
     def probe_for(self, request: ProbeRequest) -> Probe:
         """Return the probe that a request stands for."""
         probe = self._evidence.candidates.probe_with(request.node, fallback=request.fallback)
-        return replace(probe, avoid=self._shortcuts_to_avoid(request))
+        avoid = self._shortcuts_to_avoid(request)
+        return replace(probe, avoid=avoid, footprint="footprint" not in avoid and self._wants_footprint(request))
 
     def start(self, request: ProbeRequest, ahead: Sequence[ProbeRequest] = ()) -> None:
         """Start a probe. Those in `ahead` are prepared while it runs."""
@@ -115,6 +119,12 @@ class Prober:
 
     def _is_an_end(self, node: int) -> bool:
         return node in (self._evidence.problem.good, self._evidence.problem.bad)
+
+    def _wants_footprint(self, request: ProbeRequest) -> bool:
+        """Return whether this is the first run of an end in its set-up. Only those are recorded."""
+        trials = self._evidence.trials
+        has_run = any(trial.node == request.node and trial.fallback == request.fallback for trial in trials)
+        return self._footprints and self._is_an_end(request.node) and not has_run
 
     def _shortcuts_to_avoid(self, request: ProbeRequest) -> tuple[Shortcut, ...]:
         avoided = set(self._evidence.settings.avoided)

@@ -14,8 +14,10 @@ from matrix_bisect.runtime.session import Session
 
 from .answer import Record, build_result
 from .candidates import Candidates, Changes
+from .clues import Clues, Functions
 from .conclusion import Conclusion, conclude_hunt, conclude_mixes, summarise
 from .driver import Hunt, StopRule
+from .earlier import EarlierRun
 from .fallbacks import USUAL_RULES, FallbackRules
 from .judges.base import Judge
 from .judges.failure import FailureJudge
@@ -49,6 +51,7 @@ class Progress:
         self._first_judge: Judge | None = None  # kept while another failure is hunted
         self._under_way: Hunt | MixSearch | None = None  # the search that has not been concluded
         self._last_step: Space | None = None
+        self._earlier = list(settings.earlier)  # the runs of the levels above, for the cause that is being followed
         self._steps = StepsOfSpace()  # of the space that is being searched
 
     # What is known
@@ -154,7 +157,7 @@ class Progress:
             return self._start(candidates, checks_ends=self._is_at_the_users_ends)
 
         self.session.emit(Event("step", title))
-        search = self._under_way = MixSearch(changes, start_hunt)
+        search = self._under_way = MixSearch(changes, start_hunt, self._clues_from_above())
         search.run()
         return search
 
@@ -165,10 +168,12 @@ class Progress:
         self._first_judge = self._first_judge or earlier
         self._cause += 1
         self.settings.judge = judge or earlier
+        earlier_runs, self._earlier = self._earlier, []  # another cause has a rate of its own
         try:
             yield
         finally:
             self.settings.judge = earlier
+            self._earlier = earlier_runs
 
     def leave_for_last(self, step: Space | None) -> None:
         """Name the last step, in place of any that was named before. None takes it back."""
@@ -176,6 +181,7 @@ class Progress:
 
     def judge_by(self, judge: Judge) -> None:
         """Hunt what this judge takes as bad, from now on."""
+        self._earlier = []
         self.settings.judge = judge
 
     def start_over(self) -> None:
@@ -199,6 +205,8 @@ class Progress:
         described = tuple(self._described(first.with_numbers(culprit), fix=conclusion.fix) for culprit in culprits)
         conclusion = replace(conclusion, culprits=described, cause=self._cause)
         self._add_conclusion(conclusion)
+        if described:
+            self._earlier += _runs_by_side(search)
         for culprit in described:
             self.session.emit(Event("found", str(culprit), status=culprit.kind))
         if described and self._on_culprit:
@@ -256,12 +264,25 @@ class Progress:
         """Return a search of the kind that the judge calls for. A side question about a known step is a plain one."""
         judge = self.settings.judge
         if not isinstance(judge, MetricJudge) or (judge.target and not is_main_question):
-            return self._add(Hunt(self.session, self.settings, candidates, **options))
+            return self._add(Hunt(self.session, self.settings, candidates, earlier=self._earlier_runs(), **options))
         if earlier := self._steps.earlier_search_of(candidates):
             return earlier
         hunt = MeasuredHunt(self.session, self.settings, candidates, **options)
         self._steps.add(hunt)
         return self._add(hunt)
+
+    def _earlier_runs(self) -> list[EarlierRun]:
+        """Return the runs that tell a new search how steady its failure is."""
+        under_way = self._under_way
+        if isinstance(under_way, MixSearch):
+            return self._earlier + _runs_by_side(under_way)
+        if under_way and under_way.is_found:
+            return []  # a search beside a culprit, and not inside it, may be for another cause
+        return list(self._earlier)
+
+    def _clues_from_above(self) -> Clues:
+        footprints = [run.footprint for run in self._earlier if run.footprint]
+        return Clues.of(self.settings.suspects, footprints, Functions())
 
     def _add(self, hunt: Hunt) -> Hunt:
         self._record = replace(self._record, hunts=(*self._record.hunts, hunt))
@@ -294,3 +315,12 @@ class Progress:
             self.session.note(fallback.note_for_all())
         elif rescued:
             self.session.note(fallback.note_for([hunt.name_of(node) for node in rescued]))
+
+
+def _runs_by_side(search: Hunt | MixSearch) -> list[EarlierRun]:
+    """Return the runs of each hunt that has found its culprit. Measurements have no rate of failure."""
+    runs = []
+    for hunt in search.hunts if isinstance(search, MixSearch) else [search]:
+        if hunt.is_found and not hunt.evidence.judge.takes_measurements:
+            runs += hunt.runs_by_side()
+    return runs

@@ -24,6 +24,7 @@ _WORDS: dict[Shortcut, str] = {
     "incremental-build": "incremental builds",
     "copied-sources": "installing by copying the sources",
     "warm-cache": "compile caches that an earlier run had filled",
+    "footprint": "recording the functions that were executed",
 }
 _RUNS_TO_DISAGREE = 2  # one may be a flake that has not shown before
 _MOST_RUNS_TO_DISAGREE = 12

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from matrix_bisect.config.options import Options
 from matrix_bisect.model.probe import BUILD_SHORTCUTS, Shortcut
 
+from .clues import Suspects
+from .earlier import EarlierRun
 from .judges.base import Judge
 
 _MOST_PROBES = 500
@@ -29,11 +31,14 @@ class SearchSettings:
     is_users_command: bool = False  # and not one that a sweep made for a failure that it has seen
     names_tests: bool = False  # the command picks tests by name
     sources: Mapping[str, str] = field(default_factory=dict)  # where a deeper search finds each package's code
+    suspects: Suspects = field(default_factory=Suspects)
+    earlier: Sequence[EarlierRun] = ()  # runs of the hunted failure before the first search
 
     @classmethod
     def from_options(cls, options: Options, judge: Judge, sources: Mapping[str, str]) -> SearchSettings:
         """Return the settings that the user's options ask for."""
         settings = cls(judge, options.deterministic, options.confidence, sources=sources)
+        settings.suspects = Suspects(options.suspect)
         if options.max_probes:
             settings.max_probes = options.max_probes
         elif options.scan:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 from matrix_bisect.model.results import RunStatus
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer
+from matrix_bisect.search.prior import Circles, prior_from
 from matrix_bisect.search.subsets import Lockstep
 from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
 from .candidates import Candidates, Changes, Mix
+from .clues import Clues
 from .driver import Hunt, good_end_fails
 from .judges.base import Judge
 from .measured.driver import MeasuredHunt
@@ -27,10 +31,11 @@ class MixSearch:
     A search among mixes of changes. Changes that need each other form a group, and move as one.
 
     The groups are added one at a time, and a search along that line finds the group that tips it. If that group does
-    not fail alone, it is kept, and the groups before it are searched in the same way.
+    not fail alone, it is kept, and the groups before it are searched in the same way. Groups that the `clues`
+    point to come first, where they are also the quickest to try alone.
     """
 
-    def __init__(self, changes: Changes, start_hunt: Callable[[Candidates], Hunt]) -> None:
+    def __init__(self, changes: Changes, start_hunt: Callable[[Candidates], Hunt], clues: Clues | None = None) -> None:
         self.changes = changes
         self.status: RunStatus = "inconclusive"
         self.kept: list[Mix] = []  # the groups that were found to be needed for the failure
@@ -38,7 +43,8 @@ class MixSearch:
         self.confidence = 1.0
         self._start_hunt = start_hunt
         self._needs = {name: set(needed) for name, needed in changes.needs.items()}
-        self.lockstep = Lockstep.of(changes.names, self._needs)
+        self._clues = clues
+        self.lockstep = self._in_order()
         self._in_line: Sequence[Mix] = self.lockstep.groups  # the groups of the latest hunt
 
     @property
@@ -115,11 +121,32 @@ class MixSearch:
         alone.run(good_end_fails)
         return isinstance(alone, MeasuredHunt) and alone.is_found and alone.shows_the_wider_step
 
+    def _in_order(self) -> Lockstep:
+        """Group the changes, and put the likeliest first."""
+        names = self.changes.names
+        lockstep = Lockstep.of(names, self._needs)
+        if not (self.changes.hints and self._clues):
+            return lockstep
+        prior = prior_from(
+            self._circles([frozenset([name]) for name in names], self._clues), len(names), range(len(names))
+        )
+        if prior is None:
+            return lockstep
+        return lockstep.likeliest_first(dict(zip(names, prior.tolist(), strict=True)))
+
+    def _circles(self, groups: Sequence[Mix], clues: Clues, nodes: Sequence[int] = ()) -> Circles:
+        """Return the positions of the groups that each hint points to. All are examined, whichever `nodes` are left."""
+        assert self.changes.hints
+        circles = {}
+        for hint, names in self.changes.hints(clues).items():
+            circles[hint] = [at for at, group in enumerate(groups) if not group.isdisjoint(names)]
+        return circles
+
     def _tie(self, one: Mix, other: Mix, suspects: Sequence[Mix]) -> list[Mix]:
         """Make two groups move as one from now on, and return the suspects as they are then grouped."""
         self._needs.setdefault(min(one), set()).add(min(other))
         self._needs.setdefault(min(other), set()).add(min(one))
-        self.lockstep = Lockstep.of(self.changes.names, self._needs)
+        self.lockstep = self._in_order()
         return [group for group in self.lockstep.groups if any(group & suspect for suspect in suspects)]
 
     def _search(self, suspects: Sequence[Mix]) -> Answer:
@@ -138,6 +165,9 @@ class MixSearch:
         names = [self._label(mix) for mix in line]
         candidates = Candidates.in_line(changes.kind, "", names, lambda node: changes.probe(line[node]))
         nameless = [node for node, mix in enumerate(line) if self._is_an_end(mix) and not changes.label]
+        if changes.hints:
+            added = [frozenset(), *(mix - before for before, mix in pairwise(line))]
+            candidates = replace(candidates, hints=partial(self._circles, added))
         return replace(candidates, unusable=unusable, nameless=nameless, plural=changes.plural)
 
     def _is_an_end(self, mix: Mix) -> bool:

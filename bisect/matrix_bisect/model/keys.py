@@ -19,6 +19,7 @@ NOT_IN_AN_OUTCOME = {
     "stage": "only outcomes that ran are stored",
     "known_points": "it only says where to stop",
     "avoid": "an outcome lists the shortcuts that it took",
+    "footprint": "an outcome lists it among its shortcuts",
     "undo": "the point's key has the files that came of it",
     "recipe.packages": "the point's key has what they resolved to",
     "recipe.project.commit": "the point's key has its files",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from .footprint import Footprint
 from .project import Chosen
 from .reason import Reason
 from .recipe import Command, Recipe
@@ -19,10 +20,10 @@ Judgement = Literal["good", "bad", "untestable"]
 ProbeStage = Literal["build-tools", "resolve", "install", "run"]
 
 # Ways to save time that may steer a search, but never prove its answer.
-Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copied-sources", "warm-cache"]
+Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copied-sources", "warm-cache", "footprint"]
 
 BUILD_SHORTCUTS: tuple[Shortcut, ...] = ("stored-wheel", "incremental-build")
-SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache")
+SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache", "footprint")
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")  # about the code under test
 STDOUT = "-"  # as the name of an output
@@ -102,6 +103,7 @@ class Probe:
     compare: tuple[str, ...] = ()  # the outputs to save, each a path or STDOUT
     keep: tuple[str, ...] = ()  # globs of further files to save
     server: Server | None = None
+    footprint: bool = False  # record what its Python processes load and execute
 
     @property
     def programs(self) -> tuple[Command, ...]:
@@ -153,6 +155,7 @@ class Outcome:
     # What `Probe.compare` and `Probe.keep` found: the name of each, and of its copy in the log's `files_folder`.
     outputs: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
+    footprint: Footprint | None = None  # if the probe asked for it, and the command ran Python
 
     @property
     def signatures(self) -> list[Signature]:

@@ -196,7 +196,9 @@ def steady(possible: Floats) -> Posterior:
     return Posterior(culprit, bad_rate=np.ones_like(possible), good_rate=np.zeros_like(possible))
 
 
-def infer(prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: int, earlier: Tally = Tally()) -> Posterior:
+def infer(
+    prior: Floats, bad_side: tuple[Counts, Counts], fails: int, passes: int, earlier: Tally = Tally()
+) -> Posterior:
     """
     Return the posterior after this many failures and passes.
 

@@ -12,6 +12,7 @@ from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.hunt.conclusion import Sides
 from matrix_bisect.hunt.descent import descend, search_to_the_end
+from matrix_bisect.hunt.earlier import EarlierRun
 from matrix_bisect.hunt.judges.base import Judge
 from matrix_bisect.hunt.judges.build import BuildJudge
 from matrix_bisect.hunt.judges.failure import FailureJudge
@@ -21,7 +22,7 @@ from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
-from matrix_bisect.model.probe import FAILURES, Probe
+from matrix_bisect.model.probe import FAILURES, Outcome, Probe
 from matrix_bisect.model.results import Finding, RunResult, TestVerdict
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, single_test_commands
@@ -34,6 +35,7 @@ from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.serial import from_data
 from matrix_bisect.support.units import count
 
+from .earlier_nights import runs_on_good_nights
 from .findings import UNCOMMITTED_CHANGES, Case, ticket_id
 from .kept_wheels import kept_wheels
 from .last_good import SinceLastGood
@@ -82,6 +84,7 @@ class _Verified:
     verdicts: tuple[TestVerdict, ...] = ()
     tests: Sequence[str] = ()  # to run in the search; none for the whole command
     is_steady: bool = True
+    failures: Sequence[Outcome] = ()  # the runs of just that, all of which failed
 
 
 @dataclass
@@ -104,7 +107,7 @@ class Investigator:
             found = replace(found, verdicts=verified.verdicts, flaky=not verified.is_steady)
             if found.flaky:
                 return found
-            progress = self._search(cell, verified.tests)
+            progress = self._search(cell, verified.tests, self._earlier_runs(verified))
             unexplained = self._unexplained(cell, verified.tests, progress.record.sides)
         except (InfraError, SetupFailed) as error:
             return replace(found, pending=True, notes=(f"The search could not run, and will be tried again: {error}",))
@@ -146,21 +149,36 @@ class Investigator:
             verifier.find_poisoners(case.order)
         verdicts = tuple(verifier.verdict(test) for test in case.tests if verifier.runs[test])
         for verdict in verdicts:
-            if verdict.verdict in FAILURES or verdict.caused_by:
+            if verdict.caused_by:
                 return _Verified(verdicts, [*verdict.caused_by, verdict.id])
+            if verdict.verdict in FAILURES:
+                return _Verified(verdicts, [verdict.id], failures=verifier.runs[verdict.id])
         if any(verdict.verdict == "flaky" for verdict in verdicts):
             return _Verified(verdicts, is_steady=False)
         # It passes alone, or is no test's failure. Only the whole command can tell luck from a fault.
-        return _Verified(verdicts, is_steady=self._fails_again(tonight))
+        failures = self._fail_again(tonight)
+        return _Verified(verdicts, is_steady=bool(failures), failures=failures)
 
-    def _fails_again(self, tonight: Probe) -> bool:
+    def _fail_again(self, tonight: Probe) -> list[Outcome]:
+        """Run the whole command again, and return the outcomes. The list is empty if one was good."""
+        outcomes = []
         scheduler = self.session.scheduler
         judge = FailureJudge(targets=[self.case.signature], settled=True)
         for _ in range(_RUNS_OF_WHOLE_COMMAND):
             (outcome,) = scheduler.run_all([(f"{self.case.cell}, again", tonight)], scheduler.step("again"))
             if judge.judge(usable(outcome)).judgement == "good":
-                return False
-        return True
+                return []
+            outcomes.append(outcome)
+        return outcomes
+
+    def _earlier_runs(self, verified: _Verified) -> list[EarlierRun]:
+        """Return what the verification and the cell's history have shown of the failure's rates."""
+        failed = [outcome for outcome in verified.failures if outcome.kind in FAILURES]
+        if not failed:
+            return []
+        test = verified.tests[-1] if verified.tests else None
+        runs = [EarlierRun(on_bad_side=True, failed=True, log=outcome.log) for outcome in failed]
+        return runs + runs_on_good_nights(self.session.history, self.name, self.case.cell, test)
 
     def _judge(self, tests: Sequence[str]) -> Judge:
         signature = self.case.signature
@@ -176,15 +194,16 @@ class Investigator:
             return FailureJudge(test=tests[-1])
         return FailureJudge(targets=[signature], settled=True)
 
-    def _progress(self, judge: Judge) -> Progress:
+    def _progress(self, judge: Judge, earlier: Sequence[EarlierRun] = ()) -> Progress:
         sources = known_sources(self.session, self.matrix)
-        return Progress(self.session, SearchSettings.from_options(self.session.options, judge, sources))
+        settings = SearchSettings.from_options(self.session.options, judge, sources)
+        return Progress(self.session, replace(settings, earlier=earlier))
 
-    def _search(self, cell: Cell, tests: Sequence[str]) -> Progress:
+    def _search(self, cell: Cell, tests: Sequence[str], earlier: Sequence[EarlierRun]) -> Progress:
         """Search all that has changed since the last good point, and return what that has established."""
         case = self.case
         space = SinceLastGood(self.session, self.matrix, case, partial(self._probe, tests=tests))
-        progress = self._progress(self._judge(tests))
+        progress = self._progress(self._judge(tests), earlier)
         search_to_the_end(space, progress)
         if progress.status != "good-end-fails" or case.good_cell or case.good is None:
             return progress

@@ -55,6 +55,7 @@ _OF_AN_OUTER_RUN = frozenset(
         "BISECT_GUARD",
         "BISECT_BASE_PATH",
         "BISECT_HOOKS",
+        "BISECT_FOOTPRINT",
         "GIT_DIR",
         "GIT_WORK_TREE",
         "GIT_INDEX_FILE",

@@ -29,6 +29,7 @@ from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import count
 
 from . import stacks
+from .footprints import record_footprint, with_footprint
 from .stage import Stage, check_interpreter, foreign_python
 
 _OUTPUT_FOR_A_SIGNATURE = 256 << 10
@@ -64,8 +65,9 @@ class Attempts:
                 outcomes.append(outcome)
                 if outcome.returncode is None:  # the time is used up
                     break
+            worst = with_footprint(worst_outcome(outcomes), folder, self.stage.environment)
         return replace(
-            worst_outcome(outcomes),
+            worst,
             collected=len(self.whole_suite),
             seconds=self.spent,
             cap=self.cap,
@@ -109,6 +111,8 @@ class Attempts:
 
     def _run_attempt(self, attempt: Attempt) -> tuple[Ended, list[Report]]:
         recordings = start_recording(attempt)
+        if self.probe.footprint:
+            record_footprint(attempt)
         start = self._log_size()
         with self._taking_turns(attempt.shared_files):
             for prepare in attempt.before_start:

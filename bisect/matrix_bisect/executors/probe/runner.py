@@ -139,8 +139,9 @@ def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
     outcome = run_and_record(probe, stage, job)
     if environment and is_cold and stage.lease:
         bytecode.lend(environment)
+    shortcuts = stage.shortcuts + outcome.shortcuts
     notes = (*stage.notes, *outcome.notes)
-    return replace(outcome, point=stage.point, notes=notes, cold=is_cold, shortcuts=stage.shortcuts)
+    return replace(outcome, point=stage.point, notes=notes, cold=is_cold, shortcuts=shortcuts)
 
 
 def _describe_fault(error: Exception) -> str:

@@ -58,6 +58,10 @@ class Events:
         self._stem = os.path.join(self._folder, "{}-{:.6f}-{}".format(runner, self.now(), os.urandom(3).hex()))
         self._file = self._open(".jsonl")
         self.write("session", pid=os.getpid(), prefix=sys.prefix, **about)
+        # A footprint is recorded only briefly, and that time is better spent on the tests than on collecting them.
+        self._footprint = sys.modules.get("_matrix_bisect_footprint")
+        if self._footprint:
+            self._footprint.recorder.pause()
 
     def _open(self, suffix: str) -> int:
         return os.open(self._stem + suffix, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -81,6 +85,8 @@ class Events:
         for name, value in list(os.environ.items()):
             if self._folder + os.sep in value:
                 self._hidden[name] = os.environ.pop(name)
+        if self._footprint:
+            self._footprint.recorder.resume()
 
     def leave_tests(self) -> None:
         """Undo `enter_tests`."""

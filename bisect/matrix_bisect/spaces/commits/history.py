@@ -15,6 +15,7 @@ from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.dependency_days import OwnDay
 from matrix_bisect.support.errors import UsageError
 
+from .hints import CommitHints
 from .ranges import Ranges
 
 _SHORT = 10  # the digits of a commit that a message shows
@@ -150,4 +151,5 @@ class Commits:
             fallback=OwnDay(lambda node: self.dated(names[node]), "commit's date"),
             declare_their_environment=True,
             if_ends_disagree="Built from source, it does not behave as it did before.",
+            hints=CommitHints(self.repository, names, graph).circles,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.requirements import Requirement
 
@@ -13,6 +13,8 @@ from matrix_bisect.hunt.candidates import Changes, Mix
 from matrix_bisect.inputs.packages.listing import pin_requirement
 from matrix_bisect.model.pins import Pins, moves
 from matrix_bisect.model.probe import Package, Probe
+
+from .hints import likely_pins
 
 _BUILD = " (build)"  # after a name in Pins: the version that builds other packages, and is not installed
 
@@ -102,7 +104,8 @@ class PinChanges:
         def probe(mix: Mix) -> Probe:
             return pinned(self.template, self.mix(mix), self.moved)
 
-        return Changes("pin", list(self.moved), probe, self.needs)
+        packages = {change: package_of(change) for change in self.moved}
+        return Changes("pin", list(self.moved), probe, self.needs, hints=partial(likely_pins, packages))
 
     def leaders(self, group: Collection[str]) -> list[str]:
         """
