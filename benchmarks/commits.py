@@ -8,16 +8,24 @@ from statistics import fmean
 
 from harness import heading, make_history, row, timed, workplace
 from kit import Bisect, Repo
+from matrix_bisect.store.history import History
 
 CULPRITS = (150, 420, 700, 950)
 WANTED = sys.argv[1:] or ["hang", "parallel", "overhead", "large"]
 
 
 def ours(bisect, ids, culprit, script, *options):
-    arguments = ("run", "--good", ids[0], "--bad", ids[-1], "--deterministic", "--fresh", *options)
+    arguments = ("run", "--good", ids[0], "--bad", ids[-1], "--fresh", *options)
     result, seconds = timed(lambda: bisect(*arguments, "--", "sh", "-c", script))
     assert result.culprits()[0][2] == ids[culprit]
     return result.json, seconds
+
+
+def seconds_of_runs(result):
+    """Return the time of each run of a search, with the one that undoes the culprit."""
+    with History(bisect.home) as history:
+        records = history.probes(result["id"]).values()
+    return [record.outcome.seconds for record in records if record.outcome.ran and record.origin == "run"]
 
 
 def gits(repo, ids, culprit, *command):
@@ -29,12 +37,11 @@ def gits(repo, ids, culprit, *command):
 
 
 def compare(name, goal, script, options, prefix=()):
-    pairs = [
-        (gits(repo, ids, at, *prefix, "sh", "-c", script % at), ours(bisect, ids, at, script % at, *options)[1])
-        for at in CULPRITS
-    ]
-    peer, mine = map(fmean, zip(*pairs, strict=True))
-    row(name, f"{peer:.1f} s", f"{mine:.1f} s", f"{mine / peer:.2f}", goal)
+    """Print our time against git's: trusting single runs as git does, and with the default options."""
+    peer = fmean(gits(repo, ids, at, *prefix, "sh", "-c", script % at) for at in CULPRITS)
+    for manner, trust in ((", `--deterministic`", ["--deterministic"]), (", default options", [])):
+        mine = fmean(ours(bisect, ids, at, script % at, *options, *trust)[1] for at in CULPRITS)
+        row(name + manner, f"{peer:.1f} s", f"{mine:.1f} s", f"{mine / peer:.2f}", goal)
 
 
 def first_probe(folder, size):
@@ -61,13 +68,15 @@ with workplace() as folder:
     if "parallel" in WANTED:
         compare("A test that waits 2 s, `-j 8`", 0.5, "sleep 2; test $(cat n) -lt %d", ("-j", "8"))
     if "overhead" in WANTED:
-        ours(bisect, ids, 1, "test $(cat n) -lt 1")
-        result, seconds = ours(bisect, ids, 700, "sleep 1; test $(cat n) -lt 700")
-        tests = [sample["seconds"] for sample in result["levels"][0]["samples"]]
-        short, brief = ours(bisect, ids[699:701], 1, "sleep 1; test $(cat n) -lt 700")
-        own, fixed = seconds - sum(tests), brief - sum(sample["seconds"] for sample in short["levels"][0]["samples"])
-        row("Our own time for each further probe", "", f"{(own - fixed) / (len(tests) - 2) * 1000:.0f} ms", "", "50 ms")
-        row("The same, with the start-up shared among all 12", "", f"{own / len(tests) * 1000:.0f} ms", "", "50 ms")
+        ours(bisect, ids, 1, "test $(cat n) -lt 1", "--deterministic")
+        result, seconds = ours(bisect, ids, 700, "sleep 1; test $(cat n) -lt 700", "--deterministic")
+        tests = seconds_of_runs(result)
+        short, brief = ours(bisect, ids[699:701], 1, "sleep 1; test $(cat n) -lt 700", "--deterministic")
+        few = seconds_of_runs(short)
+        own, fixed = seconds - sum(tests), brief - sum(few)
+        further, shared = (own - fixed) / (len(tests) - len(few)), own / len(tests)
+        row("Our own time for each further probe", "", f"{further * 1000:.0f} ms", "", "50 ms")
+        row(f"The same, with the start-up shared among all {len(tests)}", "", f"{shared * 1000:.0f} ms", "", "50 ms")
     if "large" in WANTED:
         (_, small, _), (wait, large, memory) = first_probe(folder, 10_000), first_probe(folder, 100_000)
         row("100,000 commits: the first probe starts", "", f"{wait:.1f} s", "", "3 s")

@@ -10,6 +10,8 @@ from statistics import fmean
 from git_bayesect import Bisector
 
 import harness
+from matrix_bisect.search.posterior import Tally
+from matrix_bisect.search.prior import Hint, prior_from
 from worlds import flaky, line, solve
 
 MOST_RUNS = 500
@@ -76,6 +78,41 @@ def skewed_rates(rng):
 
 RATES = {"even": even_rates, "skewed": skewed_rates}
 
+
+def hints_around(world, suspect, *, spares=None):
+    """Return a prior whose circles all hold one commit, and others at random. None holds the one that it `spares`."""
+    rng = random.Random(world.seed + " hints")
+    commits = range(1, world.commits + 1)
+    others = [commit for commit in commits if commit != spares]
+    sizes = {Hint.LOADED: len(others) // 2, Hint.EXECUTED: len(others) // 10, Hint.IN_TRACEBACK: 1, Hint.NAMED: 0}
+    circles = {hint: {suspect, *rng.sample(others, size)} for hint, size in sizes.items()}
+    return prior_from(circles, world.commits + 1, commits)
+
+
+def misleading_hints(world):
+    """Every hint, and the user, point to one innocent commit. In half of the histories, it is beside the culprit."""
+    rng = random.Random(world.seed + " suspect")
+    innocent = [commit for commit in range(1, world.commits + 1) if commit != world.culprit]
+    beside = [commit for commit in innocent if abs(commit - world.culprit) == 1]
+    return hints_around(world, rng.choice(rng.choice([innocent, beside])), spares=world.culprit)
+
+
+def runs_above(world, bad_rate, good_rate):
+    """Return the results of six runs on each side at the level above."""
+    rng = random.Random(world.seed + " above")
+    bad, good = (sum(rng.random() < rate for _ in range(6)) for rate in (bad_rate, good_rate))
+    return Tally(bad, 6 - bad, good, 6 - good)
+
+
+# What a search is told beforehand, as fields of its problem.
+PRIORS = {
+    "none": lambda world: {},
+    "helpful": lambda world: {"prior": hints_around(world, world.culprit)},
+    "misleading": lambda world: {"prior": misleading_hints(world)},
+    "same-above": lambda world: {"earlier": runs_above(world, world.bad_rate, world.good_rate)},
+    "steady-above": lambda world: {"earlier": runs_above(world, 1, 0)},
+}
+
 BANDS = {
     "Steady": lambda world: world.bad_rate == 1 and world.good_rate == 0,
     "Bad side 0.7 to 1": lambda world: world.has_culprit and 0.7 <= world.bad_rate < 1,
@@ -99,9 +136,9 @@ def draw_world(seed, draw_rates):
     return World(seed, commits, rng.randint(1, commits), *draw_rates(rng))
 
 
-def ours(world):
+def ours(world, told):
     """Search one world. To deny a culprit that exists is as wrong as to blame another commit."""
-    answer, seen, _ = solve(line(world.commits), world.observer(), limit=MOST_RUNS)
+    answer, seen, _ = solve(line(world.commits, **told(world)), world.observer(), limit=MOST_RUNS)
     if answer.status in ("found", "range"):
         right = world.has_culprit and world.culprit in answer.nodes
     elif answer.status in ("no-culprit", "good-end-fails"):
@@ -180,16 +217,18 @@ def main():
     parser.add_argument("trials", type=int, nargs="?", default=2000)
     parser.add_argument("--rates", choices=RATES, default="skewed", help="how the failure rates are drawn")
     parser.add_argument("--seed", default="0", help="another word draws other histories")
+    parser.add_argument("--priors", choices=PRIORS, default="none", help="what our search is told beforehand")
     parser.add_argument("--no-peer", action="store_true", help="leave out git-bayesect")
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)  # git-bayesect takes logarithms of zero
 
     seeds = [f"{options.rates} {options.seed} {trial}" for trial in range(options.trials)]
     worlds = [draw_world(seed, RATES[options.rates]) for seed in seeds]
-    print_bands([ours(world) for world in worlds])
+    print_bands([ours(world, PRIORS[options.priors]) for world in worlds])
     if not options.no_peer:
         print_peer(worlds)
-    print_steady()
+    if options.priors == "none":
+        print_steady()
 
 
 if __name__ == "__main__":

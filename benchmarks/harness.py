@@ -25,6 +25,14 @@ def timed(work):
         return work(), time.monotonic() - started
 
 
+def timed_with_cpu(work):
+    """Its result, its wall time, and the CPU time of the processes that it started and waited for."""
+    before = os.times()
+    result, seconds = timed(work)
+    after = os.times()
+    return result, seconds, after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

@@ -6,7 +6,8 @@ Replays a repository's own bug fixes.
 It picks past commits that fixed a bug and added a test, and searches for each with no options: `bisect run --bad
 OLDER --good NEWER -- pytest TEST`, from an empty cache. Beside it runs `git bisect run`, with both ends checked, in
 an editable environment that is made beforehand and not timed. A search is right if it names the commit, wrong if it
-names another, and otherwise unsure. The repository's tests are run, so read what they do first.
+names another, and otherwise unsure. Runs that undo the culprit are counted apart, as git bisect has no such check.
+The repository's tests are run, so read what they do first.
 """
 
 import argparse
@@ -21,10 +22,12 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from uv import find_uv_bin
 
-from harness import heading, row, timed, workplace
+from harness import heading, row, timed_with_cpu, workplace
+from matrix_bisect.store.history import History
 
 FIX = re.compile(r"(?i)\b(fix|bug|crash|regress|correct|prevent|avoid|handle)")
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_tests?|tests)\.py$")
@@ -160,6 +163,15 @@ def search(clone, folder, fix, older, newer):
     return {**result, "command": shlex.join(["bisect", arguments[0], *arguments[3:]])}
 
 
+def count_runs(folder):
+    """Return how often our search ran the command: with no commit undone, and with one."""
+    with History(folder / "home") as history:
+        records = [record for run in history.runs() for record in history.probes(run.id).values()]
+    ran = [record for record in records if record.outcome.ran and record.origin == "run"]
+    undoing = sum(bool(record.probe.undo) for record in ran)
+    return len(ran) - undoing, undoing
+
+
 def passes_at_the_older_end(result, older):
     """Return whether the test was seen to pass at the older end, where the peer could not run it to find out."""
     samples = [
@@ -174,7 +186,7 @@ def verdict(result, fix):
 
 
 def replay(origin, options):
-    """Yield the verdict of each search in one repository."""
+    """Yield the verdict of each search in one repository, our runs, and those of git bisect if it found a commit."""
     chance, done = random.Random(options.seed), 0
     with workplace() as home:
         clone = home / origin.name
@@ -190,21 +202,21 @@ def replay(origin, options):
                 older = next((commit for commit in olders if not peer.passes(commit)), None)
                 if older is None or peer.passes(f"{fix.commit}^") or peer.unfit.exists():
                     continue
-                (theirs, runs), their_seconds = timed(lambda: peer.bisect(older, newer))  # noqa: B023
-                result, seconds = timed(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
+                (theirs, their_runs), their_seconds, their_cpu = timed_with_cpu(lambda: peer.bisect(older, newer))  # noqa: B023
+                result, seconds, cpu = timed_with_cpu(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
+                runs, undoing = count_runs(folder)
             if not theirs and passes_at_the_older_end(result, older):
                 print(f"  left out, as the bug is newer than the older end: {result['command']}", file=sys.stderr)
                 continue
-            probes = sum(result.get("probes", {}).values())
             their_verdict = "unsure" if not theirs else "right" if theirs == fix.commit else "wrong"
             size = git(clone, "rev-list", "--count", f"{older}..{newer}")
-            ratio = f"{seconds / their_seconds:.1f}" if theirs else "-"
-            ours = (verdict(result, fix), probes, f"{seconds:.1f}")
-            row(origin.name, fix.commit[:8], size, *ours, their_verdict, runs, f"{their_seconds:.1f}", ratio)
+            ratios = (f"{seconds / their_seconds:.1f}", f"{cpu / their_cpu:.1f}") if theirs else ("-", "-")
+            ours = (verdict(result, fix), runs, undoing, f"{seconds:.1f}")
+            row(origin.name, fix.commit[:8], size, *ours, their_verdict, their_runs, f"{their_seconds:.1f}", *ratios)
             if ours[0] != "right":
                 blamed = [culprit["value"] for culprit in result["culprits"]]
                 print(f"  {result['command']}\n  {result['status']} {blamed} {result['reason']}", file=sys.stderr)
-            yield ours[0]
+            yield ours[0], runs, theirs and their_runs
             if (done := done + 1) == options.searches:
                 return
 
@@ -217,9 +229,14 @@ def main():
     parser.add_argument("--since", default="2020-01-01", help="of the fixes; older code may need a Python before 3.8")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    heading("Repository", "Fix", "Commits", "Ours", "Probes", "Seconds", "git bisect", "Runs", "Seconds", "Ratio")
-    verdicts = Counter(found for origin in options.repositories for found in replay(origin.resolve(), options))
+    ours, theirs = ("Ours", "Runs", "Undoing", "Seconds"), ("git bisect", "Runs", "Seconds")
+    heading("Repository", "Fix", "Commits", *ours, *theirs, "Ratio", "Of CPU time")
+    searches = [one for origin in options.repositories for one in replay(origin.resolve(), options)]
+    verdicts = Counter(found for found, _, _ in searches)
     print(f"\n{verdicts['right']} right, {verdicts['unsure']} unsure, {verdicts['wrong']} wrong")
+    if compared := [(runs, their_runs) for _, runs, their_runs in searches if their_runs]:
+        runs, their_runs = map(fmean, zip(*compared, strict=True))
+        print(f"Mean runs: {runs:.1f}, and {their_runs:.1f} for git bisect")
 
 
 if __name__ == "__main__":
