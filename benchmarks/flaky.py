@@ -7,8 +7,6 @@ import warnings
 from dataclasses import dataclass
 from statistics import fmean
 
-from git_bayesect import Bisector
-
 import harness
 from matrix_bisect.search.posterior import Tally
 from matrix_bisect.search.prior import Hint, prior_from
@@ -154,6 +152,8 @@ def ours(world, told):
 
 def theirs(world):
     """Search one world as `git bayesect run` does, and return its result at each threshold for stopping."""
+    from git_bayesect import Bisector  # --no-peer does without it
+
     observe = world.observer()
     bisector = Bisector([1.0] * (world.commits + 1))
     results = {}

@@ -8,10 +8,14 @@ OLDER --good NEWER -- pytest TEST`, from an empty cache. Beside it runs `git bis
 an editable environment that is made beforehand and not timed. A search is right if it names the commit, wrong if it
 names another, and otherwise unsure. Runs that undo the culprit are counted apart, as git bisect has no such check.
 The repository's tests are run, so read what they do first.
+
+The commit that is searched for adds the test, and that is a strong hint. With --own-test, our search runs a copy of
+the test in a file that no commit has, as if the user had written it.
 """
 
 import argparse
 import ast
+import contextlib
 import json
 import os
 import random
@@ -20,7 +24,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -54,6 +58,18 @@ class Fix:
                 module = Path(self.file).relative_to(Path(script).parent).with_suffix("")
                 return ["python", script, ".".join([*module.parts, *self.names])]
         return ["pytest", "::".join([self.file, *self.names])]
+
+
+@contextlib.contextmanager
+def copy_of_test(clone, fix, newer):
+    """Give the fix with its test in an untracked file, beside the real one."""
+    copy = Path(fix.file).with_name("test_reproducer.py")
+    git(clone, "checkout", "--quiet", "--detach", newer)
+    (clone / copy).write_text(git(clone, "show", f"{fix.commit}:{fix.file}"))
+    try:
+        yield replace(fix, file=str(copy))
+    finally:
+        (clone / copy).unlink()
 
 
 def tests_at(clone, commit, file):
@@ -203,7 +219,8 @@ def replay(origin, options):
                 if older is None or peer.passes(f"{fix.commit}^") or peer.unfit.exists():
                     continue
                 (theirs, their_runs), their_seconds, their_cpu = timed_with_cpu(lambda: peer.bisect(older, newer))  # noqa: B023
-                result, seconds, cpu = timed_with_cpu(lambda: search(clone, folder, fix, older, newer))  # noqa: B023
+                with copy_of_test(clone, fix, newer) if options.own_test else contextlib.nullcontext(fix) as asked:
+                    result, seconds, cpu = timed_with_cpu(lambda: search(clone, folder, asked, older, newer))  # noqa: B023
                 runs, undoing = count_runs(folder)
             if not theirs and passes_at_the_older_end(result, older):
                 print(f"  left out, as the bug is newer than the older end: {result['command']}", file=sys.stderr)
@@ -227,6 +244,7 @@ def main():
     parser.add_argument("--searches", type=int, default=3, help="in each repository")
     parser.add_argument("--span", type=int, default=100, help="commits of the main line between the two ends")
     parser.add_argument("--since", default="2020-01-01", help="of the fixes; older code may need a Python before 3.8")
+    parser.add_argument("--own-test", action="store_true", help="hide from our search that the fix adds the test")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     ours, theirs = ("Ours", "Runs", "Undoing", "Seconds"), ("git bisect", "Runs", "Seconds")

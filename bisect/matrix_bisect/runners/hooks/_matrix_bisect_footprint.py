@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any, Iterator
 
-_PROFILED_SECONDS = 2.0  # of CPU time; a profiler can halve the speed of pure Python, so it does not stay for long
+_PROFILED_SECONDS = 2.0  # of CPU time; a profiler can triple the time of pure Python, so it does not stay long
 _SPARE_SLOT = 4  # of sys.monitoring; debuggers, coverage and profilers have 0, 1 and 2
 _IS_FUNCTION = 0x2  # the flag CO_NEWLOCALS, which the code of a module or a class does not have
 
