@@ -66,7 +66,7 @@ class Prober:
         """Return the probe that a request stands for."""
         probe = self._evidence.candidates.probe_with(request.node, fallback=request.fallback)
         avoid = self._shortcuts_to_avoid(request)
-        return replace(probe, avoid=avoid, footprint="footprint" not in avoid and self._wants_footprint(request))
+        return replace(probe, avoid=avoid, footprint="footprint" not in avoid and self._wants_footprint(request, probe))
 
     def start(self, request: ProbeRequest, ahead: Sequence[ProbeRequest] = ()) -> None:
         """Start a probe. Those in `ahead` are prepared while it runs."""
@@ -120,8 +120,10 @@ class Prober:
     def _is_an_end(self, node: int) -> bool:
         return node in (self._evidence.problem.good, self._evidence.problem.bad)
 
-    def _wants_footprint(self, request: ProbeRequest) -> bool:
+    def _wants_footprint(self, request: ProbeRequest, probe: Probe) -> bool:
         """Return whether this is the first run of an end in its set-up. Only those are recorded."""
+        if probe.measure or probe.server:  # it would disturb the numbers, or miss the code that the server runs
+            return False
         trials = self._evidence.trials
         has_run = any(trial.node == request.node and trial.fallback == request.fallback for trial in trials)
         return self._footprints and self._is_an_end(request.node) and not has_run
