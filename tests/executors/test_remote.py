@@ -78,6 +78,21 @@ def test_a_probe_runs_in_a_copy_of_its_folder_and_its_log_has_the_drivers_paths(
     assert not (work / "written").exists()
 
 
+def test_saved_files_come_back_from_the_node(node, tmp_path):
+    command = ("sh", "-c", "head -c 5000000 /dev/zero > out.bin; touch empty.ptx; echo hi")
+    folder = write(tmp_path / "work", {"stale.ptx": ""})
+    probe, upload = Packer().pack(
+        Probe(Recipe(), (command,), str(folder), 60, compare=("out.bin", "-"), keep=("*.ptx",))
+    )
+    job = Job(tmp_path / "1.log")
+    node.deliver(upload, Checkouts(), job)
+    node.call(Agent.start, Order("ticket", upload.probe_for(probe, node.facts.root), None, "", Demand()))
+    outcome = Follower(node, "ticket", job).wait()
+    copies = outcome.outputs | outcome.kept
+    sizes = {name: (tmp_path / "1.files" / copy).stat().st_size for name, copy in copies.items()}
+    assert sizes == {"out.bin": 5_000_000, "-": 3, "empty.ptx": 0}
+
+
 def test_a_commit_arrives_with_its_tags(run, tmp_path):
     repo = Repo(tmp_path / "repo")
     first = repo.commit({"data": "old"})

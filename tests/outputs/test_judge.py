@@ -51,6 +51,7 @@ def after(change, node, old, new):
 HARMLESS = {
     "its own version": lambda node: f"lib 1.{node}",
     "another version": lambda node: after(EARLY, node, "built with 2.0.1", "built with 2.1.0"),
+    "a version that is a number": lambda node: after(EARLY, node, "lib 0.1", "lib 0.2"),
     "a last digit": lambda node: after(EARLY, node, "mean 0.1234", "mean 0.1235"),
     "rounding near zero": lambda node: after(EARLY, node, "error 1e-17", "error 4e-17"),
     "a new line": lambda node: after(EARLY, node, "start", "start\nusing the new backend"),

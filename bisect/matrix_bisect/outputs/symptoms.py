@@ -28,7 +28,9 @@ _VALUES_OF_A_COUNTER = 3
 
 _NAMES_A_VERSION = re.compile(r"(?i)(version|revision|commit)[\W_]*$")
 _LOOKS_LIKE_A_VERSION = re.compile(r"v\d+(\.\d+)*|\d+\.\d+\.\w.*")
-_NAMES_A_TIME_OR_A_BUILD = re.compile(r"(?i)(elapsed|took|time|duration|seconds|latency|build|pid|port)[\W_]*m?s?\W*$")
+_NAMES_A_TIME_OR_A_BUILD = re.compile(
+    r"(?i)(?<![a-z])(elapsed|took|time|duration|seconds|latency|build|release|pid|port)[\W_]*m?s?\W*$"
+)
 _UNITS_OF_TIME = ("s", "ms", "us", "ns", "sec", "seconds")
 _OF_AN_ENVIRONMENT = re.compile(r"/(site-packages|dist-packages|checkouts|envs)/")
 _DIGITS_OF_A_COMMIT = 7
@@ -153,7 +155,8 @@ def _rank(symptom: Symptom) -> tuple[bool, bool, Weight, float]:
 def _weigh(key: Key, difference: Difference, noise: float, runs: Runs) -> Weight:
     if _names_the_point(difference, *runs.points):
         return Weight.NONE
-    if _is_incidental(difference) or _is_a_counter(key, difference, runs.between):
+    follows_a_package = difference.lead.rpartition(" ")[2].lower() in runs.points[0].installed
+    if follows_a_package or _is_incidental(difference) or _is_a_counter(key, difference, runs.between):
         return Weight.INCIDENTAL
     if difference.is_rounding:
         return Weight.ROUNDING

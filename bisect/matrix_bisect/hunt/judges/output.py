@@ -45,6 +45,7 @@ class OutputJudge(Judge):
     _ignored: list[Symptom] = field(default_factory=list)
     _noisy: Difference | None = None  # where the bad end differs, but the good end differs from itself too
     _bad_ends_failure: str = ""
+    _knows_the_ends: bool = False
     judges_outputs = True
 
     @classmethod
@@ -96,6 +97,7 @@ class OutputJudge(Judge):
         if at_bad_end := self._compared(bad):
             points = (usable[0].point, bad[0].point)
             self._choose(Runs(self._compared(usable), at_bad_end, self._compared(self._between), points))
+        self._knows_the_ends = self.end_to_repeat(good, bad) is None
 
     def end_to_repeat(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> End | None:
         """
@@ -189,11 +191,13 @@ class OutputJudge(Judge):
         reference, symptoms = self._reference, self._symptoms[:1]  # the search's thread may change them meanwhile
         if outcome.kind != "pass":
             return ""
-        run = reference.differences(outcome) if reference and symptoms else None
+        run = reference.differences(outcome) if reference and symptoms and self._knows_the_ends else None
         if run is None:
             return "to see what varies"
-        _, difference = symptoms[0].judge(run, has_tolerance=self.has_tolerance)
-        return str(difference or "as at the good end")
+        judgement, difference = symptoms[0].judge(run, has_tolerance=self.has_tolerance)
+        if difference is None:
+            return "as at the good end"
+        return f"close to the good end, at {difference}" if judgement == "good" else str(difference)
 
     def signature(self, bad: Sequence[Outcome]) -> Signature | None:
         """Return the difference that is hunted."""
@@ -249,8 +253,9 @@ class OutputJudge(Judge):
                 f"The ends differ in {count(len(others), 'more place')} that this does not explain, "
                 f"first at {others[0].difference}; --match chooses which difference is hunted."
             )
-        shown = tuple(_for_the_report(after.found[symptom.key]) for symptom in changed[:_MOST_SHOWN])
-        return Review(remark=" ".join(remarks), differences=shown)
+        # Two words of one line are two places, and are shown once.
+        shown = dict.fromkeys(_for_the_report(after.found[symptom.key]) for symptom in changed[:_MOST_SHOWN])
+        return Review(remark=" ".join(remarks), differences=tuple(shown))
 
     def _turns_bad(self, symptom: Symptom, before: Differences, after: Differences) -> bool:
         was, now = (symptom.judge(run, has_tolerance=self.has_tolerance)[0] for run in (before, after))
