@@ -71,3 +71,12 @@ def test_a_step_that_a_stale_build_made_is_not_blamed(bisect, repo):
     result = bisect("run", "--good", first, "--build", "sh build.sh", "--metric", r"cost (\d+)", *ONCE, "cat", "built")
     assert [step[2:5] for step in steps(result)] == [(culprit, 10, 20)]
     assert any("incremental builds misled" in note for note in result.json["notes"])
+
+
+def test_a_benchmarks_json_is_read_from_the_file_that_it_writes(bisect):
+    document = '{"context": {}, "benchmarks": [{"name": "copy", "real_time": %d, "time_unit": "ms"}]}'
+    script = f"printf '{document}' $(({{value}} < 2 ? 250 : 500)) > out.json"
+    ends = ("--good", "value:0", "--bad", "value:2")
+    result = bisect("run", *ends, "--metric", "benchmark-json:out.json", *ONCE, "sh", "-c", script)
+    assert steps(result) == [("value", "", "2", 0.25, 0.5, 1)]
+    assert [(culprit["metric"], culprit["unit"]) for culprit in result.json["culprits"]] == [("copy", "seconds")]

@@ -62,6 +62,11 @@ def test_a_slowdown_that_was_mended_is_not_blamed():
     search = exactly(*[10] * 3, *[30] * 8, *[10] * 3, *[12] * 3)
     assert blamed(search) == [14]
     assert [change.node for change in search.changes if not change.blamed] == [3, 11]
+    partly = exactly(*[10] * 3, *[30] * 8, *[12] * 3, *[20] * 3)
+    assert [(change.node, round(change.share, 2)) for change in partly.changes if change.blamed] == [
+        (3, 0.2),
+        (14, 0.8),
+    ]
 
 
 def test_only_a_scan_sees_steps_that_cancel():

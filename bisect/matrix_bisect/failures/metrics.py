@@ -4,7 +4,7 @@ Reads named numbers from an outcome. A metric is specified in one of these ways:
     latency: ([\\d.]+)                    The number in the last match. The words before it are its name.
     (?P<p50>\\S+) / (?P<p99>\\S+)          One metric for each named group.
     (?P<name>\\w+): (?P<value>\\S+) ms     One metric for each name that is printed.
-    benchmark-json:-                     Each benchmark in the JSON of pytest-benchmark or Google Benchmark.
+    benchmark-json:FILE                  Each benchmark in the JSON of pytest-benchmark or Google Benchmark.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from typing import Any
 
 from matrix_bisect.config.parsing import parse_pattern
 from matrix_bisect.model.numbers import Reading, Unit
-from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.probe import STDOUT, Outcome, Probe
+from matrix_bisect.support.files import saved_files
 
 from .output import command_output
 
@@ -45,7 +46,7 @@ class Metrics:
     """The numbers that a user has asked for."""
 
     patterns: tuple[re.Pattern[str], ...] = ()
-    files: tuple[str, ...] = ()  # with a benchmark's JSON; "-" is the command's output
+    files: tuple[str, ...] = ()  # with a benchmark's JSON, each a path or STDOUT
     measures: tuple[str, ...] = ()  # what is measured from outside: "time", "memory" and "gpu-memory"
 
     @classmethod
@@ -53,11 +54,13 @@ class Metrics:
         """Parse the values of --metric and --measure. A malformed one raises a UsageError."""
         files = [text.removeprefix(BENCHMARK_JSON) for text in specifications if text.startswith(BENCHMARK_JSON)]
         patterns = [parse_pattern(text) for text in specifications if not text.startswith(BENCHMARK_JSON)]
-        return cls(tuple(patterns), tuple(file or "-" for file in files), tuple(measures))
+        return cls(tuple(patterns), tuple(file or STDOUT for file in files), tuple(measures))
 
     def recorded_by(self, probe: Probe) -> Probe:
         """Return a probe that records what these metrics need."""
-        return replace(probe, measure=tuple(dict.fromkeys([*probe.measure, *self.measures])))
+        measure = dict.fromkeys([*probe.measure, *self.measures])
+        to_save = dict.fromkeys([*probe.compare, *(file for file in self.files if file != STDOUT)])
+        return replace(probe, measure=tuple(measure), compare=tuple(to_save))
 
     def read(self, outcome: Outcome) -> dict[str, Reading]:
         """
@@ -72,8 +75,8 @@ class Metrics:
         output = command_output(outcome) if self.patterns or self.files else ""
         for pattern in self.patterns:
             readings |= _printed(pattern, output, self._name_of(pattern))
-        for _ in self.files:
-            readings |= _benchmarks(output)
+        for file in self.files:
+            readings |= _benchmarks(output if file == STDOUT else _saved(outcome, file))
         if outcome.kind == "pass":
             measured = {"time": outcome.seconds, **outcome.measured}
             readings |= {name: measured[name] for name in self.measures if name in measured}
@@ -150,6 +153,14 @@ def _parse(number: str) -> Reading:
 
 def _as_reading(value: float) -> Reading:
     return value if math.isfinite(value) else str(value)
+
+
+def _saved(outcome: Outcome, file: str) -> str:
+    """Return a file that the command wrote, or nothing if it did not, or `bisect gc` has removed the copy."""
+    copy = saved_files(outcome.log, outcome.outputs).get(file)
+    if copy is None or not copy.exists():
+        return ""
+    return copy.read_text("utf-8", "replace")
 
 
 def _benchmarks(text: str) -> dict[str, Reading]:

@@ -12,6 +12,7 @@ from matrix_bisect.config.project import seconds
 from matrix_bisect.config.server import server_of
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.venv.pythons import python_on_path
+from matrix_bisect.failures.metrics import Metrics
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command, Recipe
 from matrix_bisect.runtime.probes import (
@@ -101,13 +102,9 @@ def probe_in_cell(session: Session, matrix: Matrix, cell: Cell) -> Probe:
 
 def _with_recording(probe: Probe, options: Options) -> Probe:
     """Return the probe with what the options ask to have recorded of its command."""
-    return replace(
-        probe,
-        measure=tuple(dict.fromkeys(options.measure)),
-        compare=tuple(dict.fromkeys(options.compare)),
-        keep=tuple(options.keep),
-        server=server_of(options),
-    )
+    compare = tuple(dict.fromkeys(options.compare))
+    probe = replace(probe, compare=compare, keep=tuple(options.keep), server=server_of(options))
+    return Metrics.parse(options.metrics, options.measure).recorded_by(probe)
 
 
 def _matrix_to_use(session: Session, *, needs_one: bool) -> Matrix | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from matrix_bisect.config.options import Options
 from matrix_bisect.failures.metrics import Metrics
 from matrix_bisect.model.numbers import Reading
-from matrix_bisect.model.probe import FAILURES, Outcome, Signature
+from matrix_bisect.model.probe import FAILURES, STDOUT, Outcome, Signature
 from matrix_bisect.support.readings import format_reading
 
 from .base import Judge, Judged
@@ -126,6 +126,8 @@ class MetricJudge(Judge):
         """Return why an outcome lacks a metric."""
         if outcome.kind != "pass":
             return outcome.reason
+        if missing := [file for file in self.metrics.files if file != STDOUT and file not in outcome.outputs]:
+            return f"the command did not write {missing[0]}"
         if self.metrics.patterns or self.metrics.files:
             return "the output has no such number"
         return f"its {' and '.join(self.metrics.measures)} could not be measured"

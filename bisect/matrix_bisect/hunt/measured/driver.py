@@ -176,8 +176,9 @@ class MeasuredHunt(Hunt):
         self._metrics = [self._above.metric] if self._above else evidence.metric_names()
         self.searches = {metric: StepSearch(self._question(metric), evidence.runs(metric)) for metric in self._metrics}
         unfinished = [search for search in self.searches.values() if search.wanted]
-        left = tuple(unfinished[0].focus[1:]) if unfinished else ()
-        self.answer = Answer("inconclusive", tuple(unfinished[0].open[1:]) if unfinished else ())
+        left = self._lines.brought_by(unfinished[0].focus[-1], unfinished[0].focus[0]) if unfinished else []
+        stretch = unfinished[0].open if unfinished else ()
+        self.answer = Answer("inconclusive", tuple(self._lines.brought_by(stretch[-1], stretch[0])) if stretch else ())
         self._label()
         if left:
             for trial in evidence.trials:
@@ -281,6 +282,7 @@ class MeasuredHunt(Hunt):
         if is_cut_short:
             return self._conclude_early(words)
         if self._steps:
+            self.remark = words.on_what_is_hidden()
             change = self.step.change
             return Answer("found", (change.node,), change.confidence, change.previous)
         if self._blamed:

@@ -64,6 +64,13 @@ class Words:
             f"{self._size(self._search.sought)}, or much more than its neighbours do."
         )
 
+    def on_what_is_hidden(self) -> str:
+        """Return a sentence if untestable candidates hide more of the change than the steps explain."""
+        hidden = sum(change.share or 0 for change in self._search.changes if change.kind == "range" and change.blamed)
+        if hidden <= 1 / 2:
+            return ""
+        return f"That is the smaller part: untestable candidates hide {hidden:.0%} of the change in {self._metric}."
+
     def why_it_is_unfinished(self) -> str:
         """Return a sentence on the noise, if that is what made the search long."""
         whole, noise = abs(self._search.whole), self._runs.levels.noise

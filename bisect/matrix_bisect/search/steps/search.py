@@ -392,6 +392,8 @@ class StepSearch:
         for reversal in against:
             if undone := self._taken_back_by(reversal, innocent):
                 innocent.append(undone)
+            else:
+                self._deduct(reversal, innocent)
         guilty = [change for change in self.changes if change not in innocent and change.kind == "step"]
         if any(map(self._meets_the_factor, guilty)):
             innocent += [change for change in guilty if not self._meets_the_factor(change)]
@@ -407,6 +409,14 @@ class StepSearch:
             if abs(forth.size + back.size) <= self.sought / 2 + math.hypot(forth.error, back.error):
                 return change
         return None
+
+    def _deduct(self, reversal: Change, innocent: Sequence[Change]) -> None:
+        """Leave the last larger change before a reversal only the share that the reversal did not take back."""
+        for at, change in reversed(list(enumerate(self.changes))):
+            left = (change.share or 0) + (reversal.share or 0)
+            if change.node < reversal.node and change not in innocent and left > 0:
+                self.changes[at] = replace(change, share=left)
+                return
 
     def _meets_the_factor(self, change: Change) -> bool:
         """Return whether a step is as large as the factor, or takes the number that far from the good end's."""
