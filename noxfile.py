@@ -19,6 +19,7 @@
 #   "platformdirs>=4",
 #   "poetry-core>=2",
 #   "psutil>=6",
+#   "pyproject-hooks>=1.2",
 #   "requests>=2.32",
 #   "rich>=13.7",
 #   "tomli>=2.1",

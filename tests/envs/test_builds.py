@@ -7,8 +7,9 @@ import zipfile
 import pytest
 
 from kit import BACKEND, make_wheel, project_files, write
-from matrix_bisect.envs.builds.builder import Builder, BuildMemory
+from matrix_bisect.envs.builds.builder import Builder
 from matrix_bisect.envs.builds.command import installs_itself
+from matrix_bisect.envs.builds.memory import BuildMemory
 from matrix_bisect.envs.builds.wheels import read_metadata
 from matrix_bisect.envs.checkouts.slots import Checkouts
 from matrix_bisect.envs.errors import SetupFailed

@@ -130,5 +130,9 @@ def check_options(options: Options) -> None:
             raise UsageError(f"{name} must be 0 or more, such as 1e-5")
     if not all(path.strip("./") for path in (*options.compare, *options.keep)):
         raise UsageError("--compare needs the path of a file, and --keep a glob such as '*.ptx'")
+    if options.commit_wheels and "{commit}" not in options.commit_wheels:
+        raise UsageError("--commit-wheels needs {commit} where a commit's full hash goes, as in 'wheels/{commit}'")
+    if options.commit_wheels and options.install == "none":
+        raise UsageError("--commit-wheels installs each commit, so it does not go with --install none")
     if bool(options.good_lock) != bool(options.bad_lock):
         raise UsageError("--good-lock and --bad-lock go together")

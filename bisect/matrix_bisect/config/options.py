@@ -193,6 +193,9 @@ class Options:
     # Searching commits
     install: str | None = _choice(COMMITS, ("auto", "none"), "install each commit if it is installable (default: auto)")
     build: str | None = _option(COMMITS, "CMD", "build each commit with this command, incrementally")
+    commit_wheels: str | None = _option(
+        COMMITS, "TEMPLATE", "a URL or folder, with {commit} in it, that has wheels for some commits", path=True
+    )
     carry: Sequence[str] = _list(COMMITS, "PATH", "copy this file or folder into every checkout", path=True)
     first_parent: bool = _flag(COMMITS, "do not look inside merged branches")
     path: Sequence[str] = _list(COMMITS, "PATH", "assume that only changes under this path can matter")

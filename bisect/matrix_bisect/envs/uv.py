@@ -12,7 +12,7 @@ import tomli_w
 from uv import find_uv_bin
 
 from matrix_bisect.model.events import Activity
-from matrix_bisect.model.probe import Kind
+from matrix_bisect.model.reason import Reason
 from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder
 from matrix_bisect.support.serial import digest
@@ -213,8 +213,8 @@ class Uv:
 
 def _unfinished(subcommand: str, ended: process.Ended) -> SetupFailed:
     """Return the failure for a command that was killed or never started."""
-    kind: Kind = "infra"
-    if ended.timed_out and subcommand == "build":
-        kind = "unbuildable"
     cause = ended.unstarted or "it was stopped"
-    return SetupFailed(kind, f"uv {subcommand} did not finish: {cause}")
+    reason = f"uv {subcommand} did not finish: {cause}"
+    if ended.timed_out and subcommand == "build":
+        return SetupFailed("unbuildable", reason, code=Reason.TIMED_OUT)
+    return SetupFailed("infra", reason)

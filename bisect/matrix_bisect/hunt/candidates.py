@@ -38,6 +38,21 @@ class Fallback(Protocol):
         """Return a note which says that these candidates were."""
 
 
+class Builds(Protocol):
+    """Says which candidates can be tried without a compiler."""
+
+    @property
+    def offers_wheels(self) -> bool:
+        """Whether any candidate may have a wheel that is built already."""
+
+    def has_wheel(self, node: int) -> bool:
+        """Return whether this one has. It may take a request to a server."""
+
+    @property
+    def binaries(self) -> Sequence[int]:
+        """A number for each node, which is equal where the binaries are. Empty if none can be kept."""
+
+
 @dataclass(frozen=True)
 class Candidates:
     """
@@ -63,6 +78,7 @@ class Candidates:
     nameless: Collection[int] = ()  # nodes whose name only says which end they are
     if_ends_disagree: str = ""  # a sentence for ends that do not behave as the level above saw them behave
     hints: Callable[[Clues, Sequence[int]], Circles] | None = None  # which of these nodes the clues point to
+    builds: Builds | None = None
 
     @classmethod
     def in_line(

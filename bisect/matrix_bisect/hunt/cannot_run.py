@@ -9,6 +9,7 @@ from matrix_bisect.model.probe import Outcome
 from matrix_bisect.runners.obstacles import Obstacle, Stage, find_obstacle, remedy
 from matrix_bisect.support.errors import did_you_mean
 
+from .compiling import Compiling
 from .evidence import Evidence
 from .judges.base import Judge
 from .judges.failure import FailureJudge
@@ -117,6 +118,10 @@ def _subject(evidence: Evidence, end: int, obstacle: Obstacle) -> str:
 
 def _advice(evidence: Evidence, end: int, obstacle: Obstacle, cwd: Path) -> str:
     candidates = evidence.candidates
+    is_unbuildable = any(outcome.kind == "unbuildable" for outcome in evidence.outcomes(end))
+    if is_unbuildable and (nearest := Compiling(evidence).nearest_wheel(end)) is not None:
+        option = "--good" if end == evidence.problem.good else "--bad"
+        return f"It has no wheel, but a commit near it has: try {option} {candidates.names[nearest]}."
     better_python = candidates.fallback.python(end) if candidates.fallback else None
     advice = remedy(obstacle, better_python)
     if obstacle.stage is Stage.FIND_TEST:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrix_bisect.model.probe import Judgement
 from matrix_bisect.search.boundary import Search
 from matrix_bisect.search.choice import Costs
 from matrix_bisect.search.scan import scan_next
 
+from .compiling import Compiling
 from .evidence import Evidence
 from .proof import Prover
 from .trials import ProbeRequest, Trial
 
 _NEAR_THE_BOUNDARY = 3  # candidates, with the last good one
+_UNSEEN_BUILD = 60.0  # seconds; who has wheels for single commits has a slow build
 _MOST_NODES_TO_GUESS_IN = 5000  # beyond this, thinking ahead takes longer than it saves
 
 
@@ -50,6 +52,7 @@ class Chooser:
             nodes = [node for node in to_scan if node not in busy]
         else:
             nodes = self.search.propose(number, busy, self.costs())
+            nodes = Compiling(self.evidence).wheels_first(nodes, busy, self.search)
         if not self.ends_are_known and (self.evidence.trials or self.scan):
             nodes = self._only_ends(nodes, busy)
         return [self.evidence.request(node, clean=self._may_serve_as_proof(node)) for node in nodes[:number]]
@@ -62,11 +65,24 @@ class Chooser:
         bad = _typical([outcome.seconds for outcome in bad_runs], otherwise=good)
         if len(good_runs) == 1 and good_runs[0].cold:
             good = min(good, bad)  # the very first run also compiled the bytecode
-        first_builds: dict[int, float] = {}
+        return self._with_builds(Costs(good, bad))
+
+    def _with_builds(self, costs: Costs) -> Costs:
+        """Add what a first visit takes: with a build, and where binaries are at hand."""
+        first_visits: dict[int, Trial] = {}
         for trial in self.evidence.counted:
             if trial.outcome.ran:
-                first_builds.setdefault(trial.node, trial.outcome.build_seconds)
-        return Costs(good, bad, _typical(list(first_builds.values()), otherwise=0.0))
+                first_visits.setdefault(trial.node, trial)
+        built, spared = [], []
+        for trial in first_visits.values():
+            if trial.shortcuts.isdisjoint(("kept-binaries", "commit-wheel")):
+                built.append(trial.outcome.build_seconds)
+            else:
+                spared.append(trial.outcome.build_seconds)
+        costs = replace(costs, build=_typical(built, otherwise=_UNSEEN_BUILD if spared else 0.0))
+        if not costs.smoothed().build:  # so git is not asked what each commit changes
+            return costs
+        return replace(costs, ready=Compiling(self.evidence).ready(), ready_build=_typical(spared, otherwise=0.0))
 
     def worth_preparing(self, running: int, left: Sequence[int]) -> list[ProbeRequest]:
         """Return the probes to prepare while a node runs. `left` are the nodes that may still be the culprit."""

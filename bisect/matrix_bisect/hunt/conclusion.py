@@ -122,7 +122,10 @@ def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
         if all(trial.shortcuts & hunt.settings.trusted for trial in hunt.evidence.counted_at(node)):
             manner = "on a build that was taken on trust"
             proven = False
-            reasons.append("The answer is unproven: --trust-build skipped the clean build.")
+            if hunt.settings.cannot_compile:
+                reasons.append("The answer is unproven: it rests on wheels that could not be built again here.")
+            else:
+                reasons.append("The answer is unproven: --trust-build skipped the clean build.")
         checks.append(Check(kind=kind, candidate=name, judgement=claim, text=f"{name} was {claim} {manner}"))
         if failure := _other_failure_at_the_fix(hunt, node, claim):
             reasons.append(f"The command still fails at {name}, in another way: {failure}.")

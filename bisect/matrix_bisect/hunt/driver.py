@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.numbers import Series
-from matrix_bisect.model.probe import Outcome, Probe, Shortcut
+from matrix_bisect.model.probe import IMITATIONS, Outcome, Probe, Shortcut
 from matrix_bisect.model.results import Culprit, OutputDifference
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer, Search
@@ -17,6 +17,7 @@ from matrix_bisect.support.units import count
 from .candidates import Candidates
 from .cannot_run import blocked_end, explain
 from .chooser import Chooser
+from .compiling import Compiling
 from .drift import Drift, look_for_drift
 from .earlier import EarlierRun
 from .evidence import Evidence
@@ -256,11 +257,30 @@ class Hunt:
 
     def _review_shortcuts(self) -> list[ProbeRequest]:
         """Drop each shortcut that has misled. Return the runs that would show whether others have."""
+        self._do_without_a_compiler()
         review = self.prover.review()
         while isinstance(review, Misled):
             self._drop(review.shortcuts, f"{review.words} misled at {self.name_of(review.node)}")
             review = self.prover.review()
         return review
+
+    def _do_without_a_compiler(self) -> None:
+        """Take the commits' wheels on trust, once a commit that has one cannot be built here."""
+        failed = Compiling(self.evidence).failed_rebuilds()
+        if not failed:
+            return
+        settings, trials = self.settings, self.evidence.trials
+        if not settings.cannot_compile:
+            settings.cannot_compile = True
+            settings.trusted |= {"commit-wheel", "stored-wheel"}
+            why = failed[0].outcome.reason
+            self.session.note(f"a commit cannot be built here, so the answer rests on --commit-wheels: {why}")
+        # Nothing could confirm a guess at which files are native.
+        settings.avoided.update(IMITATIONS)
+        trials[:] = [trial for trial in trials if trial.shortcuts.isdisjoint(IMITATIONS)]
+        failed = Compiling(self.evidence).failed_rebuilds()
+        trials[:] = [trial for trial in trials if trial not in failed]
+        self._think()
 
     def _drop(self, shortcuts: Collection[Shortcut], why: str) -> None:
         """Forget what some shortcuts showed, and take them no more."""

@@ -135,6 +135,10 @@ class Prober:
         # An end that cannot run is reported at once, a scan proves no transition, and timing must be like for like.
         if self._is_an_end(request.node) or self._scan or self._evidence.judge.takes_measurements:
             avoided.add("copied-sources")
+        if self._is_an_end(request.node) or self._scan:
+            avoided.add("kept-binaries")
+        if self._scan:
+            avoided.add("lasting-folder")
         return tuple(sorted(avoided))
 
     def _reuse(self, request: ProbeRequest, probe: Probe, *, is_first: bool) -> Reuse:

@@ -22,10 +22,16 @@ _WORDS: dict[Shortcut, str] = {
     "stored-outcome": "outcomes stored by an earlier run",
     "stored-wheel": "wheels built by an earlier run",
     "incremental-build": "incremental builds",
+    "lasting-folder": "a build folder that was kept between commits",
+    "compiler-cache": "a compiler cache",
+    "commit-wheel": "the wheels of --commit-wheels",
+    "kept-binaries": "binaries that were kept from another commit",
     "copied-sources": "installing by copying the sources",
     "warm-cache": "compile caches that an earlier run had filled",
     "footprint": "recording the functions that were executed",
 }
+# Any other shortcuts of a trial that took one of these were taken by an earlier run, or by another commit's build.
+_DROPPED_FIRST: tuple[Shortcut, ...] = ("stored-outcome", "kept-binaries")
 _RUNS_TO_DISAGREE = 2  # one may be a flake that has not shown before
 _MOST_RUNS_TO_DISAGREE = 12
 
@@ -146,12 +152,13 @@ class Prover:
         return claim
 
     def _to_blame(self, hasty: Sequence[Trial]) -> frozenset[Shortcut]:
-        """Return the shortcuts to drop. A stored outcome goes first, as the others were taken by an earlier run."""
+        """Return the shortcuts to drop."""
         taken: set[Shortcut] = set()
         for trial in hasty:
             taken |= trial.shortcuts & self.forbidden
-        if "stored-outcome" in taken:
-            return frozenset({"stored-outcome"})
+        for shortcut in _DROPPED_FIRST:
+            if shortcut in taken:
+                return frozenset({shortcut})
         return frozenset(taken)
 
     def _runs_to_disagree(self, claim: Judgement) -> int:

@@ -28,6 +28,7 @@ class SearchSettings:
     spent: Counter[str] = field(default_factory=Counter)  # probes, by their origin
     avoided: set[Shortcut] = field(default_factory=set)  # by the user's wish, or because they misled
     trusted: frozenset[Shortcut] = frozenset()  # those that even the proof may take
+    cannot_compile: bool = False  # the commits' wheels are trusted because a clean build failed
     is_users_command: bool = False  # and not one that a sweep made for a failure that it has seen
     names_tests: bool = False  # the command picks tests by name
     sources: Mapping[str, str] = field(default_factory=dict)  # where a deeper search finds each package's code

@@ -31,6 +31,7 @@ NOT_IN_A_WHEEL = {
     "commit": "the key has the checkout's files",
     "carry": "the key has the checkout's files",
     "tests": "the key has the checkout's files",
+    "wheels": "a wheel that is fetched has a key of its own",
     "declared": "a build that sees the point's packages has them in its key",
 }
 # These fields of a probe are in its key only when they are set, so that older outcomes are still found.
@@ -42,6 +43,9 @@ def outcome_key(probe: Probe) -> str:
     data = to_data(probe)
     if not probe.recipe.unset:  # so that outcomes which were stored before this field existed are still found
         del data["recipe"]["unset"]
+    for source in filter(None, (data["recipe"]["project"], data["recipe"]["dependency"])):
+        if not source["wheels"]:  # likewise
+            del source["wheels"]
     for name in _ADDED_LATER:
         if not getattr(probe, name):
             del data[name]

@@ -20,10 +20,29 @@ Judgement = Literal["good", "bad", "untestable"]
 ProbeStage = Literal["build-tools", "resolve", "install", "run"]
 
 # Ways to save time that may steer a search, but never prove its answer.
-Shortcut = Literal["stored-outcome", "stored-wheel", "incremental-build", "copied-sources", "warm-cache", "footprint"]
+Shortcut = Literal[
+    "stored-outcome",
+    "stored-wheel",
+    "commit-wheel",  # one that somebody else built for the commit
+    "incremental-build",  # the user's command ran among its products of another commit
+    "lasting-folder",  # the project's backend did
+    "compiler-cache",  # one that is not the run's own
+    "kept-binaries",
+    "copied-sources",
+    "warm-cache",
+    "footprint",
+]
 
-BUILD_SHORTCUTS: tuple[Shortcut, ...] = ("stored-wheel", "incremental-build")
-SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, "copied-sources", "warm-cache", "footprint")
+BUILD_SHORTCUTS: tuple[Shortcut, ...] = (
+    "stored-wheel",
+    "commit-wheel",
+    "incremental-build",
+    "lasting-folder",
+    "compiler-cache",
+)
+# These put a wheel together without a build, so they cannot show that a commit builds.
+IMITATIONS: tuple[Shortcut, ...] = ("copied-sources", "kept-binaries")
+SHORTCUTS: tuple[Shortcut, ...] = ("stored-outcome", *BUILD_SHORTCUTS, *IMITATIONS, "warm-cache", "footprint")
 FAILURES = ("fail", "crash", "hang")
 SAYS_NOTHING = ("infra", "cancelled", "unavailable")  # about the code under test
 STDOUT = "-"  # as the name of an output
@@ -97,7 +116,7 @@ class Probe:
     shard: Shard | None = None
     stage: ProbeStage = "run"
     known_points: tuple[str, ...] = ()  # at these an outcome is stored already, so stop once resolved
-    avoid: tuple[Shortcut, ...] = ("copied-sources",)  # only a search, which proves its answer, may copy sources
+    avoid: tuple[Shortcut, ...] = (*IMITATIONS, "lasting-folder")  # only a search, which proves its answer, takes these
     undo: tuple[str, ...] = ()  # commits to revert in the dependency's checkout, or else in the project's
     measure: tuple[str, ...] = ()  # what to record of the command: "time", "memory" or "gpu-memory"
     compare: tuple[str, ...] = ()  # the outputs to save, each a path or STDOUT

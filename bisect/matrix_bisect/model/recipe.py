@@ -73,6 +73,14 @@ class Build:
 
 
 @dataclass(frozen=True)
+class WheelsOfCommits:
+    """Where some commits have wheels that are built already."""
+
+    template: str  # a URL or a path, with {commit} in it
+    package: str | None  # None where only a build can tell the project's name
+
+
+@dataclass(frozen=True)
 class Source:
     """A source tree: one commit of a repository, or a folder as it stands."""
 
@@ -86,6 +94,7 @@ class Source:
     version: str | None = None  # told to a build that cannot find its own
     declared: Declared | None = None  # None: the recipe's packages are the whole environment
     tests: tuple[CarriedTests, ...] = ()
+    wheels: WheelsOfCommits | None = None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class Costs:
     good: float = 1.0
     bad: float = 1.0
     build: float = 0.0
+    ready: frozenset[int] = frozenset()  # candidates that need no compiler, as their binaries are at hand
+    ready_build: float = 0.0  # a first visit to one of those
 
     def smoothed(self) -> Costs:
         """Return these costs without the differences that may be noise."""
@@ -41,8 +43,10 @@ class Costs:
         if not differ_clearly:
             good = bad = slower
         build_matters = self.build > max(_SHORTEST_BUILD, min(good, bad))
-        build = self.build if build_matters else 0.0
-        return Costs(max(good, _SHORTEST_PROBE), max(bad, _SHORTEST_PROBE), build)
+        runs = Costs(max(good, _SHORTEST_PROBE), max(bad, _SHORTEST_PROBE))
+        if not build_matters:
+            return runs
+        return Costs(runs.good, runs.bad, self.build, self.ready, min(self.ready_build, self.build))
 
 
 @dataclass(frozen=True)
@@ -106,9 +110,15 @@ class Choice:
         # A result tells as much as it is uncertain, less the part of that which is only noise.
         information = np.maximum(entropy(fails) - noise.base - noise_steps, 0)
         costs = self.costs.smoothed()
-        is_first_visit = ~self.visited[nodes]
-        seconds = fails * costs.bad + (1 - fails) * costs.good + costs.build * is_first_visit
+        seconds = fails * costs.bad + (1 - fails) * costs.good + self._build_seconds[nodes]
         return np.asarray(information * self.testable[nodes] / seconds, dtype=np.float64)
+
+    @cached_property
+    def _build_seconds(self) -> Floats:
+        """The time that each node takes before it can run."""
+        costs = self.costs.smoothed()
+        first_visit = np.where(self.graph.mask(costs.ready), costs.ready_build, costs.build)
+        return np.asarray(first_visit * ~self.visited, dtype=np.float64)
 
     def _shortlist(self, rough: Floats) -> list[int]:
         """Return the few nodes that may be the best probe, in the order in which ties are broken."""
@@ -133,6 +143,9 @@ class Choice:
             useful[list(running)] = False
         # A probe that is sure to be untestable is as poor as one that misses its cut by a whole part.
         penalty = (1 - self.testable) / parts + _FIRST_VISIT_PENALTY * ~self.visited
+        costs = self.costs.smoothed()
+        if costs.ready:  # to spare a long compile, a probe may miss its cut by up to half a part
+            penalty += self._build_seconds / (costs.build + costs.good) / parts / 2
 
         chosen = []
         for cut in self._open_cuts(shares, parts, running):

@@ -19,6 +19,7 @@ from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.environment import Environment
 from matrix_bisect.inputs.packages.markers import applies
 from matrix_bisect.inputs.packages.places import project_name
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Build
 
 from .request import BuildRequest
@@ -63,10 +64,10 @@ class BackendBuild:
     variables: Mapping[str, str]
     out: Path
 
-    def run_inside(self, environment: Environment) -> None:
+    def run_inside(self, environment: Environment, *options: str) -> None:
         """Build with the packages of an environment, which must have the backend."""
         try:
-            self._run_uv(self.resolution, "--no-build-isolation", "--python", environment.prefix)
+            self._run_uv(self.resolution, "--no-build-isolation", "--python", environment.prefix, *options)
         except SetupFailed as failure:
             raise self._blaming_the_project(failure) from None
 
@@ -104,6 +105,7 @@ class BackendBuild:
         cap = (source.build or Build()).timeout
         uv = uv_for(resolution, self.request.job)
         arguments = ("build", "--wheel", "--no-sources", "--out-dir", self.out, self._folder, *options)
+        self.request.job.control.report(Activity("building"))
         uv.run(*arguments, variables=variables, cap=cap)
 
     def _base_has_the_tools(self) -> bool:

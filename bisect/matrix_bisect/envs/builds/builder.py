@@ -1,8 +1,10 @@
 """
 Turns a checkout into a wheel, or builds it in place.
 
-It takes the quickest way that the probe allows: copying the sources as an earlier wheel did (layouts.py), a wheel
-from the cache, or a real build with the user's command (command.py) or the project's backend (backend.py).
+It takes the quickest way that the probe allows: a wheel that somebody built for the commit (commit_wheels.py), copying
+the sources as an earlier wheel did (layouts.py), a wheel from the cache (stored.py), another commit's binaries
+(kept_binaries.py), or a real build. That runs the user's command (command.py) or the project's backend (backend.py),
+which for a compiled project works in a lasting folder (incremental.py).
 """
 
 from __future__ import annotations
@@ -10,9 +12,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import uuid
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,38 +21,34 @@ from matrix_bisect.config.command_lines import fill
 from matrix_bisect.envs import requirements
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.resolving.resolution import Resolution, build_tools
 from matrix_bisect.envs.venv.activation import activate
-from matrix_bisect.envs.venv.cache import build_lock, use_environment
+from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.environment import Environment
-from matrix_bisect.model.events import Activity
 from matrix_bisect.model.keys import wheel_key
 from matrix_bisect.model.probe import Shortcut
 from matrix_bisect.model.recipe import Build
-from matrix_bisect.support.files import cache_folder, lock, make_own_folder, remove
 from matrix_bisect.support.serial import digest
 
 from .backend import BackendBuild, resolve_with_tools
 from .command import run_build_command
-from .layouts import Layout, read_layout
+from .commit_wheels import CommitWheels
+from .compiler_caches import OtherCaches, with_cached_compilers
+from .incremental import IncrementalBuild
+from .kept_binaries import Binaries, Files
+from .lasting_folder import LastingFolder
+from .layouts import Layout, opaque_layout, read_layout
+from .memory import BuildMemory
+from .native import has_native_sources
 from .request import BuildRequest
 from .stale_copies import remove_stale_copies
 from .steps import places
+from .stored import IN_PLACE, StoredWheels
+from .wheels import read_metadata
 
 # Inherited variables that compilers and build backends commonly read.
 _BUILD_VARIABLE = re.compile(r"CC|CXX|FC|\w*FLAGS|(CUDA|CUDNN|CMAKE|SKBUILD|TORCH_CUDA|SETUPTOOLS|USE)_\w+|DEBUG")
-_IN_PLACE = "in-place"  # a file beside a cached wheel: a command built something that is not in the wheel
-
-
-@dataclass
-class BuildMemory:
-    """What this process has built, and so need not doubt."""
-
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes a key that no other process has
-    keys: set[str] = field(default_factory=set)  # of wheels
-    layouts: dict[str, list[Layout]] = field(default_factory=dict)  # by `Builder.kind`
 
 
 @dataclass(frozen=True)
@@ -84,14 +81,34 @@ class Builder(BuildRequest):
             copied = self._copy_sources()
             if copied:
                 return copied
-        product = self._cached_or_built()
-        assert product.wheel
-        return replace(product, layout=self._learn_layout(product.wheel))
+        return self._learn_from(self._cached_or_built())
 
-    def build_into(self, environment: Environment) -> None:
-        """Run a build command that installs the project itself, in the environment that is tested."""
+    def fetch(self) -> Product | None:
+        """Return the wheel that somebody has built for this commit, if the user has named one and it may be taken."""
+        named, commit = self.source.wheels, self.source.commit
+        if not named or not commit or "commit-wheel" in self.avoid or not self._is_installed:
+            return None
+        wheels = CommitWheels(named.template, named.package, self.resolution.settings)
+        file = wheels.best(commit, self.resolution.python.wheel_tags)
+        if file is None:
+            return None
+
+        def download(out: Path, _: Path | None) -> list[Shortcut]:
+            wheels.save(commit, file, out, self.job)
+            read_metadata(out / file.name, self.resolution.python.markers)  # a damaged file must not be cached
+            return ["commit-wheel"]
+
+        product = Product(*self._stored.get(digest(commit, file.url), download))
+        if self.source.build:  # the checkout holds the products of the user's command, and must get no others
+            return product
+        return self._learn_from(product)
+
+    def build_into(self, environment: Environment) -> list[Shortcut]:
+        """Run a build command that installs the project in the tested environment. Return the shortcuts it took."""
         self._remove_stale_copies()
-        run_build_command(self, environment, self._variables(environment, self.resolution))
+        variables = self._variables(environment, self.resolution)
+        run_build_command(self, environment, variables)
+        return self._caches_used(variables)
 
     @cached_property
     def kind(self) -> str:
@@ -136,63 +153,96 @@ class Builder(BuildRequest):
             return Product(wheel, ("copied-sources",), layout, site)
         return None
 
-    def _learn_layout(self, wheel: Path) -> Layout | None:
+    @property
+    def _stored(self) -> StoredWheels:
+        return StoredWheels(self.built, self.avoid, self.job)
+
+    @cached_property
+    def _files(self) -> Files:
+        """The checkout's tracked files. git's index has them, with any commit that was undone."""
+        entries = [entry.partition("\t") for entry in Repository(self.checkout.top).listing("ls-files", "-s", "-z")]
+        return {path: content for content, _, path in entries}
+
+    @cached_property
+    def _is_compiled_commit(self) -> bool:
+        """Whether this is a commit with native code, which its own backend builds."""
+        return bool(self.source.commit) and not self.source.build and has_native_sources(self._files)
+
+    def _learn_from(self, product: Product) -> Product:
         """See how a real wheel was made of the checkout's files, so that other commits need no build."""
+        assert product.wheel
         if not self.checkout.commit:
-            return None
+            return product
         project = self.read_project()
         tracked = set(Repository(project.folder).listing("ls-files", "-z"))
-        layout = read_layout(wheel, project, tracked)
-        if layout is None:
-            return None
-        layout.complete(project)
-        known = self.built.layouts.setdefault(self.kind, [])
-        if layout.is_reusable and layout not in known:
-            known.append(layout)
-        return layout
+        layout = read_layout(product.wheel, project, tracked)
+        if layout:
+            layout.complete(project)
+        if layout and layout.is_reusable:
+            known = self.built.layouts.setdefault(self.kind, [])
+            if layout not in known:
+                known.append(layout)
+        elif self._is_compiled_commit and "kept-binaries" not in product.shortcuts:
+            self._offer_binaries(layout or opaque_layout(product.wheel, project), product.shortcuts)
+        return replace(product, layout=layout)
+
+    def _offer_binaries(self, layout: Layout, shortcuts: tuple[Shortcut, ...]) -> None:
+        known = self.built.binaries.setdefault(self.kind, [])
+        if all(other.layout.wheel != layout.wheel for other in known):
+            folder = self.read_project().folder.relative_to(self.checkout.top).as_posix()
+            binaries = Binaries(layout, folder, shortcuts)
+            known.append(replace(binaries, native=binaries.native_digest(self._files)))
+
+    def _keep_binaries(self, out: Path) -> list[Shortcut]:
+        """Make the wheel from another commit's binaries. Return the shortcuts that took, or none if no binaries fit."""
+        if "kept-binaries" in self.avoid:
+            return []
+        for binaries in sorted(self.built.binaries.get(self.kind, []), key=lambda one: len(one.shortcuts)):
+            is_allowed = not any(shortcut in self.avoid for shortcut in binaries.shortcuts)
+            fits = is_allowed and binaries.native_digest(self._files) == binaries.native
+            if fits and binaries.repack(self.read_project(), out):
+                return ["kept-binaries", *binaries.shortcuts]
+        return []
 
     def _cached_or_built(self) -> Product:
         """Find the wheel in the cache, or build it and put it there."""
-        shortcuts: list[Shortcut] = []
-        if self.checkout.leftovers:
-            shortcuts.append("incremental-build")
-        wheels = make_own_folder(cache_folder() / "wheels")
-        key = digest(self.kind, self.checkout.tree, shortcuts)
-        if "stored-wheel" in self.avoid and key not in self.built.keys and (wheels / key).exists():
-            key = digest(key, self.built.token)
-        entry = wheels / key
+        leftovers: list[Shortcut] = ["incremental-build"] if self.checkout.leftovers else []
+        wheel, shortcuts = self._stored.get(digest(self.kind, self.checkout.tree, leftovers), self._build)
+        return Product(wheel, (*leftovers, *shortcuts))
 
-        with lock(build_lock(key), check=self.job.control.check):
-            cached = _wheel_in(entry)
-            if cached and key not in self.built.keys:
-                shortcuts.append("stored-wheel")
-            # What a command built in place is not in the wheel, so it must run again in this checkout.
-            if not cached or (entry / _IN_PLACE).exists():
-                self._build_entry(entry, cached)
-            wheel = _wheel_in(entry)
-            if wheel:
-                os.utime(entry)  # its time now says when it was last used
-                if not cached:
-                    self.built.keys.add(key)
-        return Product(wheel, tuple(shortcuts))
-
-    def _build_entry(self, entry: Path, cached: Path | None) -> None:
-        """Build, and put the wheel in its folder of the cache. A build that is only in place may give none."""
-        self.job.control.report(Activity("building"))
+    def _build(self, out: Path, cached: Path | None) -> list[Shortcut]:
+        """Leave a wheel in `out`, and return the shortcuts that took. A build that is only in place may give none."""
+        if shortcuts := self._keep_binaries(out):
+            return shortcuts
         self._remove_stale_copies()
-        with scratch() as folder:
-            out = folder / "wheel"
-            out.mkdir()
-            if self.source.build:
-                self._build_as_configured(self.source.build, out, cached)
-            else:
-                BackendBuild(self, self.resolution, {**os.environ, **self.variables}, out).run_isolated()
-            if _wheel_in(out):
-                remove(entry)
-                out.replace(entry)
+        variables = {**os.environ, **self.variables, **self._other_caches.variables}
+        if self.source.build:
+            variables = self._build_as_configured(self.source.build, out, cached)
+        elif self._is_compiled_commit:
+            shortcuts = self._build_incrementally(variables, out)
+        else:
+            BackendBuild(self, self.resolution, variables, out).run_isolated()
+        return [*shortcuts, *self._caches_used(variables)]
 
-    def _build_as_configured(self, build: Build, out: Path, cached: Path | None) -> None:
-        """Run the user's command if there is one, and then the backend if a wheel is still needed."""
+    def _build_incrementally(self, variables: Mapping[str, str], out: Path) -> list[Shortcut]:
+        slot = self.checkout.slot
+        folder = LastingFolder(slot / ".builds" / self.kind)
+        if "lasting-folder" in self.avoid:
+            folder.empty()  # a clean build has the same paths as the others, so that the run's compiler cache fits it
+        variables = with_cached_compilers(variables, slot / ".compilers", self.built.compiler_cache)
+        backend = BackendBuild(self, self.resolution, variables, out)
+        was_incremental = IncrementalBuild(backend, folder, self._files, self.built.asked_for).run()
+        return ["lasting-folder"] if was_incremental else []
+
+    @property
+    def _other_caches(self) -> OtherCaches:
+        return OtherCaches("compiler-cache" not in self.avoid, self.work.with_name("ccache.log"))
+
+    def _caches_used(self, variables: Mapping[str, str]) -> list[Shortcut]:
+        return ["compiler-cache"] if self._other_caches.may_have_served(variables) else []
+
+    def _build_as_configured(self, build: Build, out: Path, cached: Path | None) -> dict[str, str]:
+        """Run any command of the user's, and the backend if a wheel is still needed. Return their variables."""
         resolution = self.resolution
         if build.command or not build.isolation:
             resolution = resolve_with_tools(self)
@@ -202,10 +252,10 @@ class Builder(BuildRequest):
                 wheel = run_build_command(self, lease.environment, variables)
                 if wheel:
                     shutil.move(wheel, out / wheel.name)
-                    return
-                (out / _IN_PLACE).touch()
+                    return variables
+                (out / IN_PLACE).touch()
             if not self._is_installed:
-                return
+                return variables
             backend = BackendBuild(self, resolution, variables, out)
             if cached:
                 shutil.copy(cached, out)
@@ -213,6 +263,7 @@ class Builder(BuildRequest):
                 backend.run_isolated()
             else:
                 backend.run_inside(lease.environment)
+        return variables
 
     def _variables(self, environment: Environment, resolution: Resolution) -> dict[str, str]:
         """Return all the variables of a build that the user has configured."""
@@ -226,7 +277,7 @@ class Builder(BuildRequest):
         placeholders = places(environment, self.checkout.top, self.work)
         for name, value in {**self.variables, **self.source.build.env}.items():
             variables[name] = fill(value, placeholders)
-        return variables
+        return variables | self._other_caches.variables
 
     def _remove_stale_copies(self) -> None:
         if self.project_folder:
@@ -236,7 +287,3 @@ class Builder(BuildRequest):
 def build_requirements(project: Project) -> list[str]:
     """Return what a project's build backend needs."""
     return requirements.build_requirements(project.pyproject)
-
-
-def _wheel_in(folder: Path) -> Path | None:
-    return next(folder.glob("*.whl"), None)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from matrix_bisect.config.command_lines import fill_command
-from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.venv.environment import Environment
 from matrix_bisect.inputs.packages.places import project_name
-from matrix_bisect.model.reason import Reason
+from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Build
 from matrix_bisect.support.files import source_files
 
 from .request import BuildRequest
-from .steps import places, run_step
+from .steps import marked_as_building, places, run_step
 from .wheels import wheel_name
 
 _PIP_INSTALL = re.compile(r"\bpip\d?\b.*\binstall\b")
@@ -43,26 +41,13 @@ def run_build_command(request: BuildRequest, environment: Environment, variables
     cwd.mkdir(parents=True, exist_ok=True)
     command = fill_command(build.command, places(environment, checkout.top, request.work))
 
+    request.job.control.report(Activity("building"))
     before = _wheel_times(request, cwd)
-    with _marked_as_building(checkout.build_marker):
+    with marked_as_building(checkout.build_marker):
         run_step("the build", command, cwd, variables, build.timeout, request.job)
     after = _wheel_times(request, cwd)
     new = {wheel: time for wheel, time in after.items() if before.get(wheel) != time}
     return _own_wheel(request, new)
-
-
-@contextlib.contextmanager
-def _marked_as_building(marker: Path) -> Iterator[None]:
-    """Keep a marker while a build runs. It stays if the build was cut short, and may have left half a file."""
-    marker.touch()
-    try:
-        yield
-    except SetupFailed as failure:
-        was_cut_short = failure.code is Reason.TIMED_OUT or failure.kind == "infra"
-        if not was_cut_short:
-            marker.unlink()
-        raise
-    marker.unlink()
 
 
 def _wheel_times(request: BuildRequest, cwd: Path) -> dict[Path, int]:

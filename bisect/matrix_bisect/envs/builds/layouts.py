@@ -122,6 +122,13 @@ def read_layout(wheel: Path, project: Project, tracked: set[str]) -> Layout | No
     )
 
 
+def opaque_layout(wheel: Path, project: Project) -> Layout:
+    """Return the layout of a wheel in which the build made every file, as one that holds only a compiled module."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = frozenset(path for path in _files_of(archive) if not is_metadata(path))
+    return Layout(wheel, "", frozenset(), members, frozenset(), packaging_digest(project, ""))
+
+
 def _find_prefix(members: list[str], tracked: set[str]) -> str | None:
     """Return the folder under which most of the wheel's modules are found."""
     modules = [path for path in members if path.endswith(".py")]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
@@ -40,3 +41,21 @@ def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str
         raise SetupFailed("infra", f"{what} failed: the disk is full")
     failure = signature.of_output(ended.returncode, ended.stderr, output)
     raise SetupFailed("unbuildable", f"{what} failed: {failure.text}")
+
+
+def was_cut_short(failure: SetupFailed) -> bool:
+    """Return whether a build was stopped, and did not fail by itself."""
+    return failure.code is Reason.TIMED_OUT or failure.kind == "infra"
+
+
+@contextlib.contextmanager
+def marked_as_building(marker: Path) -> Iterator[None]:
+    """Keep a marker while a build runs. It stays if the build was cut short, and may have left half a file."""
+    marker.touch()
+    try:
+        yield
+    except SetupFailed as failure:
+        if not was_cut_short(failure):
+            marker.unlink()
+        raise
+    marker.unlink()

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from matrix_bisect.envs.builds.native import has_native_sources
+from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.model.probe import Probe
@@ -97,9 +100,15 @@ def _is_worth_it(recipe: Recipe) -> bool:
     sources = sources_of(recipe)
     if not sources:
         return bool(recipe.wanted.requirements)
-    if any(source.build for source in sources):
+    if any(source.build or _has_native_code(source.path) for source in sources):
         return False  # a compiler would take the test's cores, and a second checkout cannot build incrementally
     return any(_is_installed(source) for source in sources)
+
+
+@functools.cache
+def _has_native_code(repository: str) -> bool:
+    paths = Repository(Path(repository)).ask("ls-tree", "-r", "--name-only", "-z", "HEAD") or ""
+    return has_native_sources(paths.split("\0"))
 
 
 def _is_installed(source: Source) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix_bisect.envs.builds.builder import BuildMemory
+from matrix_bisect.envs.builds.memory import BuildMemory
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.lock import Locked, read_lock

@@ -35,7 +35,8 @@ class EnvironmentPreparer:
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        """Remove the stages that were kept."""
+        """Remove the stages that were kept, and what the builds shared."""
+        self.planner.memory.builds.close()
         while self._shared:
             _, shared = self._shared.popitem()
             shared.cleanup.close()

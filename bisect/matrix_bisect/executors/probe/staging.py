@@ -90,14 +90,14 @@ def _install(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *,
     installed = {name: version for name, version in resolution.versions.items() if name not in resolution.pins}
     installed |= {name: member.version for name, member in environment.members.items()}
     prove(resolution, installed)
+    shortcuts = plan.shortcuts
     if plan.self_installing and probe.stage == "run":
-        plan.self_installing.build_into(environment)
+        shortcuts += tuple(plan.self_installing.build_into(environment))
 
     if "warm-cache" in probe.avoid:
         caches = plan.work.with_name("caches")
     else:
         caches = Path(environment.folder, "jit", plan.point.key)
-    shortcuts = plan.shortcuts
     if _is_warm(caches):
         shortcuts += ("warm-cache",)
     guarded = guarded_packages(probe, plan, environment)

@@ -69,13 +69,15 @@ class PointBuilds:
     def build(self, source: Source, checkout: Checkout) -> str | None:
         """Build one folder of a checkout. Return the name of its wheel, if there is one."""
         builder = self._builder(source, checkout)
-        if installs_itself(source.build):
+        # A commit with another one undone is no longer what its wheel was built from.
+        fetched = None if self.probe.undo else builder.fetch()
+        if installs_itself(source.build) and not fetched:
             self.self_installing = builder
             if checkout.leftovers:
                 self.shortcuts.append("incremental-build")
             return None
 
-        product = builder.make()
+        product = fetched or builder.make()
         self.shortcuts += product.shortcuts
         if product.wheel is None:
             return None

@@ -18,7 +18,7 @@ from matrix_bisect.envs.project.python import python_of_the_day
 from matrix_bisect.hunt.checks import run_once
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.pins import moves, pins_at
-from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.probe import IMITATIONS, Outcome, Probe
 from matrix_bisect.model.project import Declared
 from matrix_bisect.model.recipe import Build, Source
 from matrix_bisect.spaces.context import SearchContext
@@ -110,7 +110,7 @@ def _tracked_folder(requirement: str, top: Path) -> str | None:
 
 
 def _really_built(progress: Progress, probe: Probe) -> Probe:
-    return replace(probe, avoid=tuple(sorted({*progress.settings.avoided, "copied-sources"})))
+    return replace(probe, avoid=tuple(sorted({*progress.settings.avoided, *IMITATIONS})))
 
 
 def _run(progress: Progress, probe: Probe, label: str) -> Outcome:

@@ -15,6 +15,7 @@ from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.dependency_days import OwnDay
 from matrix_bisect.support.errors import UsageError
 
+from .compiling import CommitBuilds
 from .hints import CommitHints
 from .ranges import Ranges
 
@@ -152,4 +153,5 @@ class Commits:
             declare_their_environment=True,
             if_ends_disagree="Built from source, it does not behave as it did before.",
             hints=CommitHints(self.repository, names, graph).circles,
+            builds=CommitBuilds(self.repository, names, graph, self.probe(names[-1]).recipe),
         )

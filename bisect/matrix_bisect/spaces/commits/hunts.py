@@ -69,6 +69,9 @@ class CommitHunts:
     ) -> Hunt:
         """Search from a commit to one of its descendants. With `dated`, each has the dependencies of its day."""
         candidates = self.commits.between(old, new, fix=fix, also_before=also_before)
+        builds, ends = candidates.builds, (candidates.old, candidates.graph.size - 1)
+        if builds and builds.offers_wheels and not any(map(builds.has_wheel, ends)):
+            self.progress.session.note(f"--commit-wheels has no wheel of {self.commits.name} for either end")
         size = count(candidates.graph.size - len(candidates.before) - 1, "commit")
         title = f"Searching {size} of {self.commits.name} for the {candidates.goal}"
         return self.progress.hunt(candidates, title, fallback_rules=FallbackRules(everywhere=dated))

@@ -18,6 +18,7 @@ from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import relative_to
 
+from .compiling import wheels_of_commits
 from .history import Commits
 
 
@@ -45,6 +46,8 @@ def own_commits(
     build_command = build.command if build else ()
     is_built_as_a_wheel = build is not None and not build_command
     steps = [*template.programs, *recipe.setup, *([build_command] if build else [])]
+    project = project_folder(top / (inside or here), top)
+    name = project_name(project) if project else None
     source = Source(
         str(top),
         folder=inside or here,
@@ -52,6 +55,7 @@ def own_commits(
         build=build,
         carry=paths_to_carry(repository, steps, cwd, [*options.carry, *carry], built=bool(build_command)),
         declared=recipe.project.declared if recipe.project else None,
+        wheels=wheels_of_commits(session, name),
     )
 
     env = _search_path(top, session.request.cwd) | recipe.env
@@ -64,8 +68,6 @@ def own_commits(
     def probe(commit: str) -> Probe:
         return replace(template, recipe=replace(recipe, project=replace(source, commit=commit)))
 
-    project = project_folder(top / source.folder, top)
-    name = project_name(project) if project else None
     paths = [_pathspec(path, top, session.request.cwd) for path in options.path]
     return Commits(repository, name or top.name, probe, options.first_parent, paths)
 

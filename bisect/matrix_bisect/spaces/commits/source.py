@@ -21,6 +21,7 @@ from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_tail
 
 from . import space as commit_space  # the module, as commits lead back to releases
+from .compiling import wheels_of_commits
 from .history import Commits
 from .tags import commit_of, source_in_metadata
 
@@ -102,11 +103,12 @@ def dependency_commits(
     """Return the commits of a dependency. Each is built in place of its release, with the other packages held."""
     options = session.options
     build = Build(parse_command(options.build), isolation=True) if options.build else None
+    wheels = wheels_of_commits(session, package)
     others = {name: pin for name, pin in held.items() if name != package}
     recipe = template.recipe.with_packages(preferred=others, as_of=None)
 
     def probe(commit: str) -> Probe:
-        source = Source(str(repository.path), commit, folder, build=build, package=package)
+        source = Source(str(repository.path), commit, folder, build=build, package=package, wheels=wheels)
         return replace(template, recipe=replace(recipe, dependency=source))
 
     paths = [f":(top){path}" for path in options.path]
