@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from matrix_bisect.support.errors import UsageError
 
@@ -39,6 +39,9 @@ class Device:
     name: str = ""
     capability: str = ""
     driver: str = ""
+    address: str = field(default="", compare=False)  # by which the vendor's tool finds it again; empty if none can
+    mask: str = field(default="", compare=False)  # its entries in a mask, where those are not just its id
+    numbering: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # the variables under which they hold
 
     @property
     def model(self) -> str:

@@ -21,7 +21,7 @@ from matrix_bisect.envs.indexes.listings import MaybeAbsent, files_on
 from matrix_bisect.envs.indexes.locations import Location, locate_index
 from matrix_bisect.envs.indexes.settings import InstallerSettings, load_settings
 from matrix_bisect.envs.venv.pythons import installed_pythons
-from matrix_bisect.executors.devices.detection import detect, responds
+from matrix_bisect.executors.devices.detection import broken_cards, detect, responds
 from matrix_bisect.executors.local import LocalExecutor
 from matrix_bisect.model.recipe import Indexes, NamedIndex, Recipe
 from matrix_bisect.model.results import TableResult
@@ -136,7 +136,10 @@ def _check_index(place: Location, settings: InstallerSettings, package: str) -> 
 
 def _check_devices() -> Iterator[_Check]:
     devices = detect()
-    if not devices:
+    broken = broken_cards()
+    for line in broken:
+        yield _Check("device", "problem", line)
+    if not devices and not broken:
         yield _Check("device", "absent", "no GPU was reported by nvidia-smi, xpu-smi or sycl-ls")
     for device in devices:
         name = f"{device.kind}:{device.id} {device.model}"

@@ -22,6 +22,9 @@ def hardware_change(before: Point, after: Point) -> str:
     """Return how the hardware has changed. It is empty if it has not, or if either point is unknown."""
     if before.hardware == after.hardware or not before.key or not after.key:
         return ""
+    # Older releases did not record the driver of an Intel card.
+    if list(before.hardware) == [model.partition(", driver ")[0] for model in after.hardware]:
+        return ""
     return f"{_hardware(before)} became {_hardware(after)}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,30 +11,54 @@ from matrix_bisect.model.hardware import Device
 from matrix_bisect.support.errors import UsageError
 
 MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}  # by kind of device
+CUDA_ORDER = "CUDA_DEVICE_ORDER"
+PCI_ORDER = (CUDA_ORDER, "PCI_BUS_ID")  # the order in which nvidia-smi counts
+SELECTOR = "ONEAPI_DEVICE_SELECTOR"  # picks among the devices that Intel's mask shows
+_SELECTED_BY_NUMBER = re.compile(r"level_zero:(\d+(?:,\d+)*)")
 _RANGE = re.compile(r"(?:(?P<kind>cuda|xpu):)?(?P<first>\d{1,3})(?:-(?P<last>\d{1,3}))?")
 
 
 def inherited_mask(kind: str) -> list[str] | None:
     """Return the ids that this process may see, or None if it may see every device of this kind."""
     mask = os.environ.get(MASKS[kind])
+    if kind == "xpu":
+        return _intel_mask(mask)
     if mask is None:
         return None
-    if kind == "xpu" and not mask:  # an empty mask hides all of NVIDIA's cards, and none of Intel's
-        return None
-    ids = [id.strip() for id in mask.split(",")]
-    return [id for id in ids if id and not id.startswith("-")]
+    # CUDA reads a mask only as far as its first invalid entry.
+    return list(itertools.takewhile(lambda id: id and not id.startswith("-"), map(str.strip, mask.split(","))))
 
 
 def mask_variables(devices: Sequence[Device]) -> dict[str, str]:
     """Return the variables that show a command only these devices."""
     variables = {}
     for kind, name in MASKS.items():
-        if ids := [device.id for device in devices if device.kind == kind]:
-            variables[name] = ",".join(ids)
-    ids_are_from_nvidia_smi = MASKS["cuda"] in variables and inherited_mask("cuda") is None
-    if ids_are_from_nvidia_smi and "CUDA_DEVICE_ORDER" not in os.environ:
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi counts
+        if entries := [device.mask or device.id for device in devices if device.kind == kind]:
+            variables[name] = ",".join(entries)
+    for device in devices:
+        variables.update(device.numbering)
+    is_numbered_by_the_option = MASKS["cuda"] in variables and inherited_mask("cuda") is None
+    if is_numbered_by_the_option and CUDA_ORDER not in os.environ:
+        variables.update([PCI_ORDER])
+    if MASKS["xpu"] in variables and _selected_numbers():
+        variables[SELECTOR] = "level_zero:gpu"  # its numbers would count within the new mask
     return variables
+
+
+def _intel_mask(mask: str | None) -> list[str] | None:
+    """Return the ids that both the mask and the selector show. An empty mask hides none of Intel's cards."""
+    selected = _selected_numbers()
+    if not mask:
+        return [str(number) for number in selected] or None
+    ids = [id for id in map(str.strip, mask.split(",")) if id and not id.startswith("-")]
+    if selected:
+        return [ids[number] for number in selected if number < len(ids)]
+    return ids
+
+
+def _selected_numbers() -> list[int]:
+    found = _SELECTED_BY_NUMBER.fullmatch(os.environ.get(SELECTOR, ""))
+    return [int(number) for number in found[1].split(",")] if found else []
 
 
 def parse_devices(option: str, present: Sequence[Device]) -> list[Device]:
