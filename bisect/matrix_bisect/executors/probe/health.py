@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +26,9 @@ from .stage import Stage
 _FULL_DISK_WORDS = ("no space left on device", "disk quota exceeded")
 _DEVICE_WORDS = ("cuda", "xpu", "gpu", "device", "level_zero", "sycl", "cudnn", "nccl")
 _FEWEST_FREE_BYTES = 64 << 10
+# A disk is nearly full when it has less free than both of these.
+_LITTLE_ROOM = 1 << 30
+_LITTLE_SHARE = 0.1
 _HEALTH_CHECK_CAP = 120
 
 
@@ -50,7 +55,9 @@ def check_machine(outcome: Outcome, stage: Stage, job: Job, held: Sequence[Devic
     if outcome.kind not in FAILURES:
         return
     errors = " ".join(signature.text for signature in outcome.signatures).lower()
-    if any(words in errors for words in _FULL_DISK_WORDS) or _is_a_disk_full(stage, job):
+    # A test may raise such an error itself, so the words alone prove nothing.
+    speaks_of_a_full_disk = any(words in errors for words in _FULL_DISK_WORDS)
+    if _is_a_disk_full(stage, job) or (speaks_of_a_full_disk and _is_short_of_room(stage, job)):
         raise SetupFailed("infra", f"the disk is full ({outcome.reason})")
     if stage.environment and not (stage.environment.prefix / "pyvenv.cfg").exists():
         raise SetupFailed("infra", "the environment was deleted while the command ran")
@@ -74,8 +81,31 @@ def _is_healthy(device: Device, stage: Stage, job: Job, health_check: Command) -
     return ended.returncode == 0
 
 
+def _folders_written(stage: Stage, job: Job) -> list[Path]:
+    return [stage.cwd, job.log.parent, Path(os.environ.get("TMPDIR") or "/tmp")]
+
+
+def _is_short_of_room(stage: Stage, job: Job) -> bool:
+    """Return whether a disk is so nearly full that the command may have filled it, and cleaned up since."""
+    folders = [*_folders_written(stage, job), Path.home(), Path("/dev/shm")]
+    return any(is_nearly_full(folder) for folder in folders if os.access(folder, os.W_OK))
+
+
+def is_nearly_full(folder: Path) -> bool:
+    """Return whether a folder has little room left. Only a write shows a quota, or a lack of inodes."""
+    usage = shutil.disk_usage(folder)
+    if usage.free < min(_LITTLE_ROOM, usage.total * _LITTLE_SHARE):
+        return True
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_FEWEST_FREE_BYTES))
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False
+
+
 def _is_a_disk_full(stage: Stage, job: Job) -> bool:
-    for folder in (stage.cwd, job.log.parent, Path(os.environ.get("TMPDIR") or "/tmp")):
+    for folder in _folders_written(stage, job):
         if os.access(folder, os.W_OK):
             usage = shutil.disk_usage(folder)
             # Some file systems report no size at all, and they are not full.
