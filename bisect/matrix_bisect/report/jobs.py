@@ -11,6 +11,7 @@ from matrix_bisect.support.serial import to_data
 
 _MOST_GITHUB_JOBS = 256
 _LONGEST_GITLAB_NAME = 255
+_NOTHING_TO_DO = CiJob(name="nothing to do", cell="", shard="", tags=(), command="true", bundle="bundles/none.bundle")
 
 
 def github(jobs: Sequence[CiJob]) -> str:
@@ -20,7 +21,7 @@ def github(jobs: Sequence[CiJob]) -> str:
             f"that is {len(jobs)} jobs, and GitHub allows {_MOST_GITHUB_JOBS}; use --pairwise, --only or fewer --shards"
         )
     entries = []
-    for job in jobs:
+    for job in jobs or [_NOTHING_TO_DO]:  # GitHub fails a workflow whose matrix is empty
         entry = to_data(job)
         entry["runs-on"] = list(job.tags or ["ubuntu-latest"])
         entries.append(entry)
@@ -35,7 +36,7 @@ def gitlab(jobs: Sequence[CiJob]) -> str:
     """
     pipeline = {job.name[:_LONGEST_GITLAB_NAME]: _gitlab_job(job) for job in jobs}
     if not pipeline:  # GitLab refuses a pipeline that has no job
-        pipeline["nothing to do"] = {"script": ["true"]}
+        pipeline[_NOTHING_TO_DO.name] = {"script": [_NOTHING_TO_DO.command]}
     return json.dumps(pipeline, indent=2) + "\n"
 
 
@@ -44,6 +45,7 @@ def _gitlab_job(job: CiJob) -> dict[str, object]:
     if job.tags:
         entry["tags"] = job.tags
     entry["script"] = [job.command]
+    entry["timeout"] = f"{job.minutes} minutes"
     entry["variables"] = {"GIT_DEPTH": "0"}
     entry["allow_failure"] = True  # the sweep that merges the bundles decides whether the night failed
     entry["artifacts"] = {"when": "always", "paths": [job.bundle]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ from matrix_bisect.support.files import write_atomically
 
 _COMPARISON_WORDS = {">=": "ge", "<=": "le", "==": "", "!=": "ne", ">": "gt", "<": "lt"}
 _NOT_FOR_A_TAG = re.compile(r"[^\w.-]+")
+_USUAL_MINUTES = 360  # GitHub's default. GitLab's is an hour, which a cell alone may take
+_MINUTES_TO_PREPARE = 60
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class CiJob:
     tags: tuple[str, ...]  # that the runner must have
     command: str
     bundle: str  # the file that the command leaves
+    minutes: int = _USUAL_MINUTES  # after which the CI service may end it
 
 
 def export(request: Request, history: History) -> tuple[list[CiJob], list[str]]:
@@ -69,6 +73,7 @@ def _cell_jobs(matrix: Matrix, cells: Sequence[Cell], shards: int, durations: st
                 tags=_runner_tags(matrix, cell),
                 command=command_line("matrix", matrix, *arguments, "--bundle", bundle),
                 bundle=bundle,
+                minutes=_minutes(matrix),
             )
             jobs.append(job)
     return jobs
@@ -89,9 +94,15 @@ def _finding_jobs(matrix: Matrix, history: History) -> list[CiJob]:
             tags=_runner_tags(matrix, cell),
             command=command_line("sweep", matrix, "--finding", write_ticket(tracked.case), "--bundle", bundle),
             bundle=bundle,
+            minutes=_minutes(matrix),
         )
         jobs.append(job)
     return jobs
+
+
+def _minutes(matrix: Matrix) -> int:
+    """Return a time limit that lets our own cap come first. A job that is killed leaves no bundle."""
+    return max(_USUAL_MINUTES, math.ceil(matrix.timeout / 60) + _MINUTES_TO_PREPARE)
 
 
 def _write_durations(file: Path, matrix: Matrix, cells: Sequence[Cell], history: History) -> None:

@@ -10,7 +10,7 @@ from matrix_bisect.commands.matrix.cells import matrix_name
 from matrix_bisect.commands.matrix.rules import find_rules
 from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import seconds
-from matrix_bisect.inputs.failures.trackers import Issue, read_issues
+from matrix_bisect.inputs.failures.trackers import GITHUB_EXPORT, GITLAB_EXPORT, ISSUES_ON_A_PAGE, Issue, read_issues
 from matrix_bisect.model.probe import SAYS_NOTHING
 from matrix_bisect.model.results import ALARMS, CellResult, Finding, SweepResult
 from matrix_bisect.runtime.probes import open_matrix
@@ -45,7 +45,13 @@ class Sweep:
         matrix = open_matrix(session.request)
         issues = []
         for file in session.options.issues:
-            issues += read_issues(Path(file))
+            exported = read_issues(Path(file))
+            if len(exported) == ISSUES_ON_A_PAGE:
+                session.note(
+                    f"{file} has just {ISSUES_ON_A_PAGE} issues, and so may be only the first page. "
+                    f"To get them all: `{GITHUB_EXPORT}`, or `{GITLAB_EXPORT}`"
+                )
+            issues += exported
         return cls(session, matrix, matrix_name(matrix), issues, night=session.id, time=session.started)
 
     @property

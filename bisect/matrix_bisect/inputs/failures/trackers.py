@@ -1,4 +1,4 @@
-"""Reads a tracker's export: `gh issue list --json ...`, or `glab issue list --output json`."""
+"""Reads a tracker's export: `gh issue list --json ...`, or `glab api --paginate projects/:id/issues`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from typing import Any
 from matrix_bisect.config.table import as_list
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.text import read_text
+
+GITHUB_EXPORT = "gh issue list --limit 10000 --json number,title,body,url,state"
+GITLAB_EXPORT = 'glab api --paginate "projects/:id/issues?state=opened&per_page=100"'
+ISSUES_ON_A_PAGE = 30  # `gh issue list` and `glab issue list` stop there, unless they are told otherwise
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,7 @@ def read_issues(file: Path) -> list[Issue]:
     try:
         entries = _parse_documents(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{file} is not JSON ({error}); write it with `gh issue list --json number,title,body,url,state`"
-        ) from None
+        raise UsageError(f"{file} is not JSON ({error}); write it with `{GITHUB_EXPORT}`") from None
     if not all(_is_issue(entry) for entry in entries):
         raise UsageError(f"{file} is not a list of issues; each needs a title, and a body or a description")
     return [_read_issue(entry) for entry in entries]

@@ -34,7 +34,7 @@ jobs:
       - name: List the open issues
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh issue list --limit 1000 --json number,title,body,url,state > "$RUNNER_TEMP/issues.json"
+        run: gh issue list --limit 10000 --json number,title,body,url,state > "$RUNNER_TEMP/issues.json"
       - run: bisect sweep --out "$RUNNER_TEMP/report" --budget 2h --issues "$RUNNER_TEMP/issues.json"
       - name: Save the history
         if: always()

@@ -5,6 +5,7 @@ bisect-sweep:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   resource_group: bisect-sweep
+  timeout: 6h # well over the matrix and --budget: a job that is killed saves neither the history nor the report
   variables:
     BISECT_INSTALL: @SOURCE@ # the git URL or the wheel of matrix-bisect
     BISECT_HOME: $CI_PROJECT_DIR/.bisect
@@ -15,7 +16,8 @@ bisect-sweep:
     when: always
   script:
     - python -m pip install "${BISECT_INSTALL:?set it in this file}"
-    # To check the tracker too: glab issue list --output json > issues.json, and add --issues issues.json
+    # To check the tracker too, add --issues issues.json to the sweep, and before it:
+    # - glab api --paginate "projects/:id/issues?state=opened&per_page=100" > issues.json
     - bisect sweep --out bisect-report --budget 2h
   # Nothing is posted unless you add this:
   # after_script:
