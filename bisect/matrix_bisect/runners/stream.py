@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,9 @@ from .protocol import Attempt, RunningTest
 
 Event = dict[str, Any]
 
+TIMEOUT_PLUGIN = "pytest-timeout"  # the cause of a hang that this plugin ended
 _LONGEST_STACK = 32 << 10
-_EVENTS_WITH_TEXT = ("collector", "report", "finish")  # the others hold only ids and times, and so no secret
+_EVENTS_WITH_TEXT = ("collector", "report", "timeout", "finish")  # the others hold only ids and times, and so no secret
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Worker:
     running: TestId | None = None
     since: float = 0.0
     report: Event | None = None  # of the running test, if it has failed or was skipped
+    timeout: Event | None = None  # of the running test, if a plugin is ending the process for its sake
     finish: Event | None = None
 
     @property
@@ -128,6 +130,9 @@ class Stream:
                 worker.running = TestId(event["id"])
                 worker.since = event["time"]
                 worker.report = None
+                worker.timeout = None
+            case "timeout":
+                worker.timeout = event
             case "report" if not worker.has_failed:
                 worker.report = event
             case "end" if worker.running:
@@ -183,6 +188,12 @@ class Stream:
             # pytest.exit(), or a conftest that quits after a device error: the failure came first.
             report = worker.report or {"outcome": "fail", "text": f"the test stopped {self.runner}", "error": None}
             worker.close_test(_result(worker.running, report, 0.0, name))
+            return
+        if worker.timeout:
+            stack = worker.timeout["text"]
+            hang = replace(signature.of_hang(stack, worker.running), cause=TIMEOUT_PLUGIN)
+            seconds = round(worker.timeout["time"] - worker.since, 3)
+            worker.close_test(TestResult(worker.running, "hang", seconds, name, hang, stack))
             return
         if not worker.is_main:
             returncode = self._exit_codes.get((worker.key, worker.about["worker"]))

@@ -9,6 +9,7 @@ import faulthandler
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from typing import Any, Dict, List, Optional, Set
@@ -34,6 +35,9 @@ _NEUTRAL_OPTIONS = {
     "stepwise": False,
     "forked": False,
 }
+_TIMEOUT_PLUGINS = ("timeout", "pytest_timeout")
+# These must go altogether, as a `flaky` marker wins over their options.
+_RERUN_PLUGINS = ("rerunfailures", "pytest_rerunfailures", "flaky", "pytest-retry")
 _PYTESTS_OWN_SCRIPT = re.compile(r"(^|/)(py\.?test[\d.-]*|pytest/__main__\.py|pytest\.py)$")
 _NO_TEST_RAN = 5
 
@@ -137,15 +141,36 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        """Quiet the plugins that would fail a part of the suite, or cap a test that we cap ourselves."""
+        """Quiet the plugins that would fail a part of the suite, cap a test that we cap ourselves, or run it again."""
         manager = self.config.pluginmanager
         coverage = manager.get_plugin("_cov")
         if coverage and os.environ.get("BISECT_PART_OF_SUITE"):
             coverage.options.cov_fail_under = 0  # a few tests can never meet the threshold of the whole suite
         if self.plan["select"] is not None:
-            for name in ("timeout", "pytest_timeout"):
+            for name in _TIMEOUT_PLUGINS + _RERUN_PLUGINS:
                 if manager.has_plugin(name):
                     manager.unregister(name=name)
+        else:
+            self._watch_timeouts()
+
+    def _watch_timeouts(self) -> None:
+        """Record where a test stands when pytest-timeout's thread is about to end the process, as a crash would."""
+        plugin: Any = sys.modules.get("pytest_timeout")
+        end_process = getattr(plugin, "timeout_timer", None)
+        if end_process is None:
+            return
+        test_thread = threading.get_ident()
+
+        def record_and_end(*arguments: Any) -> None:
+            lines = ["Current thread {:#x} (most recent call first):".format(test_thread)]
+            for frame, number in traceback.walk_stack(sys._current_frames()[test_thread]):
+                lines.append(
+                    '  File "{}", line {} in {}'.format(frame.f_code.co_filename, number, frame.f_code.co_name)
+                )
+            self.events.write("timeout", text="\n".join(lines), time=time.time())
+            end_process(*arguments)
+
+        plugin.timeout_timer = record_and_end
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
