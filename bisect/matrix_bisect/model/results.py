@@ -248,6 +248,7 @@ class CellResult:
     status: str
     reason: str = ""
     values: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)  # by axis: what a value such as `latest` came to
     installed: dict[str, str] = field(default_factory=dict)
     point: Point = Point()
     signature: Signature | None = None
@@ -312,6 +313,7 @@ class TestVerdict:
     verdict: Verdict | None = None  # None under --list
     reason: str = ""
     caused_by: tuple[str, ...] = ()
+    passes_after: tuple[str, ...] = ()  # the tests that it depends on, if it fails without them
     signature: Signature | None = None
     runs: int = 0
     failures: int = 0
@@ -359,6 +361,10 @@ class TriageResult(Result):
     point: Point = Point()
     cap: float = 0.0
     listed: bool = False
+
+    def _status(self) -> int:
+        found_a_test = any(test.id not in self.unmatched for test in self.tests)
+        return 0 if found_a_test else 1
 
     @property
     def summary(self) -> str:

@@ -3,6 +3,10 @@ Finds the words in tests' names that separate failing tests from their passing s
 
 In `test_mul_xpu[complex128]`, the words `xpu` and `complex128` could be variants. Two words are rivals if two tests
 differ in nothing else. A word is a pattern if its tests are in trouble far more often than those of its rivals.
+
+Among many words, some would stand out even if trouble struck tests at random. If t of n tests are in trouble, the
+chance that h or more of them are among a word's k tests is the sum, over i >= h, of C(t, i) C(n - t, k - i) / C(n, k).
+That is multiplied by the number of words which have enough tests to do as well.
 """
 
 from __future__ import annotations
@@ -10,6 +14,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from math import comb
 from typing import NamedTuple
 
 from matrix_bisect.model.results import Pattern
@@ -24,6 +29,8 @@ _MOST_PATTERNS = 3  # for each kind of trouble
 _ALTERNATIVES_SHOWN = 4
 _LEAST_FIRST_STRENGTH = 0.6
 _LEAST_LATER_STRENGTH = 0.3
+_MOST_CHANCE = 0.05
+_MOST_CHANCE_IF_EXACT = 0.5  # of a word whose tests are exactly those in trouble, as a small suite can show no more
 
 
 class _Slot(NamedTuple):
@@ -130,10 +137,26 @@ class _Trouble:
             least = _LEAST_LATER_STRENGTH if patterns else _LEAST_FIRST_STRENGTH
             if not is_mostly_new or self._strength(word, unexplained) < least:
                 break
-            patterns.append(self._pattern(word))
-            unexplained -= hits
             hopeful.remove(word)
+            if self._is_beyond_chance(word, [pattern.token for pattern in patterns]):
+                patterns.append(self._pattern(word))
+                unexplained -= hits
         return patterns
+
+    def _is_beyond_chance(self, word: str, chosen: Iterable[str]) -> bool:
+        """Return whether a word stands out too far for luck, among the tests that the chosen words leave."""
+        tests = self.words.tests.difference(*(self.words.tests_with[other] for other in chosen))
+        own, troubled = self.words.tests_with[word] & tests, self.troubled & tests
+        hits = len(own & troubled)
+        if hits < 2:
+            return False
+        ways = sum(
+            comb(len(troubled), some) * comb(len(tests) - len(troubled), len(own) - some)
+            for some in range(hits, min(len(own), len(troubled)) + 1)
+        )
+        contenders = sum(hits <= len(others) < len(self.words.tests) for others in self.words.tests_with.values())
+        chance = contenders * ways / comb(len(tests), len(own))
+        return chance < (_MOST_CHANCE_IF_EXACT if own == troubled else _MOST_CHANCE)
 
     def _hits(self, word: str) -> set[str]:
         return self.words.tests_with[word] & self.troubled

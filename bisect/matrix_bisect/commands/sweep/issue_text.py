@@ -106,7 +106,9 @@ def _is_same_error(reported: Signature, failure: Signature) -> bool:
 def _failing_tests(text: str, prose: str, suite: Suite) -> frozenset[str]:
     mentions = Mentions()
     ConsoleReader(mentions).read(text.split("\n"))
-    names = [name.text for name in mentions.names] or _BARE_TEST_NAME.findall(prose)
+    # A row of dots shows that something in a file failed. That does not make every failure in it known.
+    names = [name.text for name in mentions.names if not (name.weak and name.text.endswith(".py"))]
+    names = names or _BARE_TEST_NAME.findall(prose)
     tests: set[str] = set()
     for name in names:
         _, rest_of_line = split_id(name)

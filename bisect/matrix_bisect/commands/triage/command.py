@@ -8,7 +8,7 @@ from matrix_bisect.runtime.session import Session
 from .inputs import read_inputs
 from .preparation import prepare
 from .result import make_result
-from .steps import match_names, replay_workers, run_each_alone, run_siblings
+from .steps import find_prerequisites, match_names, replay_workers, run_each_alone, run_siblings
 
 
 def triage(session: Session) -> TriageResult:
@@ -19,6 +19,7 @@ def triage(session: Session) -> TriageResult:
     if not session.options.list:
         run_each_alone(state)
         replay_workers(state)
+        find_prerequisites(state, suite)
         if session.options.siblings:
             run_siblings(state, suite)
     return make_result(state)

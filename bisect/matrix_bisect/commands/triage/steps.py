@@ -25,20 +25,21 @@ def match_names(state: Triage) -> Suite:
     A name that fits nothing, or several tests, is reported and never guessed.
     """
     names = state.inputs.names
-    if not names and not state.inputs.unnamed:
-        state.session.note("the inputs name no failed test")
     suite = state.collector.suite(name.text for name in names)
     found: dict[str, None] = {}  # an ordered set
     # Weak names come last, as they count only where nothing better names the test.
     for name in sorted(names, key=lambda name: name.weak):
-        match = suite.find(name.text, weak=name.weak)
-        if name.weak and _is_named_already(match, found, state.unmatched):
+        match = suite.find(name.text, weak=name.weak, near=name.near)
+        is_whole_file = name.text.endswith(".py")  # it stands for failures beyond those that are named
+        if name.weak and not is_whole_file and _is_named_already(match, found, state.unmatched):
             continue
         if match.problem:
             state.unmatched[match.name] = state.collector.why_not_collected(match.name) or match.problem
         else:
             found.update(dict.fromkeys(match.ids))
     state.tests = list(found)
+    if not names:
+        state.session.note("the inputs name no failed test; give a log of `pytest -v`, a JUnit file, or the tests' ids")
     return suite
 
 
@@ -57,6 +58,14 @@ def replay_workers(state: Triage) -> None:
         if names := _up_to_the_last_of(passing_alone, order):
             tests = ids_of(names, state.collector.suite(names))
             state.verifier.find_poisoners([test for test in tests if not TestId(test).is_file])
+
+
+def find_prerequisites(state: Triage, suite: Suite) -> None:
+    """Run the tests that fail alone after the earlier ones of their file, to find those that depend on another."""
+    files = dict.fromkeys(TestId(test).file for test in state.tests if state.verifier.fails_alone(test))
+    for file in files:
+        in_file = [test for test in suite.ids if TestId(test).file == file and test != file]
+        state.verifier.find_prerequisites(in_file)
 
 
 def run_siblings(state: Triage, suite: Suite) -> None:

@@ -41,7 +41,14 @@ def result_in(outcome: Outcome, test: str) -> TestResult | None:
 
 
 def reach_verdict(
-    test: str, runs: Sequence[Outcome], cap: float, *, poisoning: Poisoning | None = None, passed_in_order: bool = False
+    test: str,
+    runs: Sequence[Outcome],
+    cap: float,
+    *,
+    poisoning: Poisoning | None = None,
+    passed_in_order: bool = False,
+    failed_once: TestResult | None = None,
+    prerequisites: tuple[str, ...] = (),
 ) -> TestVerdict:
     """
     Return the verdict on a test, from its runs alone and from what happened after the tests that came before it.
@@ -63,6 +70,8 @@ def reach_verdict(
     verdict = replace(verdict, verdict=cast(Verdict, result.outcome), signature=result.signature, detail=result.detail)
     if result.outcome == "skipped":
         return replace(verdict, reason=result.detail)
+    if result.outcome == "pass" and failed_once:
+        return _as_flaky_after_others(verdict, failed_once)
     if result.outcome == "pass":
         also = " and after the tests that came before it" if passed_in_order else ""
         return replace(verdict, reason=f"passed alone in {count(len(runs), 'run')}{also}")
@@ -73,6 +82,8 @@ def reach_verdict(
         return replace(verdict, verdict="flaky", rate=round(len(failed) / len(runs), 2), reason=reason)
     if result.outcome == "hang":
         return replace(verdict, reason=_describe_hang(result, cap))
+    if prerequisites:
+        return _as_dependent(verdict, prerequisites, failure)
     return replace(verdict, reason=failure)
 
 
@@ -99,6 +110,19 @@ def _as_collateral(verdict: TestVerdict, poisoning: Poisoning) -> TestVerdict:
         signature=poisoning.failure.signature,
         detail=poisoning.failure.detail,
     )
+
+
+def _as_flaky_after_others(verdict: TestVerdict, failure: TestResult) -> TestVerdict:
+    text = failure.signature.text if failure.signature else ""
+    reason = f"passed alone in {count(verdict.runs, 'run')}, and failed in only some runs after other tests: {text}"
+    return replace(verdict, verdict="flaky", reason=reason, signature=failure.signature, detail=failure.detail)
+
+
+def _as_dependent(verdict: TestVerdict, prerequisites: tuple[str, ...], failure: str) -> TestVerdict:
+    after = prerequisites[-1]
+    if len(prerequisites) > 1:
+        after = f"the {len(prerequisites)} tests up to {after}"
+    return replace(verdict, passes_after=prerequisites, reason=f"passes only after {after}; alone: {failure}")
 
 
 def _describe_hang(result: TestResult, cap: float) -> str:

@@ -24,16 +24,23 @@ _REPORT_TITLE = re.compile(r"FAILURES|ERRORS|X?PASSES|XFAILURES|RERUNS|warnings 
 
 # The lines that pytest prints while the tests run.
 _STATUS = "(?P<status>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN|SUBFAILED|SUBFAIL|SUBPASSED|SUBPASS|SUBSKIPPED)"
+# A subtest's message and parameters may hold anything, so they reach as far as the id, if one follows.
+_SUBTEST = r"(?: ?[(\[].*?[)\]](?= \S+\.py::)|(?: ?\(.*?\)| ?\[.*?\])*)"
+_DURATION = r"(?:[\d.]+(?:us|ms|s)|\d+m \d+s|\d+h \d+m)"  # in place of the progress, with console_output_style = times
 _XDIST_RESULT = re.compile(
     r"\[(?P<worker>gw\d+)\] "
-    r"(?:\[[ \d/%]+\] )?"  # the progress
-    rf"{_STATUS}(?:\(.*?\)|\[.*?\])* "  # a subtest's parameters may follow
+    rf"(?: *(?:\[[ \d/%]+\]|{_DURATION}) )?"  # the progress
+    rf"{_STATUS}{_SUBTEST} "
     r"(?P<test>\S.*)"
 )
 _STATUS_AFTER_ID = re.compile(rf"(?:^|\s){_STATUS}(?:\b|$)")
-_STATUS_ALONE = re.compile(rf"{_STATUS}(\s+\(.*\))?(\s+\[.*\])?$")  # with a reason, and the progress
+_STATUS_ALONE = re.compile(rf"{_STATUS}(\s+\(.*\))?(\s+\[.*\]|\s+{_DURATION})?$")  # with a reason, and the progress
 _STATUS_AFTER_FIXTURES = re.compile(rf"\S+::.*?{_STATUS_ALONE.pattern}")
-_MARKS = re.compile(r"(?:(?P<file>\S+\.py) )?(?P<marks>[.FEsxXRu]+)(?=$|\s+\[|Fatal Python|\[gw\d|\s*$)")
+_MARKS = re.compile(
+    r"(?:(?P<file>\S+\.py) )?(?P<marks>[.FEsxXRu]+)"
+    rf"(?=\s*$|\s+\[|\s+{_DURATION}$|Fatal Python|Timeout \(|\[gw\d)"
+)
+_FAULTHANDLER_TIMEOUT = re.compile(r"Timeout \(\d+:\d\d:[\d.]+\)!")
 _LONGEST_ELLIPSIS = 3
 _COLLECTED = re.compile(
     r"collected (?P<collected>\d+) items?(?:.*?(?P<selected>\d+) selected)?"
@@ -45,8 +52,9 @@ _TEST_FRAME = re.compile(r'\s*File "(?P<file>.+\.py)", line \d+,? in (?P<functio
 # The lines of its report and of its short summary.
 _COLLECTION_HEADING = re.compile(r"_+ ERROR collecting (?P<file>\S+) _+")
 _TEST_HEADING = re.compile(r"_+ (?:ERROR at \w+ of )?(?P<test>(?:\w+\.)*\w+(?:\[.*\])?)(?: [(\[].*)? _+")
+_PLACE_IN_TRACEBACK = re.compile(r"(?P<file>\S+\.py):\d+:")
 _WORKER_CRASH = re.compile(r"worker '\w+' crashed while running ['\"](?P<test>.*)")
-_SUMMARY_FAILURE = re.compile(r"(?:FAILED|ERROR|SUBFAIL(?:ED)?(?: ?\(.*?\)| ?\[.*?\])*) (?P<test>\S.*)")
+_SUMMARY_FAILURE = re.compile(rf"(?:FAILED|ERROR|SUBFAIL(?:ED)?{_SUBTEST}) (?P<test>\S.*)")
 _NEXT_FAILURE_IN_LINE = re.compile(r" (?:FAILED|ERROR) (?=\S+::)")
 _SUMMARY_OTHERS = ("SKIPPED ", "XFAIL ", "XPASS ", "PASSED ")
 
@@ -94,6 +102,7 @@ class ConsoleReader:
         self._reports_failures = False  # the report also has sections for passes and warnings
         self._in_captured_output = False
         self._saw_stack_dump = False
+        self._dump_is_fatal = True  # faulthandler's timeout only prints, and the test may yet pass
         self._in_cases_block = False
         self._block_has_cases = False
 
@@ -166,7 +175,7 @@ class ConsoleReader:
         return True
 
     def _read_report(self, line: str) -> None:
-        """Read a line of the report, where only the headings and xdist's word of a crash count."""
+        """Read a line of the report, where only the headings, their files and xdist's word of a crash count."""
         divides_frames = line.startswith("_ _")
         if line.startswith("_") and line.endswith("_") and not divides_frames:
             self._in_captured_output = False
@@ -175,14 +184,17 @@ class ConsoleReader:
             self._in_captured_output = True
         elif not self._in_captured_output and (crash := _WORKER_CRASH.match(line)):
             self._tally.fail(crash["test"])
+        elif not self._in_captured_output and (place := _PLACE_IN_TRACEBACK.match(line)):
+            self._tally.place_heading(place["file"])
 
     def _read_heading(self, line: str) -> None:
+        self._tally.place_heading("")
         if heading := _COLLECTION_HEADING.fullmatch(line):
             self._tally.fail(heading["file"])
             return
         heading = _TEST_HEADING.fullmatch(line)
         if heading and self._reports_failures and not heading["test"].endswith(".py"):
-            self._tally.hint(heading["test"])
+            self._tally.begin_heading(heading["test"])
 
     def _read_summary(self, line: str) -> bool:
         failure = _SUMMARY_FAILURE.match(line)
@@ -198,6 +210,10 @@ class ConsoleReader:
         """Read what pytest prints as tests run. It is looked for outside a run too, as pastes lack the banner."""
         if "Fatal Python error" in line or "+ Timeout +" in line:
             self._saw_stack_dump = True
+            self._dump_is_fatal = True
+        elif "Timeout (" in line and _FAULTHANDLER_TIMEOUT.search(line):
+            self._saw_stack_dump = True
+            self._dump_is_fatal = False
         elif self._saw_stack_dump and self._read_frame(line):
             return True
         if "::" in line and NODE_ID.match(line):
@@ -221,8 +237,13 @@ class ConsoleReader:
             return False
         file = frame["file"]
         is_in_a_library = "-packages/" in file and "test_" not in file
-        if not is_in_a_library:
-            self._tally.hint(f"{file}::{frame['function']}")
+        if is_in_a_library:
+            return True
+        name = f"{file}::{frame['function']}"
+        if self._dump_is_fatal:
+            self._tally.hint(name)
+        else:
+            self._tally.suspect(name)
         return True
 
     def _read_verbose_line(self, line: str) -> bool:

@@ -20,6 +20,7 @@ class Name:
 
     text: str
     weak: bool = False  # from a stack or a heading: it counts only where nothing better names the test
+    near: str = ""  # the first file of its traceback, which decides between tests of one name
 
 
 @dataclass
@@ -33,9 +34,9 @@ class Mentions:
     notes: list[str] = field(default_factory=list)  # for the user
     _in_all_orders: int = 0
 
-    def add(self, text: str, *, weak: bool = False) -> None:
+    def add(self, text: str, *, weak: bool = False, near: str = "") -> None:
         """Record the name of a test that failed. Raise UsageError if there are too many."""
-        self.names[Name(text[:_LONGEST_NAME], weak)] = None
+        self.names[Name(text[:_LONGEST_NAME], weak, near)] = None
         if len(self.names) > MAX_NAMES:
             raise UsageError(f"the inputs name more than {MAX_NAMES:,} tests, which is the limit")
 

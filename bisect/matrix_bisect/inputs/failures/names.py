@@ -92,21 +92,23 @@ class Suite:
             steps = spelling.parts[: steps_to_file + depth]
             self._containers[steps[-1]][container] = steps
 
-    def find(self, text: str, *, weak: bool = False) -> Match:
+    def find(self, text: str, *, weak: bool = False, near: str = "") -> Match:
         """
         Return the tests that a name stands for.
 
-        A weak name may lack its class and its parameters, and then fits only if it leaves no choice.
+        A weak name may lack its class and its parameters, and then stands for every variant in one file.
+        If it fits tests in several files, those in the file `near` win.
         """
         name = Spelling.of(text)
         found = self._best_tests(name, weak)
         if not found:
-            if name.tail or weak:
+            if name.tail or (weak and not name.is_file):
                 return Match(name.text, problem=_NO_SUCH_TEST)
             return self._find_container(name)
 
-        functions = {TestId(id).function for id in found}
-        if len(functions) > 1 or (weak and len(found) > 1):
+        found = [id for id in found if _is_same_file(TestId(id).file, near)] or found
+        choices = {TestId(id).file if weak else TestId(id).function for id in found}
+        if len(choices) > 1:
             return Match(name.text, tuple(found), f"fits {len(found)} tests: {_examples(found)}")
         return Match(name.text, tuple(found))
 
@@ -153,6 +155,12 @@ class Suite:
         if not ranked:
             return []
         return ranked[max(ranked)]
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    """Return whether two paths agree as far as the shorter one goes."""
+    steps, other_steps = one.split("/"), other.replace("\\", "/").split("/")
+    return _count_shared_ending(steps, other_steps) == min(len(steps), len(other_steps))
 
 
 def _examples(ids: Sequence[str]) -> str:

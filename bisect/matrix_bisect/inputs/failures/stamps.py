@@ -10,6 +10,7 @@ STAMP = re.compile(
     r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
     r"(?: [0-9a-f]{2}[OE][ +]| |$)"  # GitLab adds the number and the kind of the stream
     r"(?:##\[\w+\])?"  # GitHub marks groups and errors
+    r"|\[ *\d+(?:s|\.\d+s?)\](?: |$)"  # the seconds since the start, as the Open Build Service gives them
 )
 
 

@@ -30,7 +30,11 @@ class Tally:
         self._failing_files: dict[str, None] = {}  # a set that keeps its order
         self._named: set[str] = set()
         self._hinted: set[str] = set()
+        self._heading = ""  # of the report, until its traceback has shown a file
+        self._suspects: dict[str, None] = {}  # names that count only if the run is cut short; an ordered set
+        self._file_of_marks = ""
         self._summary_lines = 0
+        self._marks = 0
         self._failing_marks = 0
         self._finished = 0
 
@@ -46,10 +50,24 @@ class Tally:
         self._summary_lines += 1
         self.fail(text)
 
-    def hint(self, text: str) -> None:
+    def hint(self, text: str, near: str = "") -> None:
         """Record a name from a heading or a stack, which is less than a whole id."""
         self._hinted.add(text)
-        self._mentions.add(text, weak=True)
+        self._mentions.add(text, weak=True, near=near)
+
+    def begin_heading(self, text: str) -> None:
+        """Record the heading of a failure in the report. It names no file."""
+        self._heading = text
+
+    def place_heading(self, file: str) -> None:
+        """Record the first file in the traceback below the latest heading, or that there is none."""
+        if self._heading:
+            self.hint(self._heading, near=file)
+        self._heading = ""
+
+    def suspect(self, text: str) -> None:
+        """Record a test or a file that may hold a failure, in case the log ends before it says more."""
+        self._suspects[text] = None
 
     def start(self, id: str, text: str) -> None:
         """Record that a test began. If no result follows, it counts as failed."""
@@ -71,6 +89,9 @@ class Tally:
         if status in _FAILING:
             self._failing_workers.add(worker)
             self.fail(text)
+        elif status == "RERUN":  # it has failed, even if it passes next time
+            self._failing_workers.add(worker)
+            self.hint(id)
 
     def finish_latest(self, status: str) -> None:
         """Record a result that does not name its test, and so belongs to the one that began last."""
@@ -79,7 +100,11 @@ class Tally:
 
     def add_marks(self, file: str | None, marks: str) -> None:
         """Record a row such as `..F.`. Without -v, a run in one process still shows the order of its files."""
+        self._marks += len(marks)
         self._failing_marks += marks.count("F") + marks.count("E")
+        self._file_of_marks = file or self._file_of_marks  # a long row goes on in the next line
+        if self._file_of_marks and not set(marks).isdisjoint("FE"):
+            self.suspect(self._file_of_marks)
         if file:
             order = self._orders.setdefault(MAIN_PROCESS, [])
             if len(order) < LONGEST_ORDER:
@@ -89,9 +114,22 @@ class Tally:
 
     def close(self) -> None:
         """End the run, which may have been cut short."""
+        self.place_heading("")
         self._fail_unfinished()
         self._keep_orders()
         self._count_the_unsaid()
+        if not self.totals:
+            self._add_suspects()
+
+    def _add_suspects(self) -> None:
+        """Add what a run that was cut short gives cause to run: slow tests, and files whose failures it never named."""
+        has_unnamed = self._failing_marks > max(len(self._named), len(self._hinted))
+        shows_nothing = not (self._named or self._hinted or self._suspects)
+        if shows_nothing and self._file_of_marks and self._marks < self.collected:
+            self._mentions.add(self._file_of_marks, weak=True)  # the run ended in this file
+        for name in self._suspects:
+            if has_unnamed or not TestId(name).is_file:
+                self._mentions.add(name, weak=True)
 
     def _fail_unfinished(self) -> None:
         """Count the tests that never ended as failed: they hung or crashed."""
