@@ -8,6 +8,7 @@ The matrix as nox sessions. In a noxfile:
 from __future__ import annotations
 
 import atexit
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from .cli.parser import parse_command, split_at_dashes
 from .commands.matrix.cells import select_cells
 from .commands.matrix.matrix_run import MatrixRun
 from .config.project import Request
+from .model.events import Event
 from .model.results import CELL_FAILURES
 from .report.live import LiveDisplay
 from .report.outputs import check_outputs
@@ -35,12 +37,15 @@ __all__ = ["add_sessions"]
 
 _GRID = "matrix-grid"
 _CELLS_PREPARED_AHEAD = 50
+_LIBRARIES_THAT_LOG = ("urllib3", "git", "filelock", "charset_normalizer", "asyncio")
 
 
 def add_sessions(file: str | os.PathLike[str] | None = None) -> None:
     """Define `matrix`, with a session for each cell, and `sweep`. Options follow `--`, as for `bisect`."""
     path = None if file is None else os.path.abspath(file)
     _, arguments = split_at_dashes(sys.argv)
+    for library in _LIBRARIES_THAT_LOG:  # nox turns on the debug messages of every logger
+        logging.getLogger(library).setLevel(logging.WARNING)
     _add_matrix(_NoxMatrix(path, arguments))
     _add_sweep(path)
 
@@ -97,6 +102,14 @@ class _NoxMatrix:
         self._file = file
         self._arguments = arguments
         self._progress = LiveDisplay()
+        self._runs_several = False  # cells, in one nox session
+
+    def _show(self, event: Event) -> None:
+        """Show an event, unless nox says it better. How a probe ended is not yet how its cell did: it may be known."""
+        if event.kind == "done" and event.status != "pass":
+            event = replace(event, status="")
+        if event.kind != "progress" or self._runs_several:
+            self._progress(event)
 
     @cached_property
     def _request(self) -> Request:
@@ -109,7 +122,7 @@ class _NoxMatrix:
     def _run(self) -> MatrixRun:
         """The run. It starts with the first cell, so that listing the sessions stores nothing."""
         check_outputs(self._request.options)
-        session = Session(self._request, self._progress)
+        session = Session(self._request, self._show)
         atexit.register(session.close)
         return MatrixRun(session, open_matrix(self._request))
 
@@ -134,6 +147,8 @@ class _NoxMatrix:
             nox_session.skip("only listed")
         if result.status == "unavailable":
             nox_session.skip(result.reason)
+        if result.status == "known":
+            nox_session.log(f"known failure: {result.reason}")
         if result.status in (*CELL_FAILURES, "infra"):
             nox_session.error(f"{result.status}: {result.reason}")
 
@@ -147,6 +162,7 @@ class _NoxMatrix:
                 run.run([cell])
             elif run.session.scheduler.executor.slots > 1:
                 # With several slots, the first nox session runs all the cells, and the others report theirs.
+                self._runs_several = bool(later)
                 run.run([cell, *later])
             else:
                 run.run([cell], later[:_CELLS_PREPARED_AHEAD])

@@ -50,8 +50,16 @@ def grid(cells: Sequence[CellResult]) -> Table:
         return Table([*axes, "status"], _rows(cells, axes, "", [""]))
     down = [axis for axis in axes if axis != across]
     columns = _values_of(cells, across)
-    header = down + [f"{across}={value}" for value in columns]
+    header = down + [f"{across}={value_label(cells, across, value)}" for value in columns]
     return Table(header, _rows(cells, down, across, columns))
+
+
+def value_label(cells: Sequence[CellResult], axis: str, value: str) -> str:
+    """Return a value with the versions that it came to, such as `latest (2.3.1)`. Cells may differ in those."""
+    versions = [cell.versions[axis] for cell in cells if cell.values.get(axis) == value and axis in cell.versions]
+    if not versions:
+        return value
+    return f"{value} ({', '.join(dict.fromkeys(versions))})"
 
 
 def metric_blocks(cells: Sequence[CellResult]) -> Iterator[Block]:
@@ -94,7 +102,8 @@ def _rows(cells: Sequence[CellResult], down: Sequence[str], across: str, columns
     rows: list[list[Line]] = []
     for heads, by_column in statuses.items():
         shown = [by_column.get(column, "") for column in columns]
-        rows.append([*heads, *shown])
+        labels = [value_label(cells, axis, value) for axis, value in zip(down, heads, strict=True)]
+        rows.append([*labels, *shown])
     return rows
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool =
         status=outcome.kind,
         reason=outcome.reason,
         values=cell.names,
+        versions=_versions_of_values(matrix, cell, outcome.point.installed),
         installed=outcome.point.installed,
         point=outcome.point,
         signature=outcome.signature,
@@ -116,6 +117,17 @@ def _with_metrics(result: CellResult, matrix: Matrix, outcome: Outcome) -> CellR
         result = replace(result, notes=(*result.notes, f"`metric` finds no number in the output of {result.id}"))
     units = {name: metrics.unit_of(name) for name in readings if metrics.unit_of(name)}
     return replace(result, metrics=readings, units=units)
+
+
+def _versions_of_values(matrix: Matrix, cell: Cell, installed: Mapping[str, str]) -> dict[str, str]:
+    """Return the installed version for each axis whose value does not say it."""
+    versions = {}
+    for axis in matrix.axes:
+        value = cell.values[axis.name]
+        version = installed.get(value.packages[0]) if value.packages else None
+        if version and version != value.name:
+            versions[axis.name] = version
+    return versions
 
 
 def _source_digests(root: str, tests: Iterable[TestResult]) -> dict[str, str]:
