@@ -6,80 +6,14 @@ import pytest
 
 from kit import write
 from matrix_bisect.commands.sweep import causes
-from matrix_bisect.commands.sweep.comparison import compare
 from matrix_bisect.commands.sweep.findings import UNCOMMITTED_CHANGES
-from matrix_bisect.commands.sweep.lanes import Lane
 from matrix_bisect.commands.sweep.now_passing import now_passing
 from matrix_bisect.commands.sweep.tickets import read_ticket, write_ticket
 from matrix_bisect.commands.sweep.tracker import Tracker
-from matrix_bisect.config.matrix_file import load_matrix
-from matrix_bisect.inputs.failures.trackers import Issue
-from matrix_bisect.model import probe
-from matrix_bisect.model.results import CellResult, Culprit, Sighting
-from matrix_bisect.model.signature import Signature
-from matrix_bisect.model.test_id import TestId
+from matrix_bisect.model.results import CellResult, Culprit
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import UsageError
-
-MATRIX = """
-    axes.arch = { env = "ARCH", values = ["old", "mid", "new"] }
-    known = [{ test = "test_b", reason = "reported upstream" }]
-"""
-SOURCE = "def test_a(): ...\ndef test_b(): ...\ndef test_c(): ...\n"
-SHAPE = "the widget lost its shape"
-COLOUR = "no colour was given for this gadget"
-A, B, C = (f"test_it.py::test_{letter}" for letter in "abc")
-
-
-def result(test, how):
-    """Return the result of a test. `how` is "pass", "skipped", or the message that it fails with."""
-    if how in ("pass", "skipped"):
-        return probe.TestResult(TestId(test), how, worker="main", detail="no driver" if how == "skipped" else "")
-    signature = Signature("fail", f"ValueError: {how}", TestId(test), "ValueError", how, place="lib.py:work")
-    return probe.TestResult(TestId(test), "fail", worker="main", signature=signature)
-
-
-def cell(tests, arch="old", lib="1", **more):
-    results = tuple(result(test, how) for test, how in tests.items())
-    failures = [test.signature for test in results if test.signature]
-    made = CellResult(
-        id=f"arch={arch}",
-        status="fail" if failures else "pass",
-        values={"arch": arch},
-        point=probe.Point(key=f"{arch} {lib}", installed={"lib": lib}),
-        signature=failures[0] if failures else None,
-        tests=results,
-    )
-    return replace(made, **more)
-
-
-def issue(number, title, body, *, is_open=True):
-    return Issue(f"#{number}", title, body, url="", open=is_open)
-
-
-class Nights:
-    """A real history, to which each call adds a night."""
-
-    def __init__(self, folder, history):
-        self.folder = write(folder, {"m.toml": MATRIX, "test_it.py": SOURCE})
-        self.matrix = load_matrix(folder / "m.toml")
-        self.history = history
-        self.open = []
-        self.count = 0
-
-    def __call__(self, *cells, issues=()):
-        """Return the state and the tests of each finding."""
-        self.count += 1
-        tonight = Sighting(cell="", run=f"run{self.count}", time=f"2026-01-{self.count:02}")
-        lanes = {}
-        for one in cells:
-            earlier = [night for night in self.history.nights("m", one.id) if night.status not in probe.SAYS_NOTHING]
-            lanes[one.id] = Lane(self.history, one, earlier, str(self.folder))
-            self.history.add_cell("m", tonight.run, tonight.time, one)
-        self.comparison = compare(self.matrix, lanes, tonight, Tracker(issues, [A, B, C]), self.open)
-        self.open = [*self.comparison.fresh, *self.comparison.still_open]
-        self.findings = [tracked.finding for tracked in self.open] + self.comparison.reported
-        return [(finding.state, *finding.tests) for finding in self.findings]
+from nights import COLOUR, SHAPE, A, B, C, Nights, cell, issue
 
 
 @pytest.fixture
@@ -186,8 +120,8 @@ def test_entries_and_issues_whose_tests_pass_are_pointed_out(night):
 
 @pytest.mark.parametrize(("kind", "findings_left"), [("version", 1), ("commit", 1), ("pin", 2), ("axis", 2)])
 def test_findings_are_joined_only_by_a_precise_culprit(night, kind, findings_left):
-    night(cell({A: SHAPE}))
-    night(cell({A: SHAPE, C: COLOUR}))
+    night(cell({A: SHAPE, C: "pass"}))
+    night(cell({A: SHAPE, C: SHAPE}))
     culprits = (Culprit(kind=kind, name="lib", value="2", previous="1"),)
     searched = [replace(tracked, finding=replace(tracked.finding, culprits=culprits)) for tracked in night.open]
     joined = causes.join(searched)

@@ -116,7 +116,7 @@ def test_an_inherited_number_means_the_card_that_cuda_gives_it(tool, monkeypatch
     driver = """
         int cuInit(int flags) { return 0; }
         int cuDeviceGet(int *device, int number) { *device = number; return number < 2 ? 0 : 101; }
-        int cuDeviceGetUuid(char *id, int device) { for (int i = 0; i < 16; i++) id[i] = device ? 0xaa : 0xbb; return 0; }
+        int cuDeviceGetUuid(char *id, int card) { for (int i = 0; i < 16; i++) id[i] = card ? 0xaa : 0xbb; return 0; }
     """
     compile = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(compile, input=driver, text=True, check=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from matrix_bisect.model.results import Finding
+from matrix_bisect.model.results import Culprit, Finding
+from matrix_bisect.model.signature import Signature
 from matrix_bisect.model.test_id import TestId
 
 from .findings import Tracked, tests_in, title
-from .fingerprints import make_fingerprint
+from .fingerprints import alike, make_fingerprint
 
 
 def split(tracked: Tracked, unexplained: Sequence[str]) -> tuple[Tracked, Tracked]:
@@ -24,14 +25,32 @@ def split(tracked: Tracked, unexplained: Sequence[str]) -> tuple[Tracked, Tracke
 
 
 def join(findings: Sequence[Tracked]) -> list[Tracked]:
-    """Join the findings that lead to the same change, though they read differently or came on different nights."""
-    by_cause: dict[Hashable, Tracked] = {}
+    """
+    Join the findings that lead to the same change.
+
+    Tonight's may read differently. One that was reported before takes in only the same failure, or it would hide news.
+    """
+    joined: list[Tracked] = []
     for tracked in findings:
-        cause = _cause(tracked.finding)
-        if cause in by_cause:
-            tracked = _join_two(by_cause[cause], tracked)
-        by_cause[cause] = tracked
-    return list(by_cause.values())
+        for at, earlier in enumerate(joined):
+            if _belong_together(earlier, tracked):
+                joined[at] = _join_two(earlier, tracked)
+                break
+        else:
+            joined.append(tracked)
+    return joined
+
+
+def harm_of_the_fix(finding: Finding, others: Sequence[Finding]) -> list[str]:
+    """Return a warning for each other finding that came with the very change that mends this one."""
+    fixes = {(one.kind, one.name, one.value): one for one in _precise_culprits(finding) if one.direction == "fixed"}
+    warnings = []
+    for other in others:
+        for culprit in _precise_culprits(other):
+            fix = fixes.get((culprit.kind, culprit.name, culprit.value))
+            if fix and culprit.direction != "fixed":
+                warnings.append(f"{fix} fixes this, but brings another failure: {other.title}")
+    return warnings
 
 
 def _covering(tracked: Tracked, seen: Mapping[str, Sequence[str]]) -> Tracked:
@@ -57,17 +76,37 @@ def _with_own_case(tracked: Tracked, tests: Sequence[str]) -> Tracked:
     return replace(tracked, case=case, finding=finding)
 
 
+def _belong_together(one: Tracked, other: Tracked) -> bool:
+    if _cause(one.finding) != _cause(other.finding):
+        return False
+    if "ongoing" not in (one.finding.state, other.finding.state):
+        return True
+    return any(_is_same_failure(mine, theirs) for mine in one.signatures for theirs in other.signatures)
+
+
+def _is_same_failure(one: Signature, other: Signature) -> bool:
+    if one.kind == other.kind == "slow":  # the message holds a night's readings
+        return one.cause == other.cause
+    return alike(one, other)
+
+
+def _precise_culprits(finding: Finding) -> list[Culprit]:
+    """Return the releases or commits that a search ended at. An axis or a pin is wide enough to hold two causes."""
+    if not finding.culprits or finding.culprits[-1].kind not in ("version", "commit"):
+        return []
+    return [culprit for culprit in finding.culprits if culprit.kind == finding.culprits[-1].kind]
+
+
 def _cause(finding: Finding) -> Hashable:
     """Return a key that two findings share only if they were followed to the same releases or commits."""
-    if not finding.culprits:
+    culprits = _precise_culprits(finding)
+    if not culprits:
         return finding.fingerprint
-    deepest_kind = finding.culprits[-1].kind
-    if deepest_kind not in ("version", "commit"):  # an axis or a pin is wide enough to hold two causes
-        return finding.fingerprint
-    changes = tuple((culprit.name, culprit.value) for culprit in finding.culprits if culprit.kind == deepest_kind)
+    # One release may fix one test and break another.
+    changes = tuple((one.kind, one.name, one.value, one.direction == "fixed") for one in culprits)
     is_loss = finding.first_state == "lost"
     is_about_numbers = finding.signature is not None and finding.signature.kind == "slow"
-    return is_loss, is_about_numbers, deepest_kind, changes
+    return is_loss, is_about_numbers, changes
 
 
 def _join_two(first: Tracked, second: Tracked) -> Tracked:
@@ -82,6 +121,10 @@ def _join_two(first: Tracked, second: Tracked) -> Tracked:
         first.finding, verdicts=first.finding.verdicts + second.finding.verdicts, tracker=tuple(matches.values())
     )
     joined = replace(
-        first, finding=finding, signatures=first.signatures + second.signatures, moved=first.moved + second.moved
+        first,
+        finding=finding,
+        signatures=first.signatures + second.signatures,
+        moved=first.moved + second.moved,
+        overflow=first.overflow + second.overflow,
     )
     return _covering(joined, seen)

@@ -59,6 +59,7 @@ class Tracked:
     seen: dict[str, tuple[str, ...]]  # the tests in each cell
     case: Case | None = None
     moved: tuple[Moved, ...] = ()  # only in a finding about numbers
+    overflow: tuple[Signature, ...] = ()  # the unlike failures that it took in, each with its test
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 from matrix_bisect.commands.maintenance.shell import shell_command
@@ -26,7 +27,7 @@ def follow_up_findings(state: Sweep, comparison: Comparison) -> None:
     state.shown = [*comparison.reported]
     for tracked in findings:
         if not comparison.is_quiet(tracked):
-            state.shown.append(_as_shown(tracked, comparison))
+            state.shown.append(_as_shown(tracked, findings, comparison))
     state.open = [tracked for tracked in findings if tracked.finding.state != "flaky"]
 
 
@@ -102,8 +103,16 @@ def _one_test_shows_it(state: Sweep, case: Case, finding: Finding) -> bool:
     return any(map(is_pytest, commands))
 
 
-def _as_shown(tracked: Tracked, comparison: Comparison) -> Finding:
+def _as_shown(tracked: Tracked, findings: Sequence[Tracked], comparison: Comparison) -> Finding:
+    """Return a finding with the notes that hold only for tonight."""
     finding = tracked.finding
+    notes = list(finding.notes)
     if finding.state == "ongoing" and not comparison.was_seen(tracked):
-        return replace(finding, notes=(*finding.notes, "Not seen tonight, but its tests did not pass either."))
-    return finding
+        notes.append("Not seen tonight, but its tests did not pass either.")
+    if tracked.overflow:
+        notes.append("There were too many different failures to list apart, so this finding holds the rest.")
+    if harms := causes.harm_of_the_fix(finding, [other.finding for other in findings if other is not tracked]):
+        notes += harms
+        if finding.search:  # it would advise the release that does the harm
+            finding = replace(finding, search=replace(finding.search, constraint=None))
+    return replace(finding, notes=tuple(notes))

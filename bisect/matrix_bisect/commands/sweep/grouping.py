@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from matrix_bisect.commands.matrix.outcomes import WHOLE_CELL
 from matrix_bisect.failures.comparison import masked
 from matrix_bisect.model.results import Finding, State, TrackerMatch
 from matrix_bisect.model.signature import Signature
@@ -24,6 +26,7 @@ class Group:
 
     signature: Signature  # of the first
     seen: dict[str, list[str]] = field(default_factory=dict)  # the tests in each cell
+    overflow: dict[Signature, None] = field(default_factory=dict)  # as in `Tracked`; a set that keeps its order
 
     @property
     def tests(self) -> tuple[str, ...]:
@@ -55,6 +58,9 @@ class OpenFinding:
         self.tracked = tracked
         self.tonight = Group(tracked.signatures[0])
         self._tests = set[str]().union(*tracked.seen.values())
+        self._overflow: dict[str, list[Signature]] = defaultdict(list)  # by test
+        for signature in tracked.overflow:
+            self._overflow[signature.test or WHOLE_CELL].append(signature)
 
     def fits(self, signature: Signature) -> bool:
         """Return whether a failure looks like this finding's."""
@@ -66,7 +72,9 @@ class OpenFinding:
 
     def has_seen(self, test: str, signature: Signature) -> bool:
         """Return whether this test has failed in this way as a part of the finding, in any cell."""
-        return test in self._tests and self.fits(signature)
+        if test not in self._tests:
+            return False
+        return self.fits(signature) or any(alike(own, signature) for own in self._overflow.get(test, ()))
 
 
 class Grouping:
@@ -78,7 +86,7 @@ class Grouping:
         self.new: list[Group] = []
         self._tracker = tracker
         # Thousands of tests may fail in one way, and to compare failures is slow.
-        self._chosen: dict[tuple[Signature, bool], Group] = {}
+        self._chosen: dict[tuple[Signature, bool], Group | None] = {}
 
     def add(self, lane: Lane, test: str, signature: Signature) -> None:
         """Put the failure, or the loss, of a test into its group."""
@@ -107,7 +115,7 @@ class Grouping:
         key = (_without_particulars(signature), may_join_open)
         if key not in self._chosen:
             self._chosen[key] = self._group_that_fails_alike(signature, may_join_open=may_join_open)
-        return self._chosen[key]
+        return self._chosen[key] or self._overflow_group(signature)
 
     def _known_match(self, lane: Lane, test: str, signature: Signature) -> TrackerMatch | None:
         reason = lane.cell.known.get(test)
@@ -115,7 +123,8 @@ class Grouping:
             return TrackerMatch(source="[[known]]", title=reason, same=True, reason="it is listed in the matrix file")
         return self._tracker.same(test, signature)
 
-    def _group_that_fails_alike(self, signature: Signature, *, may_join_open: bool) -> Group:
+    def _group_that_fails_alike(self, signature: Signature, *, may_join_open: bool) -> Group | None:
+        """Return the group for a failure, or None if it needs a new one and there are too many."""
         # An open finding takes in a test that it has not seen only on a failure that is telling.
         if may_join_open and is_telling(signature):
             for finding in self.open:
@@ -124,8 +133,19 @@ class Grouping:
         for group in self.new:
             if alike(group.signature, signature):
                 return group
-        if len(self.new) < _MOST_NEW_GROUPS:
-            self.new.append(Group(signature))
+        if len(self.new) >= _MOST_NEW_GROUPS:
+            return None
+        self.new.append(Group(signature))
+        return self.new[-1]
+
+    def _overflow_group(self, signature: Signature) -> Group:
+        """Return the last group, which keeps the failure so as to know it tomorrow. Losses and failures never mix."""
+        is_loss = signature.kind == "lost"
+        for group in reversed(self.new):
+            if (group.signature.kind == "lost") == is_loss:
+                group.overflow[signature] = None
+                return group
+        self.new.append(Group(signature))
         return self.new[-1]
 
 

@@ -54,7 +54,7 @@ class FindingOpener:
             finding = replace(finding, last_good=self._sighting(good), changes=changes_between(good, lane.cell))
 
         seen = {cell: tuple(tests) for cell, tests in group.seen.items()}
-        return Tracked(finding, signatures, seen, case)
+        return Tracked(finding, signatures, seen, case, overflow=tuple(group.overflow))
 
     def _choose_lane(self, group: Group) -> tuple[Lane, PastNight | None]:
         """Return the first lane that has had a good night, and that night. If none has, return the first lane."""

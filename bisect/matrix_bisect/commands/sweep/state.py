@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from matrix_bisect.commands.matrix.cells import matrix_name
 from matrix_bisect.commands.matrix.rules import find_rules
 from matrix_bisect.config.matrix import Matrix
+from matrix_bisect.config.options import ENVIRONMENT, Options
 from matrix_bisect.config.project import seconds
 from matrix_bisect.inputs.failures.trackers import GITHUB_EXPORT, GITLAB_EXPORT, ISSUES_ON_A_PAGE, Issue, read_issues
 from matrix_bisect.model.probe import SAYS_NOTHING
@@ -38,6 +40,7 @@ class Sweep:
     open: list[Tracked] = field(default_factory=list)  # the findings that the next sweep will follow
     shown: list[Finding] = field(default_factory=list)  # those in tonight's report
     now_passing: Sequence[str] = ()
+    _experiments: dict[str, bool] = field(default_factory=dict)  # by run
 
     @classmethod
     def begin(cls, session: Session) -> Sweep:
@@ -67,7 +70,17 @@ class Sweep:
     def nights_of(self, cell: str) -> list[Night]:
         """Return the recent nights on which a cell ran, newest first."""
         nights = self.session.history.nights(self.name, cell, limit=_NIGHTS_LOOKED_BACK)
-        return [night for night in nights if night.status not in SAYS_NOTHING]
+        return [night for night in nights if night.status not in SAYS_NOTHING and not self._is_experiment(night.run)]
+
+    def _is_experiment(self, run: str) -> bool:
+        """Return whether a run was a `bisect matrix` whose options set its cells up otherwise than tonight's do."""
+        if run not in self._experiments:
+            history = self.session.history
+            one_offs = history.runs("matrix", prefix=run, limit=1)
+            self._experiments[run] = any(
+                _set_up(one_off.request) != _set_up(history.run(self.session.id).request) for one_off in one_offs
+            )
+        return self._experiments[run]
 
     def result(self) -> SweepResult:
         """Return what is known so far."""
@@ -81,3 +94,9 @@ class Sweep:
             now_passing=tuple(self.now_passing),
             trackers=tuple(Path(file).name for file in self.session.options.issues),
         )
+
+
+def _set_up(request: dict[str, Any]) -> list[object]:
+    """Return the options of a stored request that change what runs in a cell."""
+    names = [option.name for option in fields(Options) if option.metadata["group"] == ENVIRONMENT.heading]
+    return [request["options"].get(name) or None for name in names]

@@ -2,7 +2,7 @@
 Intel's cards.
 
 Both tools list only what the mask and the selector show, numbered from 0, so they are asked without those. xpu-smi
-counts whole cards by PCI address. A mask counts stacks, of which a card may have two, unless the hierarchy is COMPOSITE.
+counts whole cards by PCI address. A mask counts stacks, of which a card may have two, except under COMPOSITE.
 """
 
 from __future__ import annotations
