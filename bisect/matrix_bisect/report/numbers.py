@@ -57,4 +57,6 @@ def _shift_fact(level: Level, series: Series, shift: Shift) -> Fact:
 def _share(share: float | None) -> str:
     if share is None or share < 0:
         return ""
+    if share >= 1:  # it can be more, through noise or an earlier step for the better
+        return ", all of the change"
     return f", {share:.0%} of the whole change"

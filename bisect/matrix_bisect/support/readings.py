@@ -12,10 +12,17 @@ def format_reading(reading: float | str, unit: str = "") -> str:
     if unit == "bytes":
         return format_size(reading)
     if unit == "seconds":
-        return f"{reading:.4g} s"
+        return _seconds(reading)
     if 1e4 <= abs(reading) < 1e12:
         return f"{reading:,.0f}"
     return f"{reading:.4g}"
+
+
+def _seconds(seconds: float) -> str:
+    for name, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if 0 < seconds < 100 * size:
+            return f"{seconds / size:.4g} {name}"
+    return f"{seconds:.4g} s"
 
 
 def format_change(before: float | str, after: float | str, unit: str = "") -> str:

@@ -26,6 +26,7 @@ from typing import Literal, NoReturn
 
 from matrix_bisect.search.problem import runs_to_rule_out
 
+from .blame import allow_for_factor, allow_for_reversals
 from .lines import Line
 from .pairs import evidence_above_zero, evidence_from_signs, next_pair
 from .question import Change, Ends, Question
@@ -68,7 +69,6 @@ class StepSearch:
             self.open = ()
         except _NeedsRuns:
             pass
-        self.changes.sort(key=lambda change: change.node)
         self._settle_blame()
 
     @property
@@ -386,43 +386,8 @@ class StepSearch:
         self.changes.append(Change(kind, previous, node, before, after, share, confidence, tuple(suspects), blamed))
 
     def _settle_blame(self) -> None:
-        """Blame no change that went against the whole, that another took back, or that the factor does not mean."""
-        against = [change for change in self.changes if (change.share or 0) < 0]
-        innocent = list(against)
-        for reversal in against:
-            if undone := self._taken_back_by(reversal, innocent):
-                innocent.append(undone)
-            else:
-                self._deduct(reversal, innocent)
-        guilty = [change for change in self.changes if change not in innocent and change.kind == "step"]
-        if any(map(self._meets_the_factor, guilty)):
-            innocent += [change for change in guilty if not self._meets_the_factor(change)]
-        self.changes = [replace(change, blamed=False) if change in innocent else change for change in self.changes]
-
-    def _taken_back_by(self, reversal: Change, innocent: Sequence[Change]) -> Change | None:
-        """Return the nearest change that has the size of one in the other direction, if there is one."""
-        back = self._levels.difference(reversal.previous, reversal.node)
-        for change in sorted(self.changes, key=lambda change: abs(change.node - reversal.node)):
-            if change in innocent or change.share is None:
-                continue
-            forth = self._levels.difference(change.previous, change.node)
-            if abs(forth.size + back.size) <= self.sought / 2 + math.hypot(forth.error, back.error):
-                return change
-        return None
-
-    def _deduct(self, reversal: Change, innocent: Sequence[Change]) -> None:
-        """Leave the last larger change before a reversal only the share that the reversal did not take back."""
-        for at, change in reversed(list(enumerate(self.changes))):
-            left = (change.share or 0) + (reversal.share or 0)
-            if change.node < reversal.node and change not in innocent and left > 0:
-                self.changes[at] = replace(change, share=left)
-                return
-
-    def _meets_the_factor(self, change: Change) -> bool:
-        """Return whether a step is as large as the factor, or takes the number that far from the good end's."""
-        if not self.question.factor or change.share is None or self._span is None or not self.runs.is_relative:
-            return True
-        needed = math.log(self.question.factor)
-        good_end = self._good_first(self._span)[0]
-        near, far = sorted(abs(self._levels.difference(good_end, one).size) for one in (change.previous, change.node))
-        return near < needed <= far or far - near >= needed
+        self.changes.sort(key=lambda change: change.node)
+        self.changes = allow_for_reversals(self.changes, self._levels, self.sought / 2)
+        if self.question.factor and self._span and self.runs.is_relative:
+            good_end = self._good_first(self._span)[0]
+            self.changes = allow_for_factor(self.changes, self._levels, good_end, self.question.factor)
