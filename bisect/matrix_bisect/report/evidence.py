@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from matrix_bisect.failures.messages import contains
 from matrix_bisect.model.results import Culprit, Level, RunResult, TrialSummary
-from matrix_bisect.support.readings import format_reading
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count
 
 from .document import Code, Fact
 from .names import short_commits
+from .numbers import spread
 
 # These kinds of level always have a candidate on each side of the culprit, even if none was run under that name.
 _ALWAYS_ORDERED = ("version", "commit")
@@ -28,6 +28,8 @@ def evidence(result: RunResult, *, logs: bool) -> list[Fact]:
     level = found[-1]
     culprit = result.culprits[-1]
     if not _is_ordered(level, culprit):
+        if culprit.metric:
+            return []  # the step's own line has the numbers, and no single run of a mix was judged
         return [_mixes(level, "good"), _mixes(level, "bad")]
 
     is_fix = (culprit.direction or result.direction) == "fixed"
@@ -72,7 +74,7 @@ def _side(side: _Side, level: Level, result: RunResult, logs: bool) -> Fact:
         remark = f" (run as {short_commits(stand_in)}, which has the same files)"
         line = [Code(short_commits(side.name or stand_in)), remark]
 
-    line.append(_how_often(trials, side.judgement))
+    line.append(spread(trials, result.culprits[-1]) or _how_often(trials, side.judgement))
     agreeing = [trial for trial in trials if trial.judgement == side.judgement]
     if side.judgement == "bad" and agreeing and _is_worded_differently(agreeing[0], result):
         line.append(f', worded "{shorten(agreeing[0].reason, 160)}"')
@@ -98,10 +100,6 @@ def _is_worded_differently(trial: TrialSummary, result: RunResult) -> bool:
 
 
 def _how_often(trials: Sequence[TrialSummary], judgement: str) -> str:
-    numbers = [trial.measure for trial in trials if trial.measure is not None]
-    if numbers:  # single runs are not judged, so their spread is the evidence
-        spread = " to ".join(dict.fromkeys(map(format_reading, (min(numbers), max(numbers)))))
-        return f" gave {spread} in {count(len(numbers), 'run')}"
     agreeing = sum(trial.judgement == judgement for trial in trials)
     return f" was {judgement} in {agreeing} of {count(len(trials), 'run')}"
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from matrix_bisect.model.numbers import Series, Shift
-from matrix_bisect.model.results import Culprit, Level, RunResult
-from matrix_bisect.support.readings import format_change
+from matrix_bisect.model.results import Culprit, Level, RunResult, TrialSummary
+from matrix_bisect.support.readings import format_change, format_reading
 from matrix_bisect.support.text import shorten
+from matrix_bisect.support.units import count
 
 from .document import Code, Fact
 from .names import short_commits
@@ -19,6 +22,18 @@ def step_fact(culprit: Culprit) -> Fact:
         return Fact("Step", "")
     change = format_change(culprit.before, culprit.after, culprit.unit)
     return Fact("Step", [Code(shorten(culprit.metric, 120)), f" {change}{_share(culprit.share)}"])
+
+
+def spread(trials: Sequence[TrialSummary], culprit: Culprit) -> str:
+    """Return a clause on what some runs gave for a culprit's metric. It is empty if they gave nothing."""
+    readings = [trial.readings[culprit.metric] for trial in trials if culprit.metric in trial.readings]
+    if not readings:
+        return ""
+    numbers = sorted(reading for reading in readings if not isinstance(reading, str))
+    extremes = dict.fromkeys(format_reading(number, culprit.unit) for number in numbers[:1] + numbers[-1:])
+    words = dict.fromkeys(reading for reading in readings if isinstance(reading, str))
+    parts = filter(None, [" to ".join(extremes), *words])
+    return f" gave {' or '.join(parts)} in {count(len(readings), 'run')}"
 
 
 def other_shifts(result: RunResult) -> list[Fact]:
