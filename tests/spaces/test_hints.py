@@ -2,7 +2,7 @@
 
 import textwrap
 
-from kit import Repo
+from kit import Repo, write
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.hunt.clues import Clues, Functions, Suspects
 from matrix_bisect.model.footprint import Footprint
@@ -106,3 +106,15 @@ def test_a_command_that_notices_the_recording_still_gets_the_right_answer(bisect
     result = bisect("run", "--good", first, "--deterministic", "--", "python", "check.py")
     assert [value for _, _, value in result.culprits()] == [culprit]
     assert "recording the functions that were executed misled" in str(result.json["notes"])
+
+
+def test_a_search_goes_straight_to_the_pin_in_the_traceback(bisect, index):
+    names = [f"p{number}" for number in range(10)]
+    for name in names:
+        index.add(name, "1", "def work(): pass")
+        index.add(name, "2", "def work(): raise ValueError('broken')")
+    locks = {f"{version}.txt": "\n".join(f"{name}=={version}" for name in names) for version in "12"}
+    write(bisect.cwd, {**locks, "repro.py": "import p0, p5\np0.work()"})
+    result = bisect("run", "--good", "1.txt", "--bad", "2.txt", "--deterministic", "--", "python", "repro.py")
+    assert result.culprits()[0] == ("pin", "p0", "2")
+    assert {sample["position"] for sample in result.json["levels"][0]["samples"]} == {0, 1, 10}
