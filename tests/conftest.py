@@ -1,11 +1,15 @@
 """The fixtures that most tests use. Their parts are in kit/."""
 
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
+from uv import find_uv_bin
 
-from kit import Bisect, Index, Repo, repack
+from kit import Bisect, Index, Repo, make_pytest_wheels
 
 # numpy's threads are of no use to a search, and spin on the cores that other tests need. No test has imported it yet.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -24,10 +28,17 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def runner_wheels(tmp_path_factory):
-    """A folder with wheels of pytest, pytest-xdist and all that they need."""
-    folder = tmp_path_factory.mktemp("wheels")
-    repack(folder, "pytest", "pluggy", "iniconfig", "packaging", "pygments", "pytest-xdist", "execnet")
-    repack(folder, "exceptiongroup", "tomli", "typing-extensions")
+    """A folder with wheels of pytest and pytest-xdist."""
+    return make_pytest_wheels(tmp_path_factory.mktemp("runners"))
+
+
+@pytest.fixture(scope="session")
+def new_uv_cache(tmp_path_factory):
+    """A cache in which uv has looked at our Python, as it would at the start of each test. It holds no package."""
+    folder = tmp_path_factory.mktemp("uv")
+    python = os.path.realpath(sys.executable)
+    command = [find_uv_bin(), "python", "find", "--no-config", "--no-project", "--cache-dir", folder, python]
+    subprocess.run(command, check=True, capture_output=True)
     return folder
 
 
@@ -54,9 +65,11 @@ def index(make_index, runner_wheels):
 
 
 @pytest.fixture
-def bisect(tmp_path, index):
+def bisect(tmp_path, index, new_uv_cache):
     """The command, with `index` as its only index."""
-    return Bisect(tmp_path, index.url)
+    bisect = Bisect(tmp_path, index.url)
+    shutil.copytree(new_uv_cache, bisect.cache / "uv")
+    return bisect
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import gc
 import importlib
+import io
 import json
 import os
 import pkgutil
@@ -32,6 +33,7 @@ _LIBRARIES = (
     "packaging.metadata",
     "defusedxml.ElementTree",
     "tarfile",
+    "netrc",
 )
 # These are programs of their own, need an extra, or load a library that few runs use.
 _NOT_IMPORTED = {"arrays", "gpu_meter", "__main__", "hooks", "nox", "ray", "remote"}
@@ -169,6 +171,13 @@ def _look_at_our_python():
     assert find_python(None).wheel_tags
 
 
+def _fill_caches_of_libraries():
+    """Have rich load its tables and compile its patterns, as it does when it first prints."""
+    from rich.console import Console
+
+    Console(file=io.StringIO()).print("[bold]1.0 → 1.1[/] :x:")
+
+
 def _serve(channel):
     """Fork for each request, and reply with the pid and later with the exit status. A fork returns its request."""
     while True:
@@ -196,6 +205,7 @@ def _main():
         importlib.import_module(library)
     _import_tree("matrix_bisect")
     _look_at_our_python()
+    _fill_caches_of_libraries()
     gc.freeze()  # or each fork would copy every page that the collector visits
 
     with socket.socket(fileno=int(sys.argv[1])) as channel:
@@ -204,7 +214,21 @@ def _main():
     os.environ.clear()
     os.environ.update(request["env"])
     sys.argv[1:] = request["arguments"]
-    runpy.run_module("matrix_bisect", run_name="__main__")
+    try:
+        runpy.run_module("matrix_bisect", run_name="__main__")
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            _leave(leaving.code)
+        raise
+
+
+def _leave(status):
+    """End as Python does, but without taking every module apart, for which a fork must copy all its memory."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":

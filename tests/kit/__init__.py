@@ -3,7 +3,8 @@
 from .command import Bisect, Ran, alive, wait_for
 from .files import DATA, TOP, write
 from .index import Index, Reply
-from .packages import BACKEND, make_sdist, make_wheel, project_files, repack
+from .packages import BACKEND, make_sdist, make_wheel, project_files
+from .pytest_wheels import make_pytest_wheels
 from .repo import Repo
 
 __all__ = [
@@ -16,10 +17,10 @@ __all__ = [
     "Reply",
     "Repo",
     "alive",
+    "make_pytest_wheels",
     "make_sdist",
     "make_wheel",
     "project_files",
-    "repack",
     "wait_for",
     "write",
 ]

@@ -4,29 +4,11 @@ import base64
 import hashlib
 import io
 import json
-import marshal
 import re
 import tarfile
 import textwrap
 import zipfile
-from importlib import metadata
-from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
-
-# The parts of an installed package that its new wheel does without: what the installer wrote, and most of Pygments.
-_NOT_REPACKED = re.compile(
-    r"\.dist-info/|\.pyc$|\.so$|^\.\."
-    r"|^pygments/(lexers|styles|formatters)/(?!__init__|_mapping|python|diff|terminal)"
-)
-# The garbage collector takes a third of a small run of pytest, in visits to pytest's own modules. These lines are added
-# to the ends of some of them, so that it leaves those alone, and makes no last round as pytest ends.
-_QUICKER_PYTEST = {
-    "_pytest/__init__.py": b"\nimport atexit, gc\ngc.set_threshold(100_000)\natexit.register(gc.freeze)\n",
-    "pytest/__init__.py": b"\nimport gc\ngc.freeze()\n",
-    "_pytest/unraisableexception.py": b"\ndef gc_collect_harder(*_): pass\n",
-}
 
 
 def make_wheel(folder, name, version, code="", *, requires=(), files=None, metadata="", tag="py3-none-any"):
@@ -81,41 +63,6 @@ pathlib.Path("src/{name}.py").write_text(SOURCE)
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))
     return sdist
-
-
-def repack(folder, *names):
-    """Write wheels of packages that are installed here, so that tests need no public index."""
-    for name in names:
-        try:
-            installed = metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            continue  # a backport that this Python does without
-        name = canonicalize_name(installed.name)
-        files = _files_of(installed)
-        if entry_points := installed.read_text("entry_points.txt"):
-            files[f"{name.replace('-', '_')}-{installed.version}.dist-info/entry_points.txt"] = entry_points
-        requires = [line for line in installed.requires or () if "extra" not in line]
-        make_wheel(folder, name, installed.version, requires=requires, files=files)
-
-
-def _files_of(installed):
-    """Return a package's files with their bytecode, which is then compiled once and not in every test."""
-    files = {}
-    for file in installed.files:
-        path = str(file)
-        if _NOT_REPACKED.search(path):
-            continue
-        files[path] = file.read_binary() + _QUICKER_PYTEST.get(path, b"")
-        if path.endswith(".py"):
-            files[cache_from_source(path)] = _bytecode(files[path], path)
-    return files
-
-
-def _bytecode(source, path):
-    """Return a bytecode file that Python takes without a look at the source's time stamp (PEP 552)."""
-    unchecked_hash = (1).to_bytes(4, "little")
-    code = compile(source, path, "exec", dont_inherit=True)
-    return MAGIC_NUMBER + unchecked_hash + source_hash(source) + marshal.dumps(code)
 
 
 # A build backend that needs nothing from an index. It packs the folder named like the project.

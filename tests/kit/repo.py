@@ -37,7 +37,16 @@ class Repo:
         write(self.path, files)
         self.git("add", "--", *files)
         when = {"GIT_COMMITTER_DATE": f"{date}T10:00:00Z"} if date else {}
-        self.git("commit", "-q", "--allow-empty", "-m", message or f"change {self.count}", **when)
+        self.git(
+            "-c",
+            "maintenance.auto=false",
+            "commit",
+            "-q",
+            "--allow-empty",
+            "-m",
+            message or f"change {self.count}",
+            **when,
+        )
         return self.git("rev-parse", "HEAD")
 
     def commits(self, number):
