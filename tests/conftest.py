@@ -26,6 +26,13 @@ def pytest_configure(config):
     Bisect.may_fork = not config.getoption("--no-fork")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """Start one worker more than there are cores, since many tests wait for a cap or for a retry."""
+    cores = yield
+    return cores + 1
+
+
 @pytest.fixture(scope="session")
 def runner_wheels(tmp_path_factory):
     """A folder with wheels of pytest and pytest-xdist."""

@@ -122,7 +122,9 @@ class Fork:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
+        if failure:  # the run may be waiting for something that the test will now never do
+            self.kill()
         for stream in (self.stdin, self.stdout, self.stderr):
             stream.close()
         self.wait()
@@ -133,9 +135,12 @@ class Fork:
             self.returncode = self.parent.reap()
         return self.returncode
 
-    def kill(self):
+    def send_signal(self, number):
         if self.returncode is None:
-            os.kill(self.pid, signal.SIGKILL)
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
     def communicate(self, input=None):
         with ThreadPoolExecutor() as threads:

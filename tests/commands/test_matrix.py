@@ -305,7 +305,7 @@ def test_shards_and_bundles_give_the_answer_of_one_run(bisect, tmp_path):
     assert pipeline["x=c"]["tags"] == ["cuda", "cuda-ge-9.0"]
     ran = []
     for number, job in enumerate(jobs):
-        done = bisect.sh(f"BISECT_HOME={tmp_path}/runner{number} {job['command']} --json -")
+        done = bisect.typed(f"{job['command']} --json -", env={"BISECT_HOME": f"{tmp_path}/runner{number}"})
         ran += [(cell["id"], test["id"]) for cell in done.json["cells"] for test in cell["tests"]]
     assert len(ran) == len(set(ran)) == 14
     assert outcomes(bisect("merge", "bundles")) == outcomes(whole)

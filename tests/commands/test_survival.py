@@ -61,13 +61,19 @@ def is_sound(bisect):
         return db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in WORK for seed in range(4 if kind == "run" else 3)])
+FURTHER_SEEDS = [("run", 3), *((kind, seed) for kind in WORK for seed in (1, 2))]
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [*((kind, 0) for kind in WORK), *(pytest.param(*case, marks=pytest.mark.stress) for case in FURTHER_SEEDS)],
+)
 def test_a_run_that_is_killed_again_and_again_loses_only_the_probes_in_flight(bisect, pids, kind, seed):
     """Four kill points for each seed, in the run itself and in its resumption: 52 in all."""
     (arguments, needed, is_right), rng = WORK[kind], random.Random(f"{kind}{seed}")
     id, kills = None, 4
     for _ in range(kills):
-        with bisect.start(*(("resume", id) if id else arguments), stdout=subprocess.DEVNULL) as process:
+        with bisect.fork(*(("resume", id) if id else arguments)) as process:
             process.stderr.readline()  # its first word of progress
             time.sleep(rng.uniform(0, 0.3))
             process.kill()
@@ -93,9 +99,8 @@ def test_an_interrupt_prints_the_range_so_far_and_leaves_no_process(bisect, pids
 
 
 def test_resume_ends_what_is_left_when_the_supervisors_were_killed_too(bisect, pids, tmp_path):
-
     (tmp_path / "pids.hold").touch()
-    with bisect.start("matrix", "m.toml", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with bisect.fork("matrix", "m.toml") as process:
         wait_for(pids)
         process.send_signal(signal.SIGSTOP)
         for child in psutil.Process(process.pid).children():

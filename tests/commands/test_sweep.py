@@ -169,7 +169,8 @@ def test_a_plain_ci_fleet_gets_automatic_bisection(night, bisect, index, tmp_pat
     def pipeline(number, *export):
         for at, job in enumerate(json.loads(bisect.text("export", *export).out)["include"]):
             more = " --deterministic --repeats 1" if "--pending" in export else ""
-            bisect.sh(f"CI_PIPELINE_ID={number} BISECT_HOME={tmp_path}/runner{number}{at} {job['command']}{more}")
+            env = {"CI_PIPELINE_ID": str(number), "BISECT_HOME": f"{tmp_path}/runner{number}{at}"}
+            bisect.typed(job["command"] + more, env=env)
         assert bisect("merge", "bundles").status == 0
         return night("--no-run")
 

@@ -17,7 +17,9 @@ SEEDS = {
 STEADY_SEEDS = {13, 24, 31}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [seed if seed in STEADY_SEEDS else pytest.param(seed, marks=pytest.mark.stress) for seed in SEEDS]
+)
 def test_no_answer_is_wrong(seed, tmp_path):
     history = draw(seed)
     assert history.kinds >= SEEDS[seed], "the generator has changed, so choose the seeds again"

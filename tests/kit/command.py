@@ -108,6 +108,12 @@ class Bisect:
         """Run the subcommand `name` to its end, with its result as JSON."""
         return self.text(name, "--json", "-", *arguments, **more)
 
+    def typed(self, line, **more):
+        """Have a shell take a line of the form `bisect ...` apart, and run the command with what it gives."""
+        print_arguments = 'bisect() { printf "%s\\0" "$@"; }'
+        words = subprocess.check_output(f"{print_arguments}; {line}", shell=True, cwd=self.cwd, env=self.env, text=True)
+        return self.text(*words.split("\0")[:-1], **more)
+
     def sh(self, line, cwd=None):
         """Run a line in a shell, which has the real `bisect` program on its PATH."""
         done = subprocess.run(line, shell=True, cwd=cwd or self.cwd, env=self.env, capture_output=True, text=True)

@@ -78,20 +78,26 @@ def test_halving_takes_the_fewest_probes_and_jobs_take_fewer_rounds():
         assert {0, 1024} <= {node for node, _ in seen[:8]}
 
 
+# How many searches are made, and how many of them may go wrong.
+FEW_AND_MANY = [(6, 0), pytest.param(40, 2, marks=pytest.mark.stress)]
+
+
+@pytest.mark.parametrize(("searches", "misses"), FEW_AND_MANY)
 @pytest.mark.parametrize("rate", [0.9, 0.5])
-def test_a_flaky_failure_is_found(rate):
+def test_a_flaky_failure_is_found(rate, searches, misses):
     right = 0
-    for seed in range(100, 140):
+    for seed in range(100, 100 + searches):
         rng = random.Random(seed)
         culprit = rng.randint(1, 128)
         answer = solve(line(128), flaky(rng, culprit, rate))[0]
         right += (answer.status, answer.nodes) == ("found", (culprit,))
-    assert right >= 38
+    assert right >= searches - misses
 
 
-def test_a_failure_that_is_as_common_on_both_sides_has_no_culprit():
-    answers = Counter(solve(line(128), flaky(random.Random(seed), 1, 0.3, 0.3))[0].status for seed in range(40))
-    assert answers["no-culprit"] >= 38
+@pytest.mark.parametrize(("searches", "misses"), FEW_AND_MANY)
+def test_a_failure_that_is_as_common_on_both_sides_has_no_culprit(searches, misses):
+    answers = Counter(solve(line(128), flaky(random.Random(seed), 1, 0.3, 0.3))[0].status for seed in range(searches))
+    assert answers["no-culprit"] >= searches - misses
 
 
 def steady_searches(commits):

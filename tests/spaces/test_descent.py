@@ -118,7 +118,7 @@ def test_the_whole_descent_from_cells_to_a_commit(bisect, upstream):
     # The matrix's outcomes steer the search, and only the cells at its boundaries run again.
     samples = result.json["levels"][0]["samples"]
     assert {s["candidate"] for s in samples if s["reused"]} == {s["candidate"] for s in samples}
-    assert bisect.sh(rule["deeper"] + " --deterministic --json -").culprits()[-1] == ("version", "lib", "1.1")
+    assert bisect.typed(rule["deeper"] + " --deterministic --json -").culprits()[-1] == ("version", "lib", "1.1")
 
 
 def test_a_later_level_that_fails_leaves_the_earlier_answer(bisect, upstream, index):

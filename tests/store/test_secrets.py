@@ -114,7 +114,7 @@ def test_a_killed_run_leaves_no_secret_and_is_resumed_once_that_is_set_again(bis
             assert (len(os.environ["API_TOKEN"]), len(os.environ["FLAVOUR"])) == (16, 19)
     """
     write(bisect.cwd, {"test_a.py": tests, "m.toml": 'command = "pytest -vv"\nrequirements = ["pytest"]'})
-    with bisect.start("matrix", "m.toml", "--env", f"API_TOKEN={TOKEN}", "--env", "FLAVOUR=rum_and_raisin_cone") as run:
+    with bisect.fork("matrix", "m.toml", "--env", f"API_TOKEN={TOKEN}", "--env", "FLAVOUR=rum_and_raisin_cone") as run:
         wait_for((tmp_path / "began").exists)
         run.kill()
     wait_for(lambda: not list(bisect.cache.glob("tmp/*/*/*.jsonl")))
