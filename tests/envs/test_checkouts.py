@@ -13,10 +13,9 @@ from kit import Repo, write
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.checkouts.relocation import paths_to_carry, relocate
 from matrix_bisect.envs.checkouts.slots import Checkouts
-from matrix_bisect.envs.checkouts.undoing import undo
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
-from matrix_bisect.model.recipe import Build, Source
+from matrix_bisect.model.recipe import Build, Edit, Source
 
 MAKE = Build(command=("make",))
 
@@ -26,8 +25,8 @@ def use(tmp_path, monkeypatch):
     monkeypatch.setenv("BISECT_CACHE", str(tmp_path / "cache"))
     checkouts = Checkouts()
 
-    def use(repo, commit, build=None, clean=False):
-        source = Source(str(repo.path), commit, build=build)
+    def use(repo, commit, build=None, clean=False, edits=()):
+        source = Source(str(repo.path), commit, build=build, edits=edits)
         return checkouts.use(source, "", Job(tmp_path / "log"), clean=clean)
 
     return use
@@ -112,11 +111,15 @@ def test_a_file_is_read_at_a_commit(repo):
 def test_a_commit_is_undone_in_spite_of_the_changelog_but_not_of_other_conflicts(use, repo):
     repo.commit({"lib.py": "X = 1", "CHANGES.md": "first"})
     culprit = repo.commit({"lib.py": "X = 2", "CHANGES.md": "second"})
-    with use(repo, repo.commit({"CHANGES.md": "third"})) as checkout:
-        assert undo(checkout, (culprit,)).tree != checkout.tree
+    undo = (Edit("undo", ".", culprit),)
+    later = repo.commit({"CHANGES.md": "third"})
+    with use(repo, later) as checkout:
+        as_committed = checkout.tree
+    with use(repo, later, edits=undo) as checkout:
+        assert checkout.tree != as_committed
         assert [(checkout.top / name).read_text() for name in ("lib.py", "CHANGES.md")] == ["X = 1", "third"]
-    with use(repo, repo.commit({"lib.py": "X = 3"})) as checkout, pytest.raises(SetupFailed, match="be reverted"):
-        undo(checkout, (culprit,))
+    with pytest.raises(SetupFailed, match="be reverted"), use(repo, repo.commit({"lib.py": "X = 3"}), edits=undo):
+        pass
 
 
 def test_paths_in_a_command_come_to_mean_the_checkout(repo, tmp_path):

@@ -20,7 +20,7 @@ from matrix_bisect.executors.remote.node import Node
 from matrix_bisect.executors.remote.packer import Packer
 from matrix_bisect.executors.remote.upload import Upload
 from matrix_bisect.model.probe import Probe
-from matrix_bisect.model.recipe import Recipe, Source
+from matrix_bisect.model.recipe import Edit, Recipe, Source
 
 SERVE = "import sys; from matrix_bisect.executors.remote.server import serve; serve(int(sys.argv[1]))"
 
@@ -128,3 +128,23 @@ def test_an_error_in_the_agent_is_a_fault_of_that_node(node):
 def test_only_paths_that_were_sent_are_moved(word, moved):
     probe = Probe(Recipe(), ((word,),), ".", 1)
     assert Upload(tops={Path("/my/data")}).probe_for(probe, "/a root").commands == ((moved,),)
+
+
+def test_a_node_moves_a_submodule_and_undoes_a_commit_in_it(run, tmp_path):
+    inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "project")
+    first = inner.commit({"a": "old ", "b": "old "})
+    undone = inner.commit({"a": "new "})
+    last = inner.commit({"b": "new "})
+    repo.git("submodule", "add", "-q", inner.path, "sub")
+    repo.git("-C", "sub", "checkout", "-q", first)
+    repo.git("add", "sub")
+    commit = repo.commit({"pin": "at v1.0\n"})
+
+    clone = str(repo.path / ".git/modules/sub")
+    edits = (
+        Edit("submodule", "sub", last, clone),
+        Edit("undo", "sub", undone, clone),
+        Edit("text", "pin", "v2.0", old="v1.0", line=1),
+    )
+    recipe = Recipe(project=Source(str(repo.path), commit, install=False, edits=edits))
+    assert run(recipe, "cat sub/a sub/b pin", ".") == ("pass", "old new at v2.0\n")

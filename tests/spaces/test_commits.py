@@ -176,11 +176,12 @@ def test_submodules_come_along(bisect, repo, tmp_path):
     repo.git("submodule", "add", "-q", str(inner.path), "vendor")
     first = repo.commit({"check.py": "import sys; sys.path.append('vendor')\n" + CHECK})
     repo.commit()
-    inner.commit({"lib.py": BAD})
+    inside = inner.commit({"lib.py": BAD})
     repo.git("-C", "vendor", "pull", "-q")
     repo.git("add", "vendor")
     culprit = repo.commit()
-    assert culprit_of(bisect("run", "--good", first, "--bad", repo.commit(), *QUICK)) == culprit
+    result = bisect("run", "--good", first, "--bad", repo.commit(), *QUICK)
+    assert (result.json["culprits"][0]["value"], culprit_of(result)) == (culprit, inside)
 
 
 def test_a_shallow_clone_or_an_unknown_ref_gets_the_remedy(bisect, repo, tmp_path):

@@ -45,7 +45,7 @@ def test_a_commit_that_only_bumps_the_lock_is_the_culprit(bisect, repo, index):
     culprit = repo.commit(lock("2.0"))
     repo.commit()
     result = bisect("run", "--good", first, *CHECK)
-    assert blamed(result) == [culprit]
+    assert result.culprits() == [("commit", "lib", culprit), ("pin", "dep", "2.0"), ("version", "dep", "2.0")]
     assert result.json["culprits"][0]["moves"] == {"dep": ["1.0", "2.0"]}
 
 

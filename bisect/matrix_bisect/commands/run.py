@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 from dataclasses import replace
 
+from matrix_bisect.config.spelling import run_words
 from matrix_bisect.envs.checkouts.named_tests import names_tests
 from matrix_bisect.hunt.descent import search_to_the_end
 from matrix_bisect.hunt.judges.table import choose_judge
@@ -13,7 +14,7 @@ from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.results import RunResult
 from matrix_bisect.runtime.session import Session
-from matrix_bisect.spaces.commits.tags import known_sources
+from matrix_bisect.spaces.commits.known import known_sources, note_unused_sources
 from matrix_bisect.spaces.context import SearchContext, open_context
 from matrix_bisect.spaces.ends import read_ends
 from matrix_bisect.spaces.table import SPACES
@@ -40,6 +41,7 @@ def run(session: Session) -> RunResult:
         session.note(
             f"--suspect {suspect} was not used: it is no commit, changed path or changed pin that was examined"
         )
+    note_unused_sources(session)
     if ends.kind == "commit":
         _point_to_a_passing_cell(context, progress)
     result = with_kept_files(progress.result(), progress)
@@ -51,6 +53,7 @@ def _settings(context: SearchContext) -> SearchSettings:
     session = context.session
     sources = known_sources(session, context.matrix)
     settings = SearchSettings.from_options(session.options, choose_judge(session.options), sources)
+    settings.command_line = run_words(session.request)
     return replace(settings, is_users_command=True, names_tests=names_tests(context.template.commands))
 
 

@@ -135,7 +135,7 @@ class Options:
     source: Sequence[str] = _list(
         SPACE,
         "[NAME=]PATH-OR-URL",
-        "go on from a release into its commits, in this repository; 'auto' finds it in the package's metadata",
+        "go on from a release or a pinned hash into this repository; 'auto' finds it in the package's metadata",
         commands="run sweep",
         common="run sweep",
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from matrix_bisect.failures.codes import codes_in
 from matrix_bisect.failures.messages import mask
-from matrix_bisect.model.results import Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
+from matrix_bisect.model.results import Bump, Check, Culprit, Level, ProbeCount, Proof, RunResult, RunStatus, Transition
 
 from .conclusion import Conclusion, Sides
 from .driver import Hunt
@@ -28,6 +28,7 @@ class Record:
     constraint: str | None = None
     latest: str = ""
     environment: str = ""
+    bumps: tuple[Bump, ...] = ()
 
     @property
     def culprits(self) -> list[Culprit]:
@@ -69,7 +70,8 @@ class Record:
         """Whether the answer is a fix. A search for a fix stays one, even where it goes on to what the fix avoids."""
         fix = False
         for conclusion in self.deciding:
-            fix = conclusion.fix or (fix and conclusion.is_deeper)
+            if not conclusion.is_in_a_bump:  # a pin may move backwards
+                fix = conclusion.fix or (fix and conclusion.is_deeper)
         return fix
 
     @property
@@ -110,7 +112,8 @@ def build_result(record: Record, settings: SearchSettings, judge: Judge) -> RunR
         status=record.status,
         direction="fixed" if record.fix else "introduced",
         reason=" ".join(dict.fromkeys(record.reasons)),
-        culprits=tuple(record.culprits),
+        culprits=tuple(sorted(record.culprits, key=lambda culprit: culprit.cause)),
+        bumps=record.bumps,
         candidates=conclusions[-1].candidates if conclusions else (),
         confidence=_confidence(record),
         failure_rate=record.failure_rate and round(record.failure_rate, 2),

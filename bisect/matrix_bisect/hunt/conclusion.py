@@ -44,6 +44,7 @@ class Conclusion:
     fault: str = ""  # a fault of an index that hides the boundary
     is_deeper: bool = False  # a level above it had found a culprit
     cause: int = 1  # the number of the cause that it belongs to
+    is_in_a_bump: bool = False  # it lies inside a pin that a culprit commit moves
 
     @property
     def is_found(self) -> bool:

@@ -45,7 +45,14 @@ def search_to_the_end(first: Space, progress: Progress) -> None:
 
 
 def descend(first: Space, progress: Progress) -> None:
-    """Search a space, and each space that it leads to. If a deeper one fails, the answer so far stands."""
+    """Search a space, and each space that it leads to. Then search inside the pins that the culprit commits move."""
+    _follow(first, progress)
+    for space in progress.insides_of_commits():
+        _follow(space, progress)
+
+
+def _follow(first: Space, progress: Progress) -> None:
+    """Search a space and those that it gives. If a deeper one fails, the answer so far stands."""
     path = [_open(first, progress)]
     while path:
         current = path[-1]

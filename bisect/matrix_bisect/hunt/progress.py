@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import Outcome
-from matrix_bisect.model.results import Check, Culprit, RunResult, RunStatus
+from matrix_bisect.model.results import Bump, Check, Culprit, RunResult, RunStatus
 from matrix_bisect.runtime.session import Session
 
 from .answer import Record, build_result
@@ -33,6 +34,16 @@ if TYPE_CHECKING:
 MOST_CAUSES = 5
 
 
+@dataclass(frozen=True)
+class _Later:
+    """What lies inside a culprit commit, with the cause and the judge that the commit was found for."""
+
+    commit: str
+    space: Space
+    cause: int
+    judge: Judge
+
+
 class Progress:
     """
     The levels of one descent, and its remarks. It can be read as a result at any moment.
@@ -48,6 +59,9 @@ class Progress:
         self._on_culprit = on_culprit
         self._record = Record()
         self._cause = 1  # the number of the cause that is being followed
+        self._causes = 1  # how many have been followed
+        self._later: list[_Later] = []
+        self.bump_followed = ""  # the culprit commit inside whose pins the search now is
         self._first_judge: Judge | None = None  # kept while another failure is hunted
         self._under_way: Hunt | MixSearch | None = None  # the search that has not been concluded
         self._last_step: Space | None = None
@@ -79,7 +93,7 @@ class Progress:
     @property
     def may_follow_another_cause(self) -> bool:
         """Whether few enough causes have been followed."""
-        return self._cause < MOST_CAUSES
+        return self._causes < MOST_CAUSES
 
     @property
     def follows_other_failures(self) -> bool:
@@ -166,7 +180,8 @@ class Progress:
         """Follow one more cause: of the same failure, or of the one that another judge hunts."""
         earlier = self.settings.judge
         self._first_judge = self._first_judge or earlier
-        self._cause += 1
+        self._causes += 1
+        self._cause = self._causes
         self.settings.judge = judge or earlier
         earlier_runs, self._earlier = self._earlier, []  # another cause has a rate of its own
         try:
@@ -174,6 +189,24 @@ class Progress:
         finally:
             self.settings.judge = earlier
             self._earlier = earlier_runs
+
+    def look_inside_later(self, commit: str, space: Space) -> None:
+        """Keep what lies inside a culprit commit, until the wider levels have named all their causes."""
+        # A judge of numbers is about to turn to the next step.
+        self._later.append(_Later(commit, space, self._cause, copy.copy(self.settings.judge)))
+
+    def insides_of_commits(self) -> Iterator[Space]:
+        """Yield each space that was kept for later. Until the next, the search is back at that commit's cause."""
+        while self._later:
+            later = self._later.pop(0)
+            if not any(culprit.value == later.commit for culprit in self.culprits):
+                continue  # it has been acquitted
+            judge, cause, last_step = self.settings.judge, self._cause, self._last_step
+            self._first_judge = self._first_judge or judge
+            self.settings.judge, self._cause, self.bump_followed = later.judge, later.cause, later.commit
+            yield later.space
+            # A way around a release would be tested at the commit before the bump, which is not the user's bad end.
+            self.settings.judge, self._cause, self._last_step, self.bump_followed = judge, cause, last_step, ""
 
     def leave_for_last(self, step: Space | None) -> None:
         """Name the last step, in place of any that was named before. None takes it back."""
@@ -191,8 +224,12 @@ class Progress:
 
     # Recording
 
-    def conclude(self, search: Hunt | MixSearch, culprits: Sequence[Culprit] = ()) -> Conclusion:
-        """End a level with the culprits that its search found. A deeper level with none leaves the answer as it is."""
+    def conclude(self, search: Hunt | MixSearch, culprits: Sequence[Culprit] = (), *, fix: bool = False) -> Conclusion:
+        """
+        End a level with the culprits that its search found. A deeper level with none leaves the answer as it is.
+
+        `fix` is for a search among mixes, which cannot tell by itself that its culprits mend the failure.
+        """
         is_deeper = bool(self.culprits)
         if isinstance(search, MixSearch):
             conclusion = conclude_mixes(search, is_deeper=is_deeper)
@@ -202,6 +239,7 @@ class Progress:
         first = search.hunts[0] if isinstance(search, MixSearch) else search
         if isinstance(first, MeasuredHunt) and first.step_number:
             conclusion = replace(conclusion, level=None)  # it was recorded with its first step
+        conclusion = replace(conclusion, fix=conclusion.fix or fix, is_in_a_bump=bool(self.bump_followed))
         described = tuple(self._described(first.with_numbers(culprit), fix=conclusion.fix) for culprit in culprits)
         conclusion = replace(conclusion, culprits=described, cause=self._cause)
         self._add_conclusion(conclusion)
@@ -240,6 +278,10 @@ class Progress:
     def add_check(self, check: Check) -> None:
         """Add a run that was made to confirm the answer."""
         self._record = replace(self._record, checks=(*self._record.checks, check))
+
+    def add_bump(self, bump: Bump) -> None:
+        """Add a pin through which a culprit commit is guilty."""
+        self._record = replace(self._record, bumps=(*self._record.bumps, bump))
 
     def advise(self, *, constraint: str | None = None, latest: str = "") -> None:
         """Add a requirement that avoids the failure, or what is known of the newest release."""
@@ -304,6 +346,7 @@ class Progress:
         failure = ""
         if isinstance(judge, FailureJudge) and judge.targets:
             failure = judge.targets[0].test or judge.targets[0].text
+        culprit = replace(culprit, inside=self.bump_followed)
         return replace(culprit, direction="fixed" if fix else "introduced", cause=self._cause, failure=failure)
 
     def _note_fallbacks(self, hunt: Hunt) -> None:

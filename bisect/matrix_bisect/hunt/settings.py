@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from matrix_bisect.config.options import Options
@@ -15,6 +15,15 @@ from .earlier import EarlierRun
 from .judges.base import Judge
 
 _MOST_PROBES = 500
+
+
+@dataclass(frozen=True)
+class KnownSource:
+    """A repository in which a deeper search may go on."""
+
+    name: str  # of its package; empty if it serves whichever is guilty
+    place: str  # a path, a URL or "auto"
+    given: str = ""  # as it was typed after --source
 
 
 @dataclass
@@ -31,12 +40,13 @@ class SearchSettings:
     cannot_compile: bool = False  # the commits' wheels are trusted because a clean build failed
     is_users_command: bool = False  # and not one that a sweep made for a failure that it has seen
     names_tests: bool = False  # the command picks tests by name
-    sources: Mapping[str, str] = field(default_factory=dict)  # where a deeper search finds each package's code
     suspects: Suspects = field(default_factory=Suspects)
     earlier: Sequence[EarlierRun] = ()  # runs of the hunted failure before the first search
+    sources: Sequence[KnownSource] = ()  # the first that fits is used
+    command_line: Sequence[str] = ()  # the words of a `bisect run` that makes the same search
 
     @classmethod
-    def from_options(cls, options: Options, judge: Judge, sources: Mapping[str, str]) -> SearchSettings:
+    def from_options(cls, options: Options, judge: Judge, sources: Sequence[KnownSource]) -> SearchSettings:
         """Return the settings that the user's options ask for."""
         settings = cls(judge, options.deterministic, options.confidence, sources=sources)
         settings.suspects = Suspects(options.suspect)

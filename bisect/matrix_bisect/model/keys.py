@@ -24,6 +24,8 @@ NOT_IN_AN_OUTCOME = {
     "recipe.packages": "the point's key has what they resolved to",
     "recipe.project.commit": "the point's key has its files",
     "recipe.dependency.commit": "the point's key has its files",
+    "recipe.project.edits": "the point's key has the files that came of them",
+    "recipe.dependency.edits": "the point's key has the files that came of them",
     "recipe.project.declared": "the point's key has what it resolved to",
 }
 NOT_IN_A_WHEEL = {
@@ -32,20 +34,24 @@ NOT_IN_A_WHEEL = {
     "carry": "the key has the checkout's files",
     "tests": "the key has the checkout's files",
     "wheels": "a wheel that is fetched has a key of its own",
+    "edits": "the key has the checkout's files",
     "declared": "a build that sees the point's packages has them in its key",
 }
 # These fields of a probe are in its key only when they are set, so that older outcomes are still found.
 _ADDED_LATER = ("measure", "compare", "keep", "server")
 
+_ADDED_TO_RECIPES_LATER = ("unset", "outer_dependencies")
+
 
 def outcome_key(probe: Probe) -> str:
     """Return a key that is equal for two probes which do the same at the same point."""
     data = to_data(probe)
-    if not probe.recipe.unset:  # so that outcomes which were stored before this field existed are still found
-        del data["recipe"]["unset"]
     for source in filter(None, (data["recipe"]["project"], data["recipe"]["dependency"])):
-        if not source["wheels"]:  # likewise
+        if not source["wheels"]:  # it too was added later
             del source["wheels"]
+    for name in _ADDED_TO_RECIPES_LATER:
+        if not getattr(probe.recipe, name):
+            del data["recipe"][name]
     for name in _ADDED_LATER:
         if not getattr(probe, name):
             del data[name]

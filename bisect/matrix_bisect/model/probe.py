@@ -9,7 +9,7 @@ from typing import Literal
 from .footprint import Footprint
 from .project import Chosen
 from .reason import Reason
-from .recipe import Command, Recipe
+from .recipe import Command, Edit, Recipe
 from .signature import Signature as Signature
 from .test_id import TestId
 
@@ -135,6 +135,11 @@ class Probe:
         """Return the probe with each of its commands changed, and its server's."""
         server = self.server and replace(self.server, command=change(self.server.command))
         return replace(self, commands=tuple(map(change, self.commands)), server=server)
+
+    def with_edits(self, *edits: Edit) -> Probe:
+        """Return this probe with edits to the source that is searched. What it undoes becomes an edit before those."""
+        undoing = [Edit("undo", ".", commit) for commit in self.undo]
+        return replace(self, recipe=self.recipe.with_edits(*undoing, *edits), undo=())
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from .project import CarriedTests, Declared
 
@@ -81,6 +81,23 @@ class WheelsOfCommits:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """
+    One change to the checkout of a commit.
+
+    "undo" reverts the commit `value` in the folder `path`. "submodule" puts the submodule at `path` at the commit
+    `value`. "text" writes `value` in place of the word `old`, on one line of the file `path`.
+    """
+
+    kind: Literal["undo", "submodule", "text"]
+    path: str  # from the top of the checkout, which is "."; empty for a repository that is no part of it
+    value: str
+    repository: str = ""  # one that has the commit, where that is a submodule's
+    old: str = ""
+    line: int = 0  # from 1
+
+
+@dataclass(frozen=True)
 class Source:
     """A source tree: one commit of a repository, or a folder as it stands."""
 
@@ -95,6 +112,7 @@ class Source:
     declared: Declared | None = None  # None: the recipe's packages are the whole environment
     tests: tuple[CarriedTests, ...] = ()
     wheels: WheelsOfCommits | None = None
+    edits: tuple[Edit, ...] = ()  # made in this order
 
 
 @dataclass(frozen=True)
@@ -110,6 +128,8 @@ class Recipe:
     requires: tuple[str, ...] = ()
     devices: int | None = None
     unset: tuple[str, ...] = ()  # variables that the command must not inherit
+    # Dependencies whose commits a wider level has searched. They are still built from source, at one commit each.
+    outer_dependencies: tuple[Source, ...] = ()
 
     @property
     def wanted(self) -> Packages:
@@ -119,3 +139,11 @@ class Recipe:
     def with_packages(self, **changes: Any) -> Recipe:
         """Return this recipe with these fields of its packages changed."""
         return replace(self, packages=replace(self.wanted, **changes))
+
+    def with_edits(self, *edits: Edit) -> Recipe:
+        """Return this recipe with more edits to the source that is searched: the dependency, or else the project."""
+        if self.dependency:
+            return replace(self, dependency=replace(self.dependency, edits=self.dependency.edits + edits))
+        if self.project:
+            return replace(self, project=replace(self.project, edits=self.project.edits + edits))
+        return self

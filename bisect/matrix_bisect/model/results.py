@@ -76,6 +76,9 @@ class Culprit:
     direction: Literal["introduced", "fixed"] | None = None  # None in results that an earlier release stored
     cause: int = 1  # culprits with the same number are levels of one cause
     failure: str = ""  # the test that it breaks or fixes, or else the message
+    inside: str = ""  # the commit whose bump led to it, which is a culprit too
+    pull_request: int | None = None  # the one that a commit names
+    pull_request_url: str = ""
     # Where a number was judged:
     metric: str = ""
     unit: Unit = ""
@@ -101,6 +104,18 @@ class Culprit:
         if self.previous is None:
             return f"{subject} {self.value} (added)"
         return f"{subject} {self.value}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bump:
+    """The move of a submodule, or of a pin in a file, through which a culprit commit is guilty."""
+
+    commit: str
+    kind: str  # "submodule" or "file"
+    path: str
+    previous: str
+    value: str
+    deeper: str = ""  # the command that searches inside it, where that needs a --source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +171,7 @@ class ProbeCount:
 class Check:
     """Runs that were made to confirm an answer."""
 
-    kind: Literal["before", "after", "undone", "dependencies"]
+    kind: Literal["before", "after", "undone", "dependencies", "bump"]
     candidate: str
     judgement: str
     text: str
@@ -217,6 +232,7 @@ class RunResult(Result):
     environment: str = ""  # what was made of the project's declarations
     differences: tuple[OutputDifference, ...] = ()  # under --compare; the one that was hunted comes first
     kept: tuple[KeptFile, ...] = ()
+    bumps: tuple[Bump, ...] = ()
 
     def _status(self) -> int:
         return 0 if self.status == "found" else 1

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from matrix_bisect.model.results import Culprit
+from collections.abc import Sequence
+
+from matrix_bisect.model.results import Bump, Culprit
 from matrix_bisect.support.text import shorten
 
-from .document import Code, Fact, joined
+from .document import Code, Fact, Link, joined
 from .names import change, short_commits
 
 
@@ -20,10 +22,28 @@ def culprit_fact(culprit: Culprit, *, with_failure: bool = False) -> Fact:
     return Fact(culprit.kind.capitalize(), line)
 
 
+def culprit_facts(culprit: Culprit, bumps: Sequence[Bump], *, with_failure: bool = False) -> list[Fact]:
+    """Return a culprit, its pull request, and each pin through which it is guilty."""
+    facts = [culprit_fact(culprit, with_failure=with_failure)]
+    if culprit.pull_request:
+        line: list[str] = [f"#{culprit.pull_request}"]
+        if culprit.pull_request_url:
+            line += [" ", Link(culprit.pull_request_url)]
+        facts.append(Fact("Pull request", line))
+    for bump in bumps:
+        if bump.commit == culprit.value:
+            where = "the submodule " if bump.kind == "submodule" else "in "
+            facts.append(Fact("Bump", [where, Code(change(bump.path, bump.previous, bump.value))]))
+    return facts
+
+
 def _commit(culprit: Culprit) -> list[str]:
     """Give the whole hash, so that it can be pasted anywhere."""
     parent = short_commits(culprit.previous or "")
-    return [Code(culprit.value or ""), " ", Code(culprit.detail), ", after ", Code(parent)]
+    line = [Code(culprit.value or ""), " ", Code(culprit.detail), ", after ", Code(parent)]
+    if culprit.inside:
+        line += [", in ", Code(culprit.name)]
+    return line
 
 
 def _change(culprit: Culprit) -> list[str]:

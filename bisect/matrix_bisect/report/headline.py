@@ -33,11 +33,22 @@ def _in_direction(result: RunResult) -> list[Culprit]:
 def _cause(culprits: list[Culprit], result: RunResult) -> list[str]:
     """Return the spans that name one cause, given all its levels."""
     line: list[str] = []
-    for culprit in _narrowest(culprits):
+    for culprit in _narrowest(_without_outer_levels(culprits)):
         if line:
             line.append(" with ")
         line += _named(culprit, result)
+    bumping = {culprit.inside for culprit in culprits if culprit.inside}
+    outer = [culprit for culprit in culprits if culprit.value in bumping]
+    if outer:  # the widest is the one that the user can revert
+        line += [", through ", Code(str(outer[0]))]
     return line
+
+
+def _without_outer_levels(culprits: list[Culprit]) -> list[Culprit]:
+    """Leave out each commit that only moved the pin of a deeper culprit, and the levels that led to that commit."""
+    bumping = {culprit.inside for culprit in culprits if culprit.inside}
+    outer = {(culprit.name, culprit.inside) for culprit in culprits if culprit.value in bumping}
+    return [culprit for culprit in culprits if (culprit.name, culprit.inside) not in outer]
 
 
 def _narrowest(culprits: list[Culprit]) -> list[Culprit]:

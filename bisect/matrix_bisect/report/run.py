@@ -8,7 +8,7 @@ from matrix_bisect.model.results import RunResult, Transition
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
-from .culprits import culprit_fact
+from .culprits import culprit_facts
 from .differences import difference_blocks
 from .document import (
     Block,
@@ -70,7 +70,7 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[Fact]:
     has_several_causes = len({culprit.cause for culprit in result.culprits}) > 1
     facts = []
     for culprit in result.culprits:
-        facts += [culprit_fact(culprit, with_failure=has_several_causes), step_fact(culprit)]
+        facts += [*culprit_facts(culprit, result.bumps, with_failure=has_several_causes), step_fact(culprit)]
     facts += other_shifts(result)
     candidates = [Code(short_commits(name)) for name in result.candidates]
     facts.append(Fact("Could be", joined(candidates, most=20)))
@@ -90,9 +90,13 @@ def plot_blocks(result: RunResult) -> Iterator[Block]:
 
 
 def advice(result: RunResult) -> Iterator[Block]:
-    """Lay out how to avoid the failure, where the search found a way."""
-    if result.constraint or result.latest:
+    """Lay out how to go on, and how to avoid the failure where the search found a way."""
+    onward = list(dict.fromkeys(bump.deeper for bump in result.bumps if bump.deeper))
+    if result.constraint or result.latest or onward:
         yield Heading("What to do")
+    for command in onward:
+        yield Paragraph("To search inside the bump, name the repository that it points into:")
+        yield Verbatim(command)
     if result.constraint:
         yield Paragraph(["Require ", Code(result.constraint), ". With that, the bad end was seen to pass."])
     if result.latest:

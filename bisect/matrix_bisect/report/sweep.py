@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from matrix_bisect.model.results import Finding, SweepResult, TrackerMatch
 from matrix_bisect.support.text import shorten
 
-from .culprits import culprit_fact
+from .culprits import culprit_facts
 from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Link, Paragraph, Status, joined
 from .matrix import grid, metric_blocks, reasons, rule_blocks
 from .names import short_commits
@@ -39,11 +39,14 @@ def _facts(finding: Finding) -> Iterator[Fact]:
     if finding.state in ("ongoing", "fixed"):
         yield Fact("Since", finding.since)
     for culprit in finding.culprits:
-        yield culprit_fact(culprit)
+        yield from culprit_facts(culprit, search.bumps if search else ())
     if finding.pending:
         yield Fact("Search", unfinished_line(finding))
     elif search:
         yield Fact("Search", short_commits(search.reason))
+    for bump in search.bumps if search else ():
+        if bump.deeper:
+            yield Fact("To go on", Code(bump.deeper))
     if search and search.constraint and finding.state != "fixed":
         yield Fact("Avoid it", Code(search.constraint))
     for match in finding.tracker:

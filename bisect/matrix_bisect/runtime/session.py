@@ -64,6 +64,7 @@ class Session:
             self.started = now()
         self.clock = time.monotonic()  # when this process took the run up
         self.so_far: Callable[[], Any] | None = None  # set by the command: gives the result if it had to stop now
+        self.used_sources: set[str] = set()  # each --source that a search has gone into
         self._listener = listener
         self._notes: list[str] = []
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from matrix_bisect.model.results import SweepResult
 from matrix_bisect.runtime.session import Session
+from matrix_bisect.spaces.commits.known import note_unused_sources
 from matrix_bisect.support.files import lock
 
 from .findings import store_open_findings
@@ -19,6 +20,7 @@ def sweep(session: Session) -> SweepResult:
     session.so_far = state.result
     if session.options.finding:
         work_on_ticket(state, session.options.finding)
+        note_unused_sources(session)
         return state.result()
 
     if session.options.no_run:
@@ -31,6 +33,7 @@ def sweep(session: Session) -> SweepResult:
         state.apply_budget()
         comparison = compare_with_history(state)
         follow_up_findings(state, comparison)
+        note_unused_sources(session)
         keep_wheels(state)
         result = state.result()
         store_open_findings(session.history, state.name, state.night, before=comparison.open_before, after=state.open)

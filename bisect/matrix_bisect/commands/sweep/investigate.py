@@ -9,6 +9,7 @@ from functools import partial
 from matrix_bisect.commands.matrix.outcomes import metrics_of
 from matrix_bisect.commands.triage.verify import Verifier
 from matrix_bisect.config.matrix import Cell, Matrix
+from matrix_bisect.config.spelling import run_words
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.hunt.conclusion import Sides
 from matrix_bisect.hunt.descent import descend, search_to_the_end
@@ -28,7 +29,7 @@ from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, single_test_commands
 from matrix_bisect.runtime.scheduler import usable
 from matrix_bisect.runtime.session import Session
-from matrix_bisect.spaces.commits.tags import known_sources
+from matrix_bisect.spaces.commits.known import known_sources
 from matrix_bisect.spaces.pins.changes import pinned
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import InfraError, UsageError
@@ -197,7 +198,18 @@ class Investigator:
     def _progress(self, judge: Judge, earlier: Sequence[EarlierRun] = ()) -> Progress:
         sources = known_sources(self.session, self.matrix)
         settings = SearchSettings.from_options(self.session.options, judge, sources)
+        settings.command_line = self._as_a_run(judge)
         return Progress(self.session, replace(settings, earlier=earlier))
+
+    def _as_a_run(self, judge: Judge) -> list[str]:
+        """Return the words of a `bisect run` between the commits of the two nights, if one would make this search."""
+        case, request = self.case, self.session.request
+        commits_differ = case.good_commit and case.bad_commit and case.good_commit != case.bad_commit
+        if not commits_differ or not isinstance(judge, FailureJudge):
+            return []
+        matrix = request.inputs[0] if request.inputs else None
+        options = replace(request.options, matrix=matrix, cell=case.cell, test=judge.hunted_test)
+        return run_words(replace(request, options=options, good=case.good_commit, bad=case.bad_commit, command=()))
 
     def _search(self, cell: Cell, tests: Sequence[str], earlier: Sequence[EarlierRun]) -> Progress:
         """Search all that has changed since the last good point, and return what that has established."""

@@ -7,16 +7,15 @@ import re
 import shlex
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 from matrix_bisect.config.folders import PYTEST_FILES, folders_up
 from matrix_bisect.config.options import ENVIRONMENT, INDEXES, Options, long_name
 from matrix_bisect.config.project import Request
+from matrix_bisect.config.spelling import join_without_secrets, option_words
 from matrix_bisect.envs.venv.pythons import python_on_path
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import TestVerdict
-from matrix_bisect.support.secrets import public_value
 
 _MARKER_OPTION = re.compile(r"""(^|[\s"'=])-m""")
 _LONGEST_ADDOPTS = 500  # characters that are read after the key
@@ -41,7 +40,7 @@ class Reproducers:
         if verdict.verdict == "collateral":  # the fault is another test's
             return replace(verdict, reproduce=reproduce)
         hunt = ["bisect", "run", "--bad", "HEAD", *self._environment, "--timeout", cap, "--test", verdict.id]
-        hunt_line = self._in_test_folder(_join_without_secrets([*hunt, "--", *pytest]))
+        hunt_line = self._in_test_folder(join_without_secrets([*hunt, "--", *pytest]))
         return replace(verdict, reproduce=reproduce, hunt=hunt_line)
 
     @cached_property
@@ -59,7 +58,7 @@ class Reproducers:
         for option in fields(Options):
             in_those_groups = option.metadata["group"] in (ENVIRONMENT.heading, INDEXES.heading)
             if in_those_groups or option.name in ("matrix", "cell"):
-                words += _option_words(f"--{long_name(option.name)}", getattr(self.request.options, option.name))
+                words += option_words(f"--{long_name(option.name)}", getattr(self.request.options, option.name))
         if not self.template.recipe.packages:  # the tests ran in the environment on PATH
             words += ["--base-env", python_on_path().prefix]
         return words
@@ -82,29 +81,3 @@ def _added_options(folder: Path) -> list[str]:
                 _, _, after_key = file.read_text(errors="replace").partition("addopts")
                 texts.append(after_key[:_LONGEST_ADDOPTS])
     return texts
-
-
-def _option_words(flag: str, value: bool | str | tuple[str, ...] | None) -> list[str]:
-    """Return the words that give an option this value on a command line."""
-    if not value:
-        return []
-    if value is True:
-        return [flag]
-    if isinstance(value, str):
-        return [flag, value]
-    words = []
-    for item in value:
-        words += [flag, item]
-    return words
-
-
-def _join_without_secrets(words: list[str]) -> str:
-    """Join a command line. An `--env` whose value may not be published takes it from the reader's shell."""
-    quoted = [shlex.quote(words[0])]
-    for flag, word in pairwise(words):
-        name, _, value = word.partition("=")
-        if flag == "--env" and name.isidentifier() and public_value(name, value) != value:
-            quoted.append(f'{name}="${{{name}:?}}"')  # the shell stops if it is not set
-        else:
-            quoted.append(shlex.quote(word))
-    return " ".join(quoted)

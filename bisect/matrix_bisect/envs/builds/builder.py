@@ -168,6 +168,11 @@ class Builder(BuildRequest):
         """Whether this is a commit with native code, which its own backend builds."""
         return bool(self.source.commit) and not self.source.build and has_native_sources(self._files)
 
+    @property
+    def _has_moved_pins(self) -> bool:
+        """Whether a word or a submodule was edited. The binaries may depend on that, and `_files` may not show it."""
+        return any(edit.path != "." for edit in self.source.edits)
+
     def _learn_from(self, product: Product) -> Product:
         """See how a real wheel was made of the checkout's files, so that other commits need no build."""
         assert product.wheel
@@ -182,7 +187,7 @@ class Builder(BuildRequest):
             known = self.built.layouts.setdefault(self.kind, [])
             if layout not in known:
                 known.append(layout)
-        elif self._is_compiled_commit and "kept-binaries" not in product.shortcuts:
+        elif self._is_compiled_commit and not self._has_moved_pins and "kept-binaries" not in product.shortcuts:
             self._offer_binaries(layout or opaque_layout(product.wheel, project), product.shortcuts)
         return replace(product, layout=layout)
 
@@ -195,7 +200,7 @@ class Builder(BuildRequest):
 
     def _keep_binaries(self, out: Path) -> list[Shortcut]:
         """Make the wheel from another commit's binaries. Return the shortcuts that took, or none if no binaries fit."""
-        if "kept-binaries" in self.avoid:
+        if "kept-binaries" in self.avoid or self._has_moved_pins:
             return []
         for binaries in sorted(self.built.binaries.get(self.kind, []), key=lambda one: len(one.shortcuts)):
             is_allowed = not any(shortcut in self.avoid for shortcut in binaries.shortcuts)

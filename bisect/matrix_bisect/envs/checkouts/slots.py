@@ -14,21 +14,24 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.folders import project_folder
 from matrix_bisect.model.events import Activity
-from matrix_bisect.model.recipe import Source
+from matrix_bisect.model.recipe import Edit, Source
 from matrix_bisect.support.files import cache_folder, make_own_folder, tree_digest, try_lock
 from matrix_bisect.support.serial import digest
 
 from .borrowing import Lender
+from .editing import rewrite_word, stage_submodule
 from .git import GitFailed, Repository
 from .leftovers import clear_untracked, remove_or_fail
-from .submodules import SubmoduleFinder, submodules_at
+from .submodules import Submodule, SubmoduleFinder, staged_submodules, submodules_at
+from .undoing import undo
 from .working_tree import copy_into, uncommitted_files
 
 
@@ -68,6 +71,8 @@ class _Use:
     slot: Path
     incremental: bool  # build products are kept
     job: Job
+    # Submodules that an edit fills. Checked out twice, they would seem to a build to have changed more than they have.
+    filled_later: frozenset[Path] = frozenset()
 
 
 class Checkouts:
@@ -118,8 +123,12 @@ class Checkouts:
     def _fill_from_commit(self, source: Source, commit: str, top: Path, use: _Use) -> Checkout:
         """Put a commit in `top`, and lay over it the files that are carried from the user's working tree."""
         origin = Path(source.path)
+        use = replace(use, filled_later=frozenset(top / edit.path for edit in source.edits if edit.kind == "submodule"))
         leftovers = self._check_out(Repository(origin), commit, top, use)
         tree = self._tree_at(top, commit)
+        for edit in source.edits:
+            leftovers |= self._edit(edit, top, use)
+            tree = digest(tree, replace(edit, repository=""))
         if source.carry:
             for path in source.carry:
                 copy_into(top, origin / path, top / path)
@@ -157,14 +166,53 @@ class Checkouts:
             return leftovers
 
         for submodule in submodules_at(lender, commit):
-            folder = top / submodule.path
-            repository = self._finder.find(lender, submodule, use.job)
-            if repository:
-                leftovers |= self._check_out(repository, submodule.commit, folder, use)
-            else:
-                # git leaves an empty folder for a submodule that it passes over.
-                remove_or_fail(folder)
-                folder.mkdir()
+            leftovers |= self._fill_submodule(lender, submodule, top / submodule.path, use)
+        return leftovers
+
+    def _fill_submodule(self, parent: Lender, submodule: Submodule, folder: Path, use: _Use) -> bool:
+        """Put a submodule in its folder. Return whether earlier build products were kept."""
+        if folder in use.filled_later:
+            return False
+        repository = self._finder.find(parent, submodule, use.job)
+        if repository:
+            return self._check_out(repository, submodule.commit, folder, use)
+        # git leaves an empty folder for a submodule that it passes over.
+        remove_or_fail(folder)
+        folder.mkdir()
+        return False
+
+    def _edit(self, edit: Edit, top: Path, use: _Use) -> bool:
+        """Make one edit to the checkout in `top`. Return whether earlier build products were kept."""
+        place = top / edit.path
+        if edit.kind == "text":
+            rewrite_word(top, edit)
+            return False
+        if edit.kind == "undo":
+            if not edit.path:
+                raise SetupFailed("conflict", f"{edit.value[:10]} cannot be reverted, as the project fetches it itself")
+            return self._undo(edit.value, place, use)
+        stage_submodule(top, edit)
+        return self._check_out(Repository(Path(edit.repository)), edit.value, place, use)
+
+    def _undo(self, commit: str, top: Path, use: _Use) -> bool:
+        """Revert a commit, and put back the submodules that it moved. Return whether build products were kept."""
+        lender, checkout = self._lent[top], Repository(top)
+        before = staged_submodules(checkout)
+        undo(checkout, commit)
+        after = staged_submodules(checkout)
+        if after == before:
+            return False
+
+        # The commit may have removed a submodule, which only its parent declares.
+        declared = [*submodules_at(lender, f"{commit}^"), *submodules_at(lender, checkout.commit("HEAD"))]
+        leftovers = False
+        for path, submodule in {one.path: one for one in declared}.items():
+            if (path in before, before.get(path)) == (path in after, after.get(path)):
+                continue
+            if pinned := after.get(path, submodule.commit):
+                leftovers |= self._fill_submodule(lender, replace(submodule, commit=pinned), top / path, use)
+            elif (top / path / ".git").exists():
+                remove_or_fail(top / path)
         return leftovers
 
     def _reuse(self, lender: Lender, commit: str, top: Path, use: _Use) -> bool:

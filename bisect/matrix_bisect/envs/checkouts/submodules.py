@@ -69,6 +69,19 @@ def _pinned_commits(repository: Repository, commit: str) -> dict[str, str]:
     return pinned
 
 
+def staged_submodules(checkout: Repository) -> dict[str, str | None]:
+    """Return the commit of each submodule that differs between HEAD and the index, or None if it is gone."""
+    entries = checkout.listing("diff-index", "--cached", "-z", "--ignore-submodules=none", "HEAD")
+    staged: dict[str, str | None] = {}
+    for about, path in zip(entries[::2], entries[1::2], strict=True):
+        old_mode, new_mode, _, commit, _ = about.lstrip(":").split()
+        if new_mode == SUBMODULE_MODE:
+            staged[path] = commit
+        elif old_mode == SUBMODULE_MODE:
+            staged[path] = None
+    return staged
+
+
 class SubmoduleFinder:
     """Finds the commits of submodules: in the user's own clones if it can, and otherwise on their servers."""
 
@@ -95,6 +108,20 @@ class SubmoduleFinder:
             return repository
         problem = f"the submodule {submodule.path} needs {submodule.commit[:10]}, which {url} does not have"
         raise SetupFailed("unbuildable", f"{problem}; {remedy}")
+
+    def with_history(self, parent: Lender, submodule: Submodule, other: str, job: Job) -> Repository | None:
+        """Return a repository that has the submodule's commit, another one, and all that leads to the two."""
+        commits = (submodule.commit, other)
+        for clone in _local_clones(parent.repository, submodule):
+            if not clone.is_shallow and all(map(clone.find, commits)):
+                return clone
+        url = absolute_url(submodule.url, parent.url)
+        repository = None
+        for commit in commits:
+            repository = self._open(url, commit, parent.transport, job)
+            if not (repository and repository.find(commit)):
+                return None
+        return repository
 
     def _open(self, place: str, commit: str, transport: GitSettings, job: Job) -> Repository | None:
         """Return our mirror of the repository at a URL, or the repository in a folder if that exists."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrix_bisect.envs.builds.request import source_folder
@@ -33,7 +33,12 @@ class Assembly:
 
 
 def assemble(
-    builds: PointBuilds, project: Checkout | None, dependency: Checkout | None, *, has_carried_tests: bool
+    builds: PointBuilds,
+    project: Checkout | None,
+    dependency: Checkout | None,
+    outer: Sequence[Checkout],
+    *,
+    has_carried_tests: bool,
 ) -> Assembly:
     """Build the checkouts, and resolve everything."""
     recipe = builds.probe.recipe
@@ -42,6 +47,8 @@ def assemble(
         notes.append(_choose_python(builds, recipe.project, project))
     if recipe.dependency and dependency:
         _build_dependency(builds, recipe.dependency, dependency)
+    for source, checkout in zip(recipe.outer_dependencies, outer, strict=True):
+        _build_dependency(builds, source, checkout)
 
     attempts: Iterable[Attempt] = [Attempt(builds.wanted)]
     chosen = Chosen()

@@ -8,7 +8,7 @@ from matrix_bisect.model.recipe import Recipe, Source
 
 def sources_of(recipe: Recipe) -> list[Source]:
     """Return the source trees that a recipe checks out."""
-    return [source for source in (recipe.project, recipe.dependency) if source]
+    return [source for source in (recipe.project, recipe.dependency, *recipe.outer_dependencies) if source]
 
 
 def has_placeholder(folder: str) -> bool:

@@ -15,7 +15,6 @@ from matrix_bisect.envs.builds.builder import Builder, build_requirements
 from matrix_bisect.envs.builds.request import source_folder
 from matrix_bisect.envs.checkouts.carrying import carry_tests
 from matrix_bisect.envs.checkouts.slots import Checkout, Checkouts
-from matrix_bisect.envs.checkouts.undoing import undo
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.resolving.resolution import Resolution
@@ -55,6 +54,7 @@ class _CheckedOut:
     dependency: Checkout | None = None
     has_carried_tests: bool = False
     markers: tuple[str, ...] = ()
+    outer: tuple[Checkout, ...] = ()  # one for each of the recipe's outer dependencies
 
 
 class Planner:
@@ -85,17 +85,17 @@ class Planner:
 
     def _check_out_sources(self, probe: Probe, wanted: Packages, job: Job, stack: contextlib.ExitStack) -> _CheckedOut:
         """Check out the sources until `stack` is closed. Undo the probe's commits, and add the tests that it names."""
-        recipe = probe.recipe
+        recipe = probe.with_edits().recipe
+        outer = tuple(
+            stack.enter_context(self._check_out(one, probe, wanted, job)) for one in recipe.outer_dependencies
+        )
         dependency = None
         if recipe.dependency:
             dependency = stack.enter_context(self._check_out(recipe.dependency, probe, wanted, job))
-            dependency = undo(dependency, probe.undo)
         if not recipe.project:
-            return _CheckedOut(dependency=dependency)
+            return _CheckedOut(dependency=dependency, outer=outer)
 
         project = stack.enter_context(self._check_out(recipe.project, probe, wanted, job))
-        if not dependency:
-            project = undo(project, probe.undo)
         contents = []
         markers: list[str] = []
         for tests in recipe.project.tests:
@@ -104,7 +104,7 @@ class Planner:
                 markers += carried.markers
         if contents:
             project = replace(project, tree=digest(project.tree, contents))
-        return _CheckedOut(project, dependency, bool(contents), tuple(markers))
+        return _CheckedOut(project, dependency, bool(contents), tuple(markers), outer)
 
     def _check_out(
         self, source: Source, probe: Probe, wanted: Packages, job: Job
@@ -135,8 +135,9 @@ class Planner:
 def _from_indexes(recipe: Recipe) -> Packages:
     """Return the packages that come from an index."""
     wanted = recipe.wanted
-    if recipe.dependency and recipe.dependency.package:
-        wanted = without_package(wanted, recipe.dependency.package)
+    for source in sources_of(recipe):
+        if source.package:
+            wanted = without_package(wanted, source.package)
     builds = [source.build.command for source in sources_of(recipe) if source.build]
     if any("-m pip" in " ".join(command) for command in (*builds, *recipe.setup)):
         return replace(wanted, requirements=(*wanted.requirements, "pip"))  # to run it is to ask for it
@@ -147,7 +148,7 @@ def _assembled_plan(point: Point, builds: PointBuilds, checked_out: _CheckedOut,
     recipe = builds.probe.recipe
     project = checked_out.project
     dependency = checked_out.dependency
-    assembly = assemble(builds, project, dependency, has_carried_tests=checked_out.has_carried_tests)
+    assembly = assemble(builds, project, dependency, checked_out.outer, has_carried_tests=checked_out.has_carried_tests)
     resolution = assembly.resolution
 
     revisions = {}
@@ -155,7 +156,7 @@ def _assembled_plan(point: Point, builds: PointBuilds, checked_out: _CheckedOut,
         revisions[""] = project.commit
     if recipe.dependency and dependency and dependency.commit:
         revisions[recipe.dependency.package or "-"] = dependency.commit
-    trees = [project and project.tree, dependency and dependency.tree]
+    trees = [project and project.tree, dependency and dependency.tree, *(outer.tree for outer in checked_out.outer)]
     variables = recipe.env | dict.fromkeys(recipe.unset)
     point = replace(
         point,

@@ -69,8 +69,8 @@ class PointBuilds:
     def build(self, source: Source, checkout: Checkout) -> str | None:
         """Build one folder of a checkout. Return the name of its wheel, if there is one."""
         builder = self._builder(source, checkout)
-        # A commit with another one undone is no longer what its wheel was built from.
-        fetched = None if self.probe.undo else builder.fetch()
+        # A commit with another one undone, or with any other edit, is no longer what its wheel was built from.
+        fetched = None if self.probe.undo or source.edits else builder.fetch()
         if installs_itself(source.build) and not fetched:
             self.self_installing = builder
             if checkout.leftovers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ from matrix_bisect.model.recipe import Indexes, Packages, Source
 from matrix_bisect.support.units import format_size
 
 from .listing import MOST_BYTES, MOST_FILES, in_generated, unignored, walk, within_limits
-from .upload import Parcel, Revision, Upload
+from .upload import Parcel, Revision, Upload, alias_of
 
 T = TypeVar("T")
 # What lies in these folders, or directly under the root, is taken to be on the node already.
@@ -57,7 +57,7 @@ class Packer:
         recipe = probe.recipe
         upload = self.for_packages(recipe.wanted)
         project_folders = []
-        for source in sources_of(recipe):
+        for source in sources_of(probe.with_edits().recipe):
             self._add_source(upload, source)
             project_folders.append(Path(source.path))
 
@@ -90,6 +90,7 @@ class Packer:
         if source.commit:
             commits = [source.commit, *(tests.commit for tests in source.tests if tests.commit)]
             upload.revisions += [Revision(Repository(origin), commit) for commit in commits]
+            upload.revisions += _revisions_for_edits(source)
             upload.parcels += [self._whole(origin / path) for path in source.carry]
         elif not self._add_working_tree(upload, origin):
             top = project_folder(origin, Path(origin.anchor), levels=2) or origin
@@ -189,6 +190,18 @@ class Packer:
                 self._known[question, path] = compute()
             answer: T = self._known[question, path]
             return answer
+
+
+def _revisions_for_edits(source: Source) -> Iterator[Revision]:
+    """Yield the commits that a source's edits check out or revert."""
+    for edit in source.edits:
+        if edit.kind == "text" or not edit.path:
+            continue
+        repository = Repository(Path(edit.repository or source.path))
+        alias = alias_of(edit.repository) if edit.repository else ""
+        yield Revision(repository, edit.value, alias=alias)
+        if edit.kind == "undo" and (parent := repository.find(f"{edit.value}^")):
+            yield Revision(repository, parent, alias=alias)
 
 
 def _with_configured_constraints(probe: Probe) -> Probe:

@@ -54,7 +54,7 @@ class Shipment:
                 self.delivered.parcels.add(parcel)
         for revision in upload.revisions:
             if revision not in self.delivered.revisions:
-                store = Store(str(revision.repository.path))
+                store = Store(revision.alias or str(revision.repository.path))
                 self._send_commit(store, revision.repository, revision.commit)
                 if revision.changed is not None:
                     self.call(Mirror.set_head, store, revision.commit, revision.changed)

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.model.probe import Probe
-from matrix_bisect.model.recipe import Packages, Source
+from matrix_bisect.model.recipe import Edit, Packages, Source
+from matrix_bisect.support.serial import digest
 
 from .listing import Entry, in_generated
 from .rewriting import rewrite, without_secrets
@@ -36,6 +37,12 @@ class Revision:
     repository: Repository
     commit: str
     changed: tuple[str, ...] | None = None  # if the working tree is meant: where it differs from the commit
+    alias: str = ""  # the path under which the node keeps the repository, if that is not the driver's
+
+
+def alias_of(repository: str) -> str:
+    """Return where a node keeps a submodule's repository. On the driver it may lie in .git, which is a file there."""
+    return f"/.submodules/{digest(repository)}"
 
 
 @dataclass
@@ -58,18 +65,21 @@ class Upload:
         """Return the probe for a node whose mirror is at `root`."""
         move = self._path_mover(root)
 
-        def move_source(source: Source | None) -> Source | None:
-            if source is None:
-                return None
-            return replace(source, path=root + source.path, build=source.build and rewrite(source.build, move))
+        def move_edit(edit: Edit) -> Edit:
+            return replace(edit, repository=root + alias_of(edit.repository)) if edit.repository else edit
+
+        def move_source(source: Source) -> Source:
+            build = source.build and rewrite(source.build, move)
+            return replace(source, path=root + source.path, build=build, edits=tuple(map(move_edit, source.edits)))
 
         recipe = probe.recipe
-        the_rest = replace(recipe, packages=None, project=None, dependency=None)
+        the_rest = replace(recipe, packages=None, project=None, dependency=None, outer_dependencies=())
         moved = replace(
             rewrite(the_rest, move),
             packages=recipe.packages and self.packages_for(recipe.packages, root),
-            project=move_source(recipe.project),
-            dependency=move_source(recipe.dependency),
+            project=recipe.project and move_source(recipe.project),
+            dependency=recipe.dependency and move_source(recipe.dependency),
+            outer_dependencies=tuple(map(move_source, recipe.outer_dependencies)),
         )
         probe = probe.with_programs(lambda command: tuple(map(move, command)))
         return replace(probe, recipe=moved, folder=move(probe.folder))

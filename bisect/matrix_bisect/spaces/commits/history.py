@@ -10,7 +10,7 @@ from typing import Any
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
 from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.model.probe import Probe
-from matrix_bisect.model.recipe import Source
+from matrix_bisect.model.recipe import Edit, Source
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.spaces.dependency_days import OwnDay
 from matrix_bisect.support.errors import UsageError
@@ -37,6 +37,8 @@ class Commits:
     first_parent: bool = False
     paths: Sequence[str] = ()  # a commit that changes nothing under these is taken to behave like its parent
     dated: Callable[[str], Probe | None] = lambda commit: None  # with the dependencies of its day
+    # Where they are checked out: a submodule's folder, or the top. None if the project fetches them by itself.
+    folder: str | None = "."
 
     @cached_property
     def _ranges(self) -> Ranges:
@@ -104,7 +106,10 @@ class Commits:
             return self.open_at(commit, undone, mended_by or {})[::-1]
 
         def reverting(probe: Probe, commit: str) -> Probe:
-            return replace(probe, undo=(*to_undo(commit), *probe.undo))
+            if self.folder == ".":
+                return replace(probe, undo=(*to_undo(commit), *probe.undo))
+            repository = str(self.repository.path) if self.folder else ""
+            return probe.with_edits(*(Edit("undo", self.folder or "", one, repository) for one in to_undo(commit)))
 
         def dated(commit: str) -> Probe | None:
             probe = self.dated(commit)
@@ -142,6 +147,9 @@ class Commits:
         return self.repository.run("rev-list", "--first-parent", commit, "--").split()
 
     def _candidates(self, names: Sequence[str], graph: Graph, fix: bool) -> Candidates:
+        builds = None
+        if self.folder == ".":  # the commits inside a submodule or a hash are not what gets built
+            builds = CommitBuilds(self.repository, names, graph, self.probe(names[-1]).recipe)
         return Candidates(
             kind="commit",
             name=self.name,
@@ -153,5 +161,5 @@ class Commits:
             declare_their_environment=True,
             if_ends_disagree="Built from source, it does not behave as it did before.",
             hints=CommitHints(self.repository, names, graph).circles,
-            builds=CommitBuilds(self.repository, names, graph, self.probe(names[-1]).recipe),
+            builds=builds,
         )

@@ -10,10 +10,12 @@ from matrix_bisect.hunt.fallbacks import FallbackRules
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.results import Culprit
 from matrix_bisect.search.boundary import Answer
+from matrix_bisect.spaces.bumps import space as bump_space  # the module, as it leads back to commits
 from matrix_bisect.spaces.dependency_days import moved_at_boundary
 from matrix_bisect.support.units import count
 
 from .history import Commits, short
+from .pull_requests import pull_request_of
 
 
 def culprit_of(hunt: Hunt) -> str:
@@ -86,6 +88,7 @@ class CommitHunts:
             self.progress.conclude(hunt)
             return
         commit = culprit_of(hunt)
+        pull_request = pull_request_of(self.commits.repository, commit, hunt.name_of(hunt.problem.new))
         culprit = Culprit(
             kind="commit",
             name=self.commits.name,
@@ -93,8 +96,11 @@ class CommitHunts:
             previous=self.commits.parent(commit, hunt.name_of(hunt.boundary.previous)),
             detail=self.commits.repository.describe(commit),
             moves=moved_at_boundary(hunt),
+            pull_request=pull_request.number,
+            pull_request_url=pull_request.url,
         )
         self.progress.conclude(hunt, [culprit])
+        self.progress.look_inside_later(commit, bump_space.Bumps.of_culprit(self.commits, hunt))
 
     def _from_fork(self, base: str, old: str, new: str, *, fix: bool) -> Hunt:
         """Search ends that have diverged. The change is on one of the two branches that leave their fork."""

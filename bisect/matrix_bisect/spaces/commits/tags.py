@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from matrix_bisect.config.matrix import Matrix
-from matrix_bisect.config.parsing import locate
-from matrix_bisect.envs.checkouts.git import Repository, is_url
-from matrix_bisect.runtime.session import Session
-from matrix_bisect.support.errors import UsageError
+from matrix_bisect.envs.checkouts.git import Repository
 
 _FORGE = re.compile(r"https?://(?:www\.)?(?:github\.com|codeberg\.org|bitbucket\.org)/(?!sponsors/)[^/]+/[^/#?]+")
 _SOURCE_LABELS = ("source", "source code", "sourcecode", "repository", "code", "github", "git")
@@ -24,21 +19,6 @@ _START_OF_A_NUMBER = re.compile(r"(?<![\d.])\d")
 # What stands before the number in a tag, and is not a package's name.
 _VERSION_MARK = re.compile(r"(^|[-_./@=\s])+(v|ver|version)?[-_.]?$|^v$")
 _RELEASE_WORD = re.compile(r"^(releases?|rel|r|tags?|py|python)($|[-_/])|[-_/](releases?|rel|python|py)$")
-
-
-def known_sources(session: Session, matrix: Matrix | None) -> dict[str, str]:
-    """Return the repository of each package. One that names no package is under "", and serves whichever is guilty."""
-    sources = dict(matrix.sources) if matrix else {}
-    for text in session.options.source:
-        package, place = "", text
-        if named := re.fullmatch(r"([\w.-]+)=(.+)", text):
-            package, place = canonicalize_name(named[1]), named[2]
-        if place != "auto" and not is_url(place):
-            place = locate(place, session.request.cwd)
-            if not Path(place.partition("#")[0]).is_dir():
-                raise UsageError(f"--source {text}: there is no such folder")
-        sources[package] = place
-    return sources
 
 
 def source_in_metadata(links: Mapping[str, str]) -> str | None:

@@ -14,6 +14,7 @@ from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.subsets import Lockstep
+from matrix_bisect.spaces.commits import source as source_space
 from matrix_bisect.spaces.put_back import put_back
 from matrix_bisect.spaces.releases import space as release_space  # the module, as the two lead to each other
 from matrix_bisect.spaces.releases.listing import list_releases
@@ -114,17 +115,35 @@ def _install_both(session: Session, template: Probe, good: Pins, bad: Pins) -> P
 
 def _blame(progress: Progress, changes: PinChanges, search: MixSearch, already_searched: str = "") -> Iterator[Space]:
     """Record the pins that a search has found, and give the releases of each."""
+    culprits = guilty_pins(changes, search, search.kept)
+    progress.conclude(search, culprits)
+    yield from inside_pins(changes, search.failing, culprits, already_searched)
+
+
+def guilty_pins(changes: PinChanges, search: MixSearch, groups: Sequence[Mix]) -> list[Culprit]:
+    """Return a culprit for each pin that leads one of the groups which a search has kept."""
     culprits = []
-    for group in search.kept:
+    for group in groups:
         leaders = changes.leaders(group)
         followers = sorted(search.lockstep.mix([group]).difference(leaders))
         moved_too = {name: changes.moved[name] for name in followers}
         for name in leaders:
             before, after = changes.moved[name]
             culprits.append(Culprit(kind="pin", name=name, value=after, previous=before, moves=moved_too))
-    progress.conclude(search, culprits)
+    return culprits
 
+
+def inside_pins(
+    changes: PinChanges, failing: Mix, culprits: Sequence[Culprit], already_searched: str = ""
+) -> Iterator[Space]:
+    """Give the releases of each guilty pin, or its commits if it is a git URL."""
     guilty = [culprit.name for culprit in culprits]
     for culprit in culprits:
-        if culprit.name != already_searched and is_release(culprit.previous) and is_release(culprit.value):
-            yield _ReleasesOfPin(changes, search.failing, culprit.name, guilty)
+        name, good, bad = culprit.name, culprit.previous, culprit.value
+        if name == already_searched or not good or not bad:
+            continue
+        if is_release(good) and is_release(bad):
+            yield _ReleasesOfPin(changes, failing, name, guilty)
+        elif all(is_release(pin) or source_space.is_git_pin(pin) for pin in (good, bad)):
+            pins = changes.mix(failing)
+            yield source_space.CommitsOfPin(name, changes.loosened(pins, name, fixed=guilty), good, bad, pins)

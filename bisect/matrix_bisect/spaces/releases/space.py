@@ -17,6 +17,7 @@ from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.commits import source as source_space
+from matrix_bisect.spaces.commits.known import SourceFinder
 from matrix_bisect.spaces.dependency_days import moved_at_boundary, pins_then_and_now, settle_dependencies
 from matrix_bisect.spaces.pins import space as pin_space  # modules, as these lead back to releases
 from matrix_bisect.support.errors import UsageError
@@ -108,11 +109,12 @@ class ReleaseSpace:
             yield pin_space.MovedWithRelease(package, template, pins[boundary.good], pins[boundary.bad])
             if len(progress.culprits) > known:
                 return
-        sources = progress.settings.sources
-        if place := sources.get(package) or sources.get(""):
+        sources = SourceFinder(progress)
+        if source := sources.for_package(package):
+            sources.mark_as_used(source)
             older = source_space.Published(before.version, pins[boundary.previous])
             newer = source_space.Published(guilty.version, pins[boundary.culprit])
-            yield source_space.SourceCommits(package, place, template, older, newer, self.fix)
+            yield source_space.SourceCommits(package, source.place, template, older, newer, self.fix)
 
 
 def _culprit(hunt: Hunt, before: Stop, guilty: Stop) -> Culprit:
