@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -34,9 +36,10 @@ def pytest_xdist_auto_num_workers():
 
 
 @pytest.fixture(scope="session")
-def runner_wheels(tmp_path_factory):
+def runner_wheels():
     """A folder with wheels of pytest and pytest-xdist."""
-    return make_pytest_wheels(tmp_path_factory.mktemp("runners"))
+    with tempfile.TemporaryDirectory() as folder:  # not among the tests' folders, which a cluster's nodes cannot see
+        yield make_pytest_wheels(Path(folder))
 
 
 @pytest.fixture(scope="session")
@@ -77,6 +80,13 @@ def bisect(tmp_path, index, new_uv_cache):
     bisect = Bisect(tmp_path, index.url)
     shutil.copytree(new_uv_cache, bisect.cache / "uv")
     return bisect
+
+
+@pytest.fixture
+def few_pythons(bisect, tmp_path):
+    """Hides pyenv from a command that starts every Python it can find."""
+    folders = [folder for folder in bisect.env["PATH"].split(os.pathsep) if not folder.endswith("/shims")]
+    bisect.env |= {"PATH": os.pathsep.join(folders), "PYENV_ROOT": str(tmp_path / "no-pyenv")}
 
 
 @pytest.fixture

@@ -177,10 +177,14 @@ def _look_at_our_python():
 
 
 def _fill_caches_of_libraries():
-    """Have rich load its tables and compile its patterns, as it does when it first prints."""
+    """Have rich load its tables, and Jinja compile the templates of the HTML report, which takes most of a second."""
     from rich.console import Console
 
+    from matrix_bisect.report.html.render import _jinja
+
     Console(file=io.StringIO()).print("[bold]1.0 → 1.1[/] :x:")
+    for name in _jinja().list_templates():
+        _jinja().get_template(name)
 
 
 def _serve(channel):

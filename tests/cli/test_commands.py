@@ -33,6 +33,7 @@ def test_bad_usage_is_named(bisect, line, message):
     assert result.status == 2 and message in result.err
 
 
+@pytest.mark.usefixtures("few_pythons")
 def test_doctor_names_what_is_wrong(bisect, index):
     write(bisect.cwd, {"matrices/default.toml": MATRIX + 'requires = "xpu"'})
     rows = bisect("doctor").json["rows"]

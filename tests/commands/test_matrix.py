@@ -262,6 +262,7 @@ def test_a_build_backend_sees_the_cells_packages(bisect, index, repo):
     assert bisect("matrix").by_id() == {"default": "pass"}
 
 
+@pytest.mark.usefixtures("few_pythons")
 def test_a_python_axis(bisect):
     here = "{}.{}".format(*sys.version_info)
     matrix(bisect, f'command = "python -V"\naxes.python.values = ["{here}", "3.99"]\n')
