@@ -62,7 +62,7 @@ GTEST = """
     TEST(Gemm, Skips) { GTEST_SKIP() << "no GPU"; }
     TEST(Gemm, DISABLED_Slow) {}
     TEST(Gemm, Checks) {
-      int rows = setting("ROWS"), columns = setting("COLUMNS");
+      int rows = setting("ROWS"), columns = setting("COLS");  // terminals set COLUMNS
       EXPECT_EQ(rows, 0);
       EXPECT_EQ(columns, 0);
     }

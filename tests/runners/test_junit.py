@@ -84,7 +84,7 @@ def test_googletest(probe, gtest):
     assert outcomes(rows) == expected | disabled | {"Gemm::Crashes": "pass"}
     assert rows.reason == "Gemm::Checks: Failure: rows [3] != 0"
     assert same_failure(rows.signature, probe(f"{gtest} --gtest_output=xml:out.xml", env={"ROWS": "4"}).signature)
-    assert not same_failure(rows.signature, probe(f"{gtest}", env={"COLUMNS": "3"}).signature)
+    assert not same_failure(rows.signature, probe(f"{gtest}", env={"COLS": "3"}).signature)
 
     # It writes no file when it crashes, and the one from before is still there.
     crashed = probe(f"{gtest} --gtest_output=xml:out.xml", env={"ROWS": "3", "CRASH": "1"})
