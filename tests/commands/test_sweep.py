@@ -23,14 +23,38 @@ TESTS = """
     @pytest.mark.parametrize("n", range(4))
     def test_fast(n): pass
 """
+# The same suite, for the tests of many runs. unittest starts several times faster than pytest.
+UNITTESTS = """
+    import os, unittest, app, lib
+    class T(unittest.TestCase):
+        def test_shape(self): lib.work()
+        def test_size(self): assert lib.size == 1, "a different symptom"
+        def test_app(self): assert app.ok, "the app is unwell"
+        def test_arch(self): assert os.environ["ARCH"] != "new", "no kernel image for this card"
+    for n in range(4):
+        setattr(T, f"test_fast{n}", unittest.skipUnless(hasattr(lib, "fast"), "no fast path")(lambda self: None))
+"""
 OK = "size = fast = 1\ndef work(): pass"
 BROKEN = "size = fast = 2\ndef work(): raise ValueError('the widget lost its shape')"
+under_each_runner = pytest.mark.parametrize("runner", ["unittest", pytest.param("pytest", marks=pytest.mark.stress)])
 
 
 @pytest.fixture
-def night(bisect, repo, index):
+def runner():
+    return "pytest"
+
+
+@pytest.fixture
+def matrix(runner):
+    """The matrix file, with a gap for the values of `arch`."""
+    return {"pytest": MATRIX, "unittest": MATRIX + 'command = "python -m unittest"'}[runner]
+
+
+@pytest.fixture
+def night(bisect, repo, index, runner, matrix):
     index.add("lib", "1.0", OK)
-    repo.commit({"matrices/default.toml": MATRIX % '"a", "b"', "test_it.py": TESTS, "app.py": "ok = True"})
+    tests = {"pytest": TESTS, "unittest": UNITTESTS}[runner]
+    repo.commit({"matrices/default.toml": matrix % '"a", "b"', "test_it.py": tests, "app.py": "ok = True"})
 
     def sweep(*more, **options):
         result = bisect("sweep", "--deterministic", "--repeats", "1", "--out", bisect.folder / "out", *more, **options)
@@ -43,7 +67,8 @@ def brief(findings):
     return [(f["state"], *(c["value"] for c in f["culprits"][-1:])) for f in findings]
 
 
-def test_a_fortnight(night, bisect, repo, index, tmp_path):
+@under_each_runner
+def test_a_fortnight(night, bisect, repo, index, tmp_path, runner, matrix):
     assert night() == (0, [])
 
     index.add("lib", "1.1", OK)
@@ -64,8 +89,9 @@ def test_a_fortnight(night, bisect, repo, index, tmp_path):
         found["fingerprint"],
     ):
         assert part in draft
-    assert "lost its shape" in bisect.sh(found["reproduce"]).out
-    assert "lost its shape" in bisect.sh(found["elsewhere"] + " --override lib==1.3").out
+    for line in (found["reproduce"], found["elsewhere"] + " --override lib==1.3"):
+        again = bisect.sh(line)
+        assert "lost its shape" in {"pytest": again.out, "unittest": again.err}[runner]
     assert (
         "lost its shape" in (tmp_path / "summary").read_text()
         and "lost its shape" in (tmp_path / "out/index.html").read_text()
@@ -74,7 +100,8 @@ def test_a_fortnight(night, bisect, repo, index, tmp_path):
 
     status, (ongoing,) = night()
     assert (status, ongoing["state"], ongoing["since"], ongoing["draft"]) == (0, "ongoing", found["since"], None)
-    asked = bisect("history", "--cell", "arch=a", "--test", "test_it.py::test_shape").json
+    test = {"pytest": "test_it.py::test_shape", "unittest": "test_it.py::T::test_shape"}[runner]
+    asked = bisect("history", "--cell", "arch=a", "--test", test).json
     assert "changed since: lib 1.0 → 1.3" in asked["notes"][0]
 
     index.fault = lambda path: 503
@@ -93,7 +120,7 @@ def test_a_fortnight(night, bisect, repo, index, tmp_path):
     status, findings = night()
     assert (status, brief(findings)) == (1, [("new", culprit)])
 
-    repo.commit({"app.py": "ok = True", "matrices/default.toml": MATRIX % '"a", "new"'})
+    repo.commit({"app.py": "ok = True", "matrices/default.toml": matrix % '"a", "new"'})
     status, findings = night()
     assert (status, brief(findings)) == (1, [("new-lane", "new"), ("fixed", culprit)])
     assert [c["kind"] for c in findings[0]["culprits"]] == ["axis"]
@@ -105,6 +132,7 @@ def test_a_fortnight(night, bisect, repo, index, tmp_path):
     assert len(list((tmp_path / "again/drafts").glob("*.md"))) == 1
 
 
+@under_each_runner
 def test_a_search_that_the_budget_cuts_short_goes_on_the_next_night(night, index):
     night("--only", "arch=a")
     index.add("lib", "1.1", BROKEN.replace("fast = 2", "fast = 1"))
@@ -165,6 +193,7 @@ def test_outside_git_with_a_flake_a_deleted_test_and_a_new_driver(bisect, tmp_pa
     assert (found["state"], found["culprits"]) == ("new", []) and "driver 590" in found["hardware_change"]
 
 
+@under_each_runner
 def test_a_plain_ci_fleet_gets_automatic_bisection(night, bisect, index, tmp_path):
     def pipeline(number, *export):
         for at, job in enumerate(json.loads(bisect.text("export", *export).out)["include"]):

@@ -63,6 +63,22 @@ def test_an_index_that_answers_403_for_what_it_lacks_is_in_order(index, make_ind
     assert failure_of(job, "lib==7", extra=url).kind == "conflict"
 
 
+@pytest.mark.parametrize(("fault", "named"), [(401, "401"), (429, "429"), (500, "500"), ("stall", "time")])
+def test_a_fault_is_named_whether_it_hits_the_list_of_releases_or_a_file(index, job, monkeypatch, fault, named):
+    index.add("lib", "1")
+    monkeypatch.setenv("UV_HTTP_TIMEOUT", "1")
+    index.fault = lambda path: fault if path.startswith("/simple/lib/") else None
+    with pytest.raises(SetupFailed) as listing:
+        Resolver().releases("lib", Packages())
+    index.fault = lambda path: fault if path.startswith("/files/lib-1") else None
+    for failure in (listing.value, failure_of(job, "lib==1")):
+        assert failure.kind == "infra" and named in failure.reason
+
+    index.fault = lambda path: None
+    monkeypatch.delenv("UV_HTTP_TIMEOUT")
+    assert install(job, "lib==1") == {"lib": "1"}
+
+
 def test_an_only_index_that_answers_403_to_everything_is_at_fault(index, job):
     index.fault = lambda path: 403
     assert failure_of(job, "lib==1").kind == "infra"

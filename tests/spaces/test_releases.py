@@ -123,15 +123,15 @@ def test_nothing_inherited_shadows_the_package_under_test(bisect, index, tmp_pat
     assert foreign["status"] == "cannot-run" and "another environment" in foreign["reason"]
 
 
-@pytest.mark.parametrize("fault", [401, 429, 500, "stall"])
-def test_an_index_at_fault_gives_no_verdict(bisect, index, fault):
+def test_an_index_at_fault_gives_no_verdict(bisect, index):
+    """envs/test_index_faults.py has the other kinds of fault."""
     for version, code in {"1.0": OK, "1.1": OK, "1.2": BROKEN}.items():
         index.add("pkg", version, code)
     for broken in ("/simple/pkg/", "/files/pkg-1.1"):
-        index.fault = lambda path, broken=broken: fault if path.startswith(broken) else None
-        result = search(bisect, "1.0", "1.2", env={"UV_HTTP_TIMEOUT": "1"})
+        index.fault = lambda path, broken=broken: 500 if path.startswith(broken) else None
+        result = search(bisect, "1.0", "1.2")
         assert (result.status, result.json["culprits"]) == (3, [])
-        assert ("time" if fault == "stall" else str(fault)) in result.json["error"]
+        assert "500" in result.json["error"]
     index.fault = lambda path: None
     assert bisect("resume").culprits() == [("version", "pkg", "1.2")]
 
