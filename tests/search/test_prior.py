@@ -58,6 +58,13 @@ def test_no_prior_is_strong_enough_to_replace_the_runs_at_the_boundary():
     assert Search(line(100, prior=prior), seen).answer() is None
 
 
+def test_once_a_flake_has_shown_a_prior_adds_nothing_to_the_confidence():
+    seen = [(0, "good"), (100, "bad"), *[(49, "good")] * 7, *[(50, "bad")] * 5, (50, "good")]
+    guided, plain = Search(line(100, prior=pointing_to(50, 100)), seen), Search(line(100), seen)
+    assert guided.posterior.culprit[50] > 0.95
+    assert guided.chance_of([50]) == plain.chance_of([50]) < 0.9
+
+
 def test_an_even_prior_changes_nothing():
     seen = [(0, "good"), (30, "bad"), (15, "good"), (22, "bad"), (22, "good"), (9, "good")]
     plain, even = Search(line(30), seen), Search(line(30, prior=np.full(31, 7.0)), seen)

@@ -171,7 +171,11 @@ class Knowledge:
 
     def chance_of(self, nodes: Mask | list[int]) -> float:
         """Return the probability that one of these nodes is the culprit."""
-        return min(1.0, float(self.posterior.culprit[nodes].sum()))
+        chance = min(1.0, float(self.posterior.culprit[nodes].sum()))
+        if self.problem.prior is None or self.consistent().any():
+            return chance
+        # A flaky test that is run for long enough at one suspect will look guilty there by luck.
+        return min(chance, float(self.unguided.culprit[nodes].sum()))
 
     def rate_on_bad_side(self, culprit: int) -> float:
         """Return the share of the runs on the bad side of this culprit that failed."""

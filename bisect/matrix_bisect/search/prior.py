@@ -17,6 +17,8 @@ chance of a wrong answer. So the candidates that no run tells apart are taken as
 
 A prior thus says where in a stretch to look, and never that a stretch need not be ruled out. Only runs do that. With
 equal priors the rule changes nothing, as every stretch has at least one member.
+
+Once the runs contradict each other, `knowledge.py` goes further: the answer must then be as sure without the prior.
 """
 
 from __future__ import annotations
