@@ -80,13 +80,25 @@ def test_a_template_needs_its_placeholder(bisect, repo):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_a_change_in_a_header_alone_is_found_without_a_restart(bisect, repo):
     good = repo.commit(native_project())
-    for number in range(8):
+    for number in range(4):
         repo.commit({"src/lib/more.py": f"N = {number}"})
-        if number == 4:
+        if number == 1:
             culprit = repo.commit({"value.h": "#define VALUE 2\n"})
     ran = bisect("run", "--good", good, "--deterministic", *COMMAND)
     assert ran.culprits() == [("commit", "lib", culprit)]
     assert "misled" not in ran.err and "unproven" not in ran.out
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_a_trusted_build_is_unproven_even_after_a_run_with_kept_binaries(bisect, repo, index):
+    index.add("scikit-build-core", "1.0")
+    good = repo.commit(native_project(cmake=True))
+    repo.commit({"src/lib/a.py": ""})
+    culprit = repo.commit({"value.h": "#define VALUE 2\n"})
+    repo.commit({"src/lib/b.py": ""})
+    ran = bisect("run", "--good", good, "--deterministic", "--trust-build", *COMMAND)
+    assert ran.culprits() == [("commit", "lib", culprit)]
+    assert "unproven: --trust-build" in ran.out
 
 
 def test_commits_with_the_same_native_files_share_their_binaries(repo, bisect, monkeypatch):

@@ -120,7 +120,8 @@ def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
     for kind, (node, claim) in zip(kinds, hunt.prover.claims(hunt.answer, hunt.search).items(), strict=False):
         name = hunt.name_of(node)
         manner = "from a clean checkout and build"
-        if all(trial.shortcuts & hunt.settings.trusted for trial in hunt.evidence.counted_at(node)):
+        as_proof = [trial for trial in hunt.evidence.counted_at(node) if hunt.prover.is_clean(trial)]
+        if as_proof and all(trial.shortcuts & hunt.settings.trusted for trial in as_proof):
             manner = "on a build that was taken on trust"
             proven = False
             if hunt.settings.cannot_compile:
