@@ -121,6 +121,13 @@ def test_a_matrix_with_other_options_is_no_night_of_the_sweep(night, monkeypatch
     assert [one.run for one in state.nights_of("arch=old")] == ["same"]
     session.close()
 
+    # An older release stored only the options that it had.
+    session = Session(request("sweep"))
+    night.history.start_run("old", "matrix", "2026-01-02", {"options": {"env": []}})
+    night.history.add_cell(state.name, "old", "2026-01-02", cell({A: "pass"}))
+    assert [one.run for one in Sweep.begin(session).nights_of("arch=old")] == ["old", "none"]
+    session.close()
+
 
 def test_the_grid_says_what_a_floating_value_came_to():
     cells = [

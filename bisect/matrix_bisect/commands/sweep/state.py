@@ -99,4 +99,5 @@ class Sweep:
 def _set_up(request: dict[str, Any]) -> list[object]:
     """Return the options of a stored request that change what runs in a cell."""
     names = [option.name for option in fields(Options) if option.metadata["group"] == ENVIRONMENT.heading]
-    return [request["options"].get(name) or None for name in names]
+    defaults = Options()  # for the options that an older release did not have
+    return [request["options"].get(name, getattr(defaults, name)) or None for name in names]
