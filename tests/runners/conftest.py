@@ -62,11 +62,7 @@ GTEST = """
     TEST(Gemm, Skips) { GTEST_SKIP() << "no GPU"; }
     TEST(Gemm, DISABLED_Slow) {}
     TEST(Gemm, Checks) {
-<<<<<<< HEAD
       int rows = setting("ROWS"), columns = setting("COLS");  // terminals set COLUMNS
-=======
-      int rows = setting("ROWS"), columns = setting("GEMM_COLUMNS");
->>>>>>> 4f22cc2 (Keep a terminal's width out of a test, and add to the glossary)
       EXPECT_EQ(rows, 0);
       EXPECT_EQ(columns, 0);
     }
