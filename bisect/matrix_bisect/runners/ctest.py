@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from matrix_bisect.failures import signature
+from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.model.probe import TestResult
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 
-from .junit_files import LONGEST_DETAIL, Case, Place, read_cases
+from .junit_files import Case, Place, read_cases
 from .protocol import Attempt, Ending, Recording, Report, TestRunner
 from .results import unless_tolerated, worst_of_each
 from .words import option_values, words_of
@@ -145,7 +146,7 @@ def _result(printed: _PrintedTest, case: Case | None, ending: Ending) -> TestRes
     test = TestId.of(SUITE, printed.name)
     status, seconds = printed.status, printed.seconds
     output = _STAND_IN_FOR_ESCAPE.sub("", case.output) if case else "\n".join(printed.lines)
-    detail = output.strip()[-LONGEST_DETAIL:]
+    detail = excerpt(output.strip())
     if status.startswith("Passed"):
         return TestResult(test, "pass", seconds)
     if status.startswith(("***Skipped", "***Not Run (Disabled)")):

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.failures import signature
+from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.model.probe import TestResult
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 
 from . import ctest
-from .junit_files import LONGEST_DETAIL, Place, read_cases
+from .junit_files import Place, read_cases
 from .protocol import Attempt, Ending, Recording, Report, TestRunner
 from .results import unless_tolerated
 from .words import option_values, words_of
@@ -97,13 +98,13 @@ def _printed_tests(ending: Ending) -> Iterator[TestResult]:
         if ended["status"] == "OK":
             yield TestResult(test, "pass")
         elif ended["status"] == "SKIPPED":
-            yield TestResult(test, "skipped", detail=text[:LONGEST_DETAIL])
+            yield TestResult(test, "skipped", detail=excerpt(text))
         else:
-            yield TestResult(test, "fail", signature=signature.of_report(test, "", text), detail=text[:LONGEST_DETAIL])
+            yield TestResult(test, "fail", signature=signature.of_report(test, "", text), detail=excerpt(text))
 
 
 def _cut_off(test: TestId, output: str, ending: Ending) -> TestResult:
-    detail = output[-LONGEST_DETAIL:]
+    detail = excerpt(output)
     if not ending.process.timed_out:
         crash = signature.of_crash(ending.process.returncode, output, test)
         return TestResult(test, "crash", signature=crash, detail=detail)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrix_bisect.failures import signature
+from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.model.probe import TestOutcome, TestResult
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.secrets import redact
@@ -20,7 +21,6 @@ from .protocol import Attempt
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-LONGEST_DETAIL = 8000
 _STATUSES_OF_A_SKIP = ("disabled", "notrun", "skipped")
 
 
@@ -89,9 +89,9 @@ class Case:
         if self.outcome == "pass":
             return TestResult(self.id, "pass", self.seconds)
         if self.outcome == "skipped":
-            return TestResult(self.id, "skipped", self.seconds, detail=self.message[:LONGEST_DETAIL])
+            return TestResult(self.id, "skipped", self.seconds, detail=excerpt(self.message))
         failure = signature.of_report(self.id, self.message, self.output)
-        detail = f"{self.message[:LONGEST_DETAIL]}\n{self.output[-LONGEST_DETAIL:]}".strip()
+        detail = f"{excerpt(self.message)}\n{excerpt(self.output)}".strip()
         return TestResult(self.id, "fail", self.seconds, signature=failure, detail=detail)
 
 

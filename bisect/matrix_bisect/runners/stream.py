@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix_bisect.failures import signature
+from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.failures.tracebacks import Error, Frame, read_error
 from matrix_bisect.model.probe import TestOutcome, TestResult
 from matrix_bisect.model.test_id import TestId
@@ -27,7 +28,7 @@ from .protocol import Attempt, RunningTest
 Event = dict[str, Any]
 
 TIMEOUT_PLUGIN = "pytest-timeout"  # the cause of a hang that this plugin ended
-_LONGEST_STACK = 32 << 10
+_LONGEST_STACK = 2 << 20  # faulthandler prints up to 100 frames of 100 threads, and the crash may be in the first
 _EVENTS_WITH_TEXT = ("collector", "report", "timeout", "finish")  # the others hold only ids and times, and so no secret
 
 
@@ -178,7 +179,7 @@ class Stream:
         assert worker.running
         failure = signature.of_hang(detail, worker.running) if outcome == "hang" else None
         seconds = round(time.time() - worker.since, 3)
-        worker.close_test(TestResult(worker.running, outcome, seconds, self._name(worker), failure, detail))
+        worker.close_test(TestResult(worker.running, outcome, seconds, self._name(worker), failure, excerpt(detail)))
 
     def end_crashed(self, worker: Worker, returncode: int | None, dump: str) -> None:
         """Record the test that was running when its process died. `returncode` is the whole command's."""
@@ -193,14 +194,14 @@ class Stream:
             stack = worker.timeout["text"]
             hang = replace(signature.of_hang(stack, worker.running), cause=TIMEOUT_PLUGIN)
             seconds = round(worker.timeout["time"] - worker.since, 3)
-            worker.close_test(TestResult(worker.running, "hang", seconds, name, hang, stack))
+            worker.close_test(TestResult(worker.running, "hang", seconds, name, hang, excerpt(stack)))
             return
         if not worker.is_main:
             returncode = self._exit_codes.get((worker.key, worker.about["worker"]))
         elif len(self._workers) > 1:
             returncode = None  # a script started several, so the command's status need not be this one's
         crash = signature.of_crash(returncode, dump, worker.running)
-        worker.close_test(TestResult(worker.running, "crash", 0.0, name, crash, dump))
+        worker.close_test(TestResult(worker.running, "crash", 0.0, name, crash, excerpt(dump)))
 
     def keep_results(self) -> list[TestResult]:
         """Return this attempt's results, and keep them so that the next attempt does not run those tests again."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.failures import signature
+from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.failures.tracebacks import FATAL_ERROR, read_error
 from matrix_bisect.model.probe import Signature, TestResult
 from matrix_bisect.model.recipe import Command
@@ -27,7 +28,6 @@ _SUMMARY = re.compile(r"(?m)^Ran \d+ tests? in ")
 _PRINTED_FAILURE = re.compile(
     r"(?ms)^={70}\n(?:FAIL|ERROR): (?P<method>\w+) \((?P<scope>[\w.]+)\)(?P<text>.*?)(?=^={70}$|^Ran \d|\Z)"
 )
-_LONGEST_DETAIL = 8000
 
 
 class Unittest(TestRunner):
@@ -159,5 +159,5 @@ def _printed_report(ending: Ending) -> Report | None:
         test = TestId(f"{scope}.{method}")
         if error := read_error(text):
             failure = signature.of_error(error, test)
-            tests.append(TestResult(test, "fail", signature=failure, detail=text[-_LONGEST_DETAIL:]))
+            tests.append(TestResult(test, "fail", signature=failure, detail=excerpt(text)))
     return Report("unittest", tests, own_stderr=len(ended.stderr)) if tests else None

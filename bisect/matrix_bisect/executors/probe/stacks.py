@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import shutil
 import subprocess
 import time
@@ -13,6 +12,7 @@ from typing import Literal
 
 import psutil
 
+from matrix_bisect.failures.excerpts import without_runners_frames
 from matrix_bisect.runners.protocol import STACK_SIGNAL
 
 _SAMPLE_SECONDS = 0.25
@@ -20,11 +20,7 @@ _SECONDS_TO_PRINT_A_STACK = 0.03
 _BUSY_SHARE = 0.1  # of a core
 _MOST_CORES = 99
 _OPENING = "The process was"
-_LONGEST_NATIVE_STACK = 6000
-# The frames of a test runner and of our hooks are the same in every stack, and only hide those of the test.
-_MACHINERY = re.compile(
-    r"(?m)^ .*([(/](_?pytest|pluggy|xdist|execnet|unittest)/\S+\.py|_matrix_bisect_unittest|<frozen runpy>).*\n"
-)
+_MOST_NATIVE_FRAMES = 60
 
 
 def descendant(root: psutil.Process, pid: int) -> psutil.Process | None:
@@ -47,7 +43,7 @@ def examine(process: psutil.Process, read_stack: Callable[[], str], path: str | 
         paragraphs = [f"{_OPENING} spinning ({min(share, _MOST_CORES):.0%} of a core)."]
     else:
         paragraphs = [f"{_OPENING} blocked (it used no CPU)."]
-    if stack := _MACHINERY.sub("", read_stack()).strip():
+    if stack := without_runners_frames(read_stack()).strip():
         paragraphs.append(stack)
     if native := _native_stack(process, path):
         paragraphs.append(native)
@@ -81,7 +77,8 @@ def _native_stack(process: psutil.Process, path: str | None) -> str | None:
         dump = subprocess.run(command, capture_output=True, timeout=10, check=True).stdout.decode(errors="replace")
     except (OSError, subprocess.SubprocessError):
         return None
-    return "With native frames, from py-spy:\n" + _MACHINERY.sub("", dump)[:_LONGEST_NATIVE_STACK]
+    frames = without_runners_frames(dump).split("\n")
+    return "\n".join(["With native frames, from py-spy:", *frames[:_MOST_NATIVE_FRAMES]])
 
 
 def kill_tree(process: psutil.Process) -> None:

@@ -131,7 +131,8 @@ def describe(error: BaseException, frames: Optional[Sequence[traceback.FrameSumm
 
 
 def shorten(text: str) -> str:
-    """Return a long text without its middle."""
+    """Return a long text without its middle. It is cut between lines, where it has any."""
     if len(text) <= _TEXT_HEAD + _TEXT_TAIL:
         return text
-    return text[:_TEXT_HEAD] + "\n...\n" + text[-_TEXT_TAIL:]
+    head, tail = text[:_TEXT_HEAD], text[-_TEXT_TAIL:]
+    return (head.rpartition("\n")[0] or head) + "\n...\n" + (tail.partition("\n")[2] or tail)
