@@ -3,6 +3,9 @@
 import pytest
 
 from kit import write
+from matrix_bisect.commands.sweep.lanes import PastNight
+from matrix_bisect.commands.sweep.steps import nights_from
+from matrix_bisect.model.results import Sighting
 
 MATRIX = """
     command = "python bench.py"
@@ -54,3 +57,9 @@ def test_a_busy_machine_and_an_improvement_raise_no_alarm(bisect, publish):
     publish("3", 10, rate=80)
     night = bisect("sweep", "m.toml", env={"LOAD": "2"})
     assert (night.status, findings(night)) == (0, [("flaky",)])
+
+
+def test_a_night_in_the_same_second_as_a_new_start_does_not_count():
+    nights = [PastNight(Sighting(cell="a", run=run, time="2026-01-01T00:00:00Z"), None) for run in ("z", "m", "a")]
+    assert nights_from(nights[1].sighting, nights) == nights[1:]
+    assert nights_from(Sighting(cell="a", run="forgotten", time="2025-01-01T00:00:00Z"), nights) == nights

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from matrix_bisect.commands.matrix.outcomes import WHOLE_CELL
 from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Point
-from matrix_bisect.model.results import Finding
+from matrix_bisect.model.results import Finding, Sighting
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.store.history import History
 from matrix_bisect.support.serial import digest, from_data
@@ -47,7 +47,7 @@ class Moved:
     metric: str
     before: Reading
     after: Reading
-    since: str  # the time of the first night at the new level
+    since: Sighting  # the first night at the new level
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class _Starts:
-    """For each cell and metric, the time before which nights no longer count. A night may be compared twice."""
+    """For each cell and metric, the first night that still counts. A night may be compared twice."""
 
     night: str = ""
-    before: dict[str, dict[str, str]] = field(default_factory=dict)
-    after: dict[str, dict[str, str]] = field(default_factory=dict)
+    before: dict[str, dict[str, Sighting]] = field(default_factory=dict)
+    after: dict[str, dict[str, Sighting]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Step:
 
     @property
     def moved(self) -> Moved:
-        return Moved(self.lane.cell.id, self.metric, self.step.before, self.step.after, self.first_bad.sighting.time)
+        return Moved(self.lane.cell.id, self.metric, self.step.before, self.step.after, self.first_bad.sighting)
 
 
 def compare_numbers(state: Sweep, comparison: Comparison, tracker: Tracker) -> None:
@@ -58,7 +58,7 @@ def compare_numbers(state: Sweep, comparison: Comparison, tracker: Tracker) -> N
     history, scope = state.session.history, f"levels {state.name}"
     stored = from_data(history.recall(scope, "starts") or {}, _Starts)
     starts = stored.before if stored.night == state.night else stored.after
-    numbers = _Numbers(state, comparison.lanes, tracker, {cell: dict(times) for cell, times in starts.items()})
+    numbers = _Numbers(state, comparison.lanes, tracker, {cell: dict(nights) for cell, nights in starts.items()})
     for tracked in comparison.open_before:
         if tracked.moved:
             numbers.follow(tracked, comparison)
@@ -74,8 +74,8 @@ class _Numbers:
     state: Sweep
     lanes: Mapping[str, Lane]
     tracker: Tracker
-    starts: dict[str, dict[str, str]]  # as in `_Starts`
-    open_since: dict[tuple[str, str], str] = field(default_factory=dict)  # by cell and metric
+    starts: dict[str, dict[str, Sighting]]  # as in `_Starts`
+    open_since: dict[tuple[str, str], list[Sighting]] = field(default_factory=dict)  # by cell and metric
 
     def follow(self, tracked: Tracked, comparison: Comparison) -> None:
         """Decide whether an open step is ongoing or fixed. One that is older than a lane's nights is the new level."""
@@ -85,13 +85,12 @@ class _Numbers:
             lane = self.lanes.get(moved.cell)
             if lane and _is_back(moved, lane):
                 mended_in = lane
-                self._start_at(self.state.time, moved.cell, moved.metric)
-            elif moved.cell not in in_matrix or (lane and lane.nights and moved.since < lane.nights[-1].time):
-                self._start_at(moved.since, moved.cell, moved.metric)
+                self._start_at(self._tonight(lane), moved.metric)
+            elif moved.cell not in in_matrix or (lane and lane.nights and moved.since.time < lane.nights[-1].time):
+                self._start_at(moved.since, moved.metric)
             else:
                 left.append(moved)
-                key = (moved.cell, moved.metric)
-                self.open_since[key] = max(moved.since, self.open_since.get(key, ""))
+                self.open_since.setdefault((moved.cell, moved.metric), []).append(moved.since)
 
         finding = replace(tracked.finding, draft=None)
         if left:
@@ -121,9 +120,13 @@ class _Numbers:
             else:
                 comparison.fresh.append(tracked)
 
-    def _start_at(self, time: str, cell: str, metric: str) -> None:
-        times = self.starts.setdefault(cell, {})
-        times[metric] = max(time, times.get(metric, ""))
+    def _start_at(self, night: Sighting, metric: str) -> None:
+        starts = self.starts.setdefault(night.cell, {})
+        if metric not in starts or night.time >= starts[metric].time:
+            starts[metric] = night
+
+    def _tonight(self, lane: Lane) -> Sighting:
+        return Sighting(cell=lane.cell.id, run=self.state.night, time=self.state.time, commit=lane.cell.commit)
 
     def _nights_of(self, lane: Lane) -> list[PastNight]:
         """Return a lane's recent nights, oldest first, and tonight."""
@@ -131,19 +134,20 @@ class _Numbers:
         for night in reversed(lane.nights[:_NIGHTS_OF_A_SERIES]):
             past = lane.history.cell(night, tests=False)
             nights.append(PastNight(Sighting(cell=cell.id, run=night.run, time=night.time, commit=past.commit), past))
-        tonight = Sighting(cell=cell.id, run=self.state.night, time=self.state.time, commit=cell.commit)
-        return [*nights, PastNight(tonight, cell)]
+        return [*nights, PastNight(self._tonight(lane), cell)]
 
     def _step_of(self, lane: Lane, metric: str, nights: Sequence[PastNight], series: int) -> _Step | None:
         cell = lane.cell.id
-        start = max(self.starts.get(cell, {}).get(metric, ""), self.open_since.get((cell, metric), ""))
-        nights = [night for night in nights if metric in night.cell.metrics and night.sighting.time >= start]
+        starts = [self.starts.get(cell, {}).get(metric), *self.open_since.get((cell, metric), ())]
+        for start in filter(None, starts):
+            nights = nights_from(start, nights)
+        nights = [night for night in nights if metric in night.cell.metrics]
         step = find_step([night.cell.metrics[metric] for night in nights], series)
         if step is None:
             return None
         first_bad = nights[step.start]
         if len(nights) - step.start >= _NIGHTS_TO_ACCEPT or self._is_better(lane, metric, step):
-            self._start_at(first_bad.sighting.time, cell, metric)
+            self._start_at(first_bad.sighting, metric)
         text = f"{metric} {format_change(step.before, step.after, lane.cell.units.get(metric, ''))}"
         return _Step(lane, metric, step, nights[step.start - 1], first_bad, text)
 
@@ -192,6 +196,14 @@ class _Numbers:
         )
         case = Case(fingerprint, cell.id, signature, (), (), cell.point, cell.commit, good.point, good.commit)
         return Tracked(finding, (signature,), seen, case, moved)
+
+
+def nights_from(start: Sighting, nights: Sequence[PastNight]) -> Sequence[PastNight]:
+    """Return one night and those after it. Times alone cannot tell, as two nights may fall in the same second."""
+    runs = [night.sighting.run for night in nights]
+    if start.run in runs:
+        return nights[runs.index(start.run) :]
+    return [night for night in nights if night.sighting.time >= start.time]
 
 
 def _seen(moved: Sequence[Moved]) -> dict[str, tuple[str, ...]]:
