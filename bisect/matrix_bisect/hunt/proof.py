@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.model.probe import SHORTCUTS, Judgement, Shortcut
+from matrix_bisect.runners.obstacles import find_obstacle
 from matrix_bisect.search.boundary import Answer, Search
 
 from .evidence import Evidence
@@ -131,8 +132,17 @@ class Prover:
         if answer.status == "not-reproduced":
             return [problem.bad]
         if answer.status == "cannot-run":
-            return [problem.good, problem.bad]
+            return [problem.bad] if self._bad_end_speaks_for_both() else [problem.good, problem.bad]
         return []
+
+    def _bad_end_speaks_for_both(self) -> bool:
+        """Return whether the ends stopped alike, and the good end took no shortcut but to record its footprint."""
+        problem = self.evidence.problem
+        at_good_end = self.evidence.counted_at(problem.good)
+        at_both_ends = [*at_good_end, *self.evidence.counted_at(problem.bad)]
+        obstacles = {find_obstacle(trial.outcome) for trial in at_both_ends}
+        was_only_recorded = any(trial.shortcuts <= {"footprint"} for trial in at_good_end)
+        return was_only_recorded and len(obstacles) == 1 and None not in obstacles
 
     def _contradicted_claim(self, node: int, hasty: Sequence[Trial]) -> Judgement | None:
         """Return what the trials with shortcuts claim of a node, if it has run clean since and never shown that."""
