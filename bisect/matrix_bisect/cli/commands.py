@@ -11,6 +11,7 @@ from pathlib import Path
 from matrix_bisect import api
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import Request, make_request
+from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.results import Result
 from matrix_bisect.report.document import Paragraph
 from matrix_bisect.report.folder import write_report
@@ -55,12 +56,23 @@ def _perform(request: Request, resumed: StoredRun | None = None) -> int:
     if request.kind in _SEARCHING_COMMANDS:
         _load_numpy()
     with LiveDisplay() as progress:
-        result = api.perform(request, progress, resumed)
+        listener = _only_new_work(progress) if request.options.by_hand else progress
+        result = api.perform(request, listener, resumed)
     status = present(result, request.options)
     was_cut_short = result.interrupted or result.error
     if was_cut_short and request.kind != "lock":
         show(make_console(stderr=True), [Paragraph(f"`bisect resume {result.id}` goes on from here.")])
     return status
+
+
+def _only_new_work(listener: Listener) -> Listener:
+    """Return a listener for a search by hand, which would repeat all its earlier steps at every mark."""
+
+    def listen(event: Event) -> None:
+        if event.kind in ("activity", "done"):
+            listener(event)
+
+    return listen
 
 
 def _load_numpy() -> None:
@@ -105,12 +117,28 @@ def _history(request: Request) -> int:
 
 
 def _resume(request: Request) -> int:
-    from matrix_bisect.commands.maintenance.recall import request_of, stored_result, to_resume
+    from matrix_bisect.commands.maintenance.recall import stored_result, to_resume
 
     with History() as history:
         run = to_resume(history, _named_run(request), request.cwd)
         if run.finished:
             return _answer(stored_result(history, run), request.options)
+    return _go_on(run, request)
+
+
+def _mark(request: Request) -> int:
+    from matrix_bisect.commands.by_hand import marking
+
+    check_outputs(request.options)  # before the mark is stored
+    with History() as history, marking(request, history) as (run, done):
+        show(make_console(stderr=True), [Paragraph(done)])
+        return _go_on(run, request)
+
+
+def _go_on(run: StoredRun, request: Request) -> int:
+    """Replay a stored run, and go on from where it stopped."""
+    from matrix_bisect.commands.maintenance.recall import request_of
+
     earlier = request_of(run)
     if not earlier.cwd.is_dir():
         raise UsageError(f"the folder that this run began in, {earlier.cwd}, is gone")
@@ -215,6 +243,7 @@ _COMMANDS: dict[str, Callable[[Request], int]] = {
     "show": _show,
     "history": _history,
     "resume": _resume,
+    "mark": _mark,
     "shell": _shell,
     "report": _report,
     "export": _export,

@@ -82,6 +82,21 @@ COMMANDS = {
     "show": Command("show a stored result; by default the latest", (_RUN_ID,)),
     "history": Command("list the runs, or the nights of a cell or a test"),
     "resume": Command("go on with a run that was cut short", (_RUN_ID,)),
+    "mark": Command(
+        "judge a probe of `bisect run --by-hand`, and get the next",
+        (
+            Argument("good|bad|skip|undo", "skip is for a probe that cannot be judged; undo takes a mark back"),
+            Argument("POINT", "the label of a probe (default: the open one; for undo, the last to be marked)", "?"),
+        ),
+        examples=(
+            "# The open probe shows the failure.",
+            "bisect mark bad",
+            "# One of several open probes works.",
+            "bisect mark good 2.1.0",
+            "# That was a mistake.",
+            "bisect mark undo",
+        ),
+    ),
     "shell": Command(
         "open a shell, or run a command, where a probe ran",
         (Argument("ID", _ID_HELP), Argument("POINT", "the label of a probe, or the start of it", "?")),

@@ -13,6 +13,7 @@ from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.results import RunResult
+from matrix_bisect.runtime.marks import Waiting
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.spaces.commits.known import known_sources, note_unused_sources
 from matrix_bisect.spaces.context import SearchContext, open_context
@@ -20,6 +21,7 @@ from matrix_bisect.spaces.ends import read_ends
 from matrix_bisect.spaces.table import SPACES
 from matrix_bisect.support.errors import UsageError
 
+from .by_hand import enter_command, with_marks
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
 from .saved_files import remove_spare_files, with_kept_files
@@ -34,7 +36,10 @@ def run(session: Session) -> RunResult:
     session.so_far = lambda: _with_reproducer(progress.result_so_far(), progress)
 
     space = pkgutil.resolve_name(SPACES[ends.kind])(context, ends.good, ends.bad)
-    search_to_the_end(space, progress)
+    try:
+        search_to_the_end(space, progress)
+    except Waiting as waiting:
+        return with_marks(progress.result_so_far(), session, waiting.offers)
 
     _refuse_if_nothing_started(progress)
     for suspect in progress.settings.suspects.unmet:
@@ -46,6 +51,8 @@ def run(session: Session) -> RunResult:
         _point_to_a_passing_cell(context, progress)
     result = with_kept_files(progress.result(), progress)
     remove_spare_files(progress)
+    if session.options.by_hand:
+        result = with_marks(result, session)
     return _with_reproducer(result, progress)
 
 
@@ -69,6 +76,8 @@ def _with_reproducer(result: RunResult, progress: Progress) -> RunResult:
     label = progress.record.reproducer
     if label is None:
         return result
+    if progress.settings.by_hand:
+        return replace(result, reproduce=enter_command(progress.session, label))
     return replace(result, reproduce=shell_command(progress.session.id, label, "--rerun"))
 
 

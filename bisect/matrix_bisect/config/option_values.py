@@ -22,6 +22,12 @@ _OPTIONS = {long_name(option.name): option for option in fields(Options)}
 _CONFIGURABLE = [key for key, option in _OPTIONS.items() if option.metadata["configurable"]]
 _ARGUMENTS = ("command", "good", "bad")  # of `bisect run`, which the table may give too
 
+# These say how probes are run or judged, which is left to the user under --by-hand.
+_NOT_BY_HAND = {
+    *("match", "any-failure", "slower-than", "metric", "measure", "cold"),
+    *("compare", "rtol", "atol", "keep", "max-probes", "executor"),
+}
+
 
 def project_table(start: Path) -> Table:
     """Return the nearest `[tool.bisect]`, or an empty table."""
@@ -43,7 +49,10 @@ def complete_options(kind: str, options: Options, given: Collection[str], table:
         value = getattr(options, option.name)
         folder = cwd
         left_out = value == option.default and option.name not in given
-        if left_out and key in table and _applies(option, kind):
+        if options.by_hand and key in _NOT_BY_HAND:
+            if value != option.default:
+                raise UsageError(f"--{key} does not go with --by-hand, where you run and judge each probe yourself")
+        elif left_out and key in table and _applies(option, kind):
             value = _read_value(table, key, option.metadata)
             folder = table.file.parent
         values[option.name] = _normalise(key, value, option.metadata, folder)
@@ -134,5 +143,7 @@ def check_options(options: Options) -> None:
         raise UsageError("--commit-wheels needs {commit} where a commit's full hash goes, as in 'wheels/{commit}'")
     if options.commit_wheels and options.install == "none":
         raise UsageError("--commit-wheels installs each commit, so it does not go with --install none")
+    if options.flaky and options.deterministic:
+        raise UsageError("choose one of --flaky and --deterministic; --no-deterministic undoes that of [tool.bisect]")
     if bool(options.good_lock) != bool(options.bad_lock):
         raise UsageError("--good-lock and --bad-lock go together")

@@ -43,12 +43,13 @@ JOBS = Group("CI jobs", "export")
 SCHEDULES = Group("Schedules", "init")
 CACHE = Group("The cache", "gc")
 SHELL = Group("The shell", "shell")
+BY_HAND = Group("By hand", "run")
 ENVIRONMENT = Group("The environment", "run triage")
 COMMITS = Group("Searching commits", "run")
 SEARCH = Group("How sure, and how long", "run sweep")
 INDEXES = Group("Indexes, as in pip", "matrix lock run triage sweep doctor")
 RUNNING = Group("Time caps, devices and clusters", "matrix run triage sweep")
-OUTPUT = Group("Output", "matrix lock run triage sweep show history resume report merge init doctor gc")
+OUTPUT = Group("Output", "matrix lock run triage sweep show history resume mark report merge init doctor gc")
 
 # The help lists a command's common options first, and then the groups in this order.
 GROUPS = (
@@ -65,6 +66,7 @@ GROUPS = (
     ENVIRONMENT,
     COMMITS,
     SEARCH,
+    BY_HAND,
     INDEXES,
     RUNNING,
     OUTPUT,
@@ -271,6 +273,13 @@ class Options:
         CACHE, "SIZE", "remove what was least recently used, down to this size (default: 20G)", default="20G"
     )
     rerun: bool = _flag(SHELL, "run the probe's own command, and not a shell")
+
+    # By hand
+    by_hand: bool = _flag(BY_HAND, "run nothing: offer the next probe, and wait for `bisect mark`", configurable=False)
+    flaky: bool = _flag(BY_HAND, "do not trust a single mark, because the failure comes and goes")
+    run_id: str | None = _option(
+        BY_HAND, "ID", "mark this search, and not the project's latest", commands="mark", configurable=False
+    )
 
     # Time caps, devices and clusters
     timeout: str | float | None = _option(

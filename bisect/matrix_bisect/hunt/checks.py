@@ -10,12 +10,13 @@ from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Signa
 from matrix_bisect.runtime.scheduler import usable
 from matrix_bisect.runtime.session import Session
 
+from .by_hand import MarkedEvidence, marked_outcome
 from .candidates import Candidates
 from .driver import Hunt
 from .evidence import Evidence
 from .prober import Prober
 from .settings import SearchSettings
-from .trials import ProbeRequest
+from .trials import ProbeRequest, Trial
 
 _HIGHEST_RATE = 0.95  # so that no single run settles it
 _MOST_RUNS = 60
@@ -34,7 +35,8 @@ class Repeats:
 
     def __init__(self, session: Session, settings: SearchSettings, probe: Probe, label: str) -> None:
         self._session = session
-        self._evidence = Evidence(Candidates.in_line("check", "", [label], lambda _: probe), settings)
+        evidence_class = MarkedEvidence if settings.by_hand else Evidence
+        self._evidence = evidence_class(Candidates.in_line("check", "", [label], lambda _: probe), settings)
         self._prober = Prober(session, self._evidence)
         # No proof follows these runs, and nobody can vouch that a user's own build command notices every change.
         sources = (probe.recipe.project, probe.recipe.dependency)
@@ -79,6 +81,11 @@ class Repeats:
         """Run the probe once more, and return its judgement. Return None if the budget is spent."""
         evidence, prober = self._evidence, self._prober
         known = len(evidence.trials)
+        if evidence.settings.by_hand:
+            probe, label = evidence.candidates.probe(0), evidence.candidates.names[0]
+            evidence.trials.append(
+                Trial(0, marked_outcome(self._session, evidence.settings, probe, label, after=known))
+            )
         while len(evidence.trials) == known:
             if self._session.scheduler.out_of_time or not (prober.running or prober.room):
                 prober.cancel()
@@ -110,6 +117,8 @@ def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
 
 def run_once(session: Session, settings: SearchSettings, probe: Probe, label: str) -> Outcome:
     """Run a probe before a search, which will count the outcome as one of its own if it can."""
+    if settings.by_hand:
+        return marked_outcome(session, settings, probe, label)
     (outcome,) = session.scheduler.run_all([(label, probe)], session.scheduler.step("ends"))
     settings.spent["run"] += 1
     return usable(outcome)

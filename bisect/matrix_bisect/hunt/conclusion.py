@@ -121,7 +121,10 @@ def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
         name = hunt.name_of(node)
         manner = "from a clean checkout and build"
         as_proof = [trial for trial in hunt.evidence.counted_at(node) if hunt.prover.is_clean(trial)]
-        if as_proof and all(trial.shortcuts & hunt.settings.trusted for trial in as_proof):
+        if hunt.settings.by_hand:
+            manner = "by the user's mark"
+            proven = False
+        elif as_proof and all(trial.shortcuts & hunt.settings.trusted for trial in as_proof):
             manner = "on a build that was taken on trust"
             proven = False
             if hunt.settings.cannot_compile:

@@ -61,7 +61,7 @@ class Hunt:
     Without `proves`, the answer is only a hint, and needs no clean runs. `earlier` are runs of the same failure.
     """
 
-    evidence_class = Evidence
+    evidence_class: type[Evidence] = Evidence
 
     def __init__(
         self,

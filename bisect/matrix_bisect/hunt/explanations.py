@@ -48,6 +48,8 @@ def _not_reproduced(hunt: Hunt) -> str:
     subject = f"The bad end{_named(hunt, bad)}"
     if bad in hunt.search.untestable:
         return f"{subject} could not be tested: {_why_untestable(hunt, bad)}."
+    if hunt.settings.by_hand:
+        return f"{subject} was marked good."
     text = f"{subject} did not show the failure in {count(hunt.search.passes[bad], 'run')}."
     if why := hunt.evidence.judge.why_bad_end_passes():
         return f"{text} {why}"

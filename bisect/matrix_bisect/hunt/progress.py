@@ -14,6 +14,7 @@ from matrix_bisect.model.results import Bump, Check, Culprit, RunResult, RunStat
 from matrix_bisect.runtime.session import Session
 
 from .answer import Record, build_result
+from .by_hand import HuntByHand
 from .candidates import Candidates, Changes
 from .clues import Clues, Functions
 from .conclusion import Conclusion, conclude_hunt, conclude_mixes, summarise
@@ -243,6 +244,8 @@ class Progress:
         described = tuple(self._described(first.with_numbers(culprit), fix=conclusion.fix) for culprit in culprits)
         conclusion = replace(conclusion, culprits=described, cause=self._cause)
         self._add_conclusion(conclusion)
+        if self.settings.by_hand:
+            self._begin_next_level(search.hunts if isinstance(search, MixSearch) else [search])
         if described:
             self._earlier += _runs_by_side(search)
         for culprit in described:
@@ -304,6 +307,8 @@ class Progress:
 
     def _start(self, candidates: Candidates, *, is_main_question: bool = True, **options: Any) -> Hunt:
         """Return a search of the kind that the judge calls for. A side question about a known step is a plain one."""
+        if self.settings.by_hand:
+            return self._add(HuntByHand(self.session, self.settings, candidates, **options))
         judge = self.settings.judge
         if not isinstance(judge, MetricJudge) or (judge.target and not is_main_question):
             return self._add(Hunt(self.session, self.settings, candidates, earlier=self._earlier_runs(), **options))
@@ -339,6 +344,12 @@ class Progress:
             reasons=record.reasons + conclusion.reasons,
             checks=record.checks + conclusion.checks,
         )
+
+    def _begin_next_level(self, hunts: Sequence[Hunt]) -> None:
+        """Tie all that follows to the answers of these searches, which change if a mark is taken back."""
+        marks = self.session.marks
+        marks.go_deeper([hunt.name_of(node) for hunt in hunts for node in hunt.answer.nodes])
+        self.session.scheduler.branch(marks.level)
 
     def _described(self, culprit: Culprit, *, fix: bool) -> Culprit:
         """Return a culprit with its direction, the number of its cause, and its failure."""

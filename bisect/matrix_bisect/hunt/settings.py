@@ -39,6 +39,7 @@ class SearchSettings:
     trusted: frozenset[Shortcut] = frozenset()  # those that even the proof may take
     cannot_compile: bool = False  # the commits' wheels are trusted because a clean build failed
     is_users_command: bool = False  # and not one that a sweep made for a failure that it has seen
+    by_hand: bool = False  # each probe costs the user a mark, so none is spent on checking an answer
     names_tests: bool = False  # the command picks tests by name
     suspects: Suspects = field(default_factory=Suspects)
     earlier: Sequence[EarlierRun] = ()  # runs of the hunted failure before the first search
@@ -50,6 +51,9 @@ class SearchSettings:
         """Return the settings that the user's options ask for."""
         settings = cls(judge, options.deterministic, options.confidence, sources=sources)
         settings.suspects = Suspects(options.suspect)
+        if options.by_hand:
+            settings.by_hand = True
+            settings.deterministic = not options.flaky
         if options.max_probes:
             settings.max_probes = options.max_probes
         elif options.scan:

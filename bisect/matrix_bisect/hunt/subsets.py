@@ -168,6 +168,7 @@ class MixSearch:
         if changes.hints:
             added = [frozenset(), *(mix - before for before, mix in pairwise(line))]
             candidates = replace(candidates, hints=partial(self._circles, added))
+        candidates = replace(candidates, detail=lambda node: ", ".join(sorted(line[node])))
         return replace(candidates, unusable=unusable, nameless=nameless, plural=changes.plural)
 
     def _is_an_end(self, mix: Mix) -> bool:

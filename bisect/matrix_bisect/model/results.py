@@ -12,8 +12,17 @@ from .probe import Point, TestResult
 from .signature import Signature
 
 RunStatus = Literal[
-    "found", "range", "good-end-fails", "no-culprit", "not-reproduced", "inconclusive", "cannot-run", "gradual"
+    "found",
+    "range",
+    "good-end-fails",
+    "no-culprit",
+    "not-reproduced",
+    "inconclusive",
+    "cannot-run",
+    "gradual",
+    "waiting",
 ]
+MarkWord = Literal["good", "bad", "skip"]
 Verdict = Literal["hang", "crash", "fail", "flaky", "collateral", "pass", "skipped", "missing"]
 State = Literal["new", "new-lane", "lost", "ongoing", "fixed", "known", "flaky", "infra"]
 
@@ -44,6 +53,11 @@ class Result:
         if self.error:
             return _FAULT
         return self._status()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the work ran to its end, so that nothing is left to resume."""
+        return not self.interrupted and not self.error
 
     def _status(self) -> int:
         """Return the exit status of work that ran to its end."""
@@ -208,6 +222,29 @@ class KeptFile:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NextProbe:
+    """A probe that a search by hand waits to have judged."""
+
+    label: str
+    value: str  # the candidate: a value, a version, a whole commit, a cell or the name of a mix
+    command: str  # a line for a shell that runs the user's command there; without one, it is `shell`
+    shell: str  # a line that opens a shell there, or runs what follows `--`
+    point: str  # one word that names it, and no other probe so far, to `bisect mark` and `bisect shell`
+    kind: str
+    name: str = ""  # what it is a candidate of, such as a package
+    detail: str = ""  # a commit's subject, author and date; the changes in a mix
+    requirements: tuple[str, ...] = ()  # what it installs, beside a commit and what that declares
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenMark:
+    """The user's judgement of one probe."""
+
+    label: str
+    mark: MarkWord
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
     """The answer of `bisect run`."""
 
@@ -233,9 +270,16 @@ class RunResult(Result):
     differences: tuple[OutputDifference, ...] = ()  # under --compare; the one that was hunted comes first
     kept: tuple[KeptFile, ...] = ()
     bumps: tuple[Bump, ...] = ()
+    by_hand: bool = False  # it rests on `marks`, and on no run of ours
+    marks: tuple[GivenMark, ...] = ()
+    next: tuple[NextProbe, ...] = ()  # while the status is "waiting"
 
     def _status(self) -> int:
-        return 0 if self.status == "found" else 1
+        return 0 if self.status in ("found", "waiting") else 1
+
+    @property
+    def is_complete(self) -> bool:
+        return super().is_complete and self.status != "waiting"
 
     @property
     def summary(self) -> str:

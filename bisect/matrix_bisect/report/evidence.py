@@ -30,7 +30,7 @@ def evidence(result: RunResult, *, logs: bool) -> list[Fact]:
     if not _is_ordered(level, culprit):
         if culprit.metric:
             return []  # the step's own line has the numbers, and no single run of a mix was judged
-        return [_mixes(level, "good"), _mixes(level, "bad")]
+        return [_mixes(level, "good", result), _mixes(level, "bad", result)]
 
     is_fix = (culprit.direction or result.direction) == "fixed"
     before = _Side("before", culprit.previous, "bad" if is_fix else "good")
@@ -74,7 +74,7 @@ def _side(side: _Side, level: Level, result: RunResult, logs: bool) -> Fact:
         remark = f" (run as {short_commits(stand_in)}, which has the same files)"
         line = [Code(short_commits(side.name or stand_in)), remark]
 
-    line.append(spread(trials, result.culprits[-1]) or _how_often(trials, side.judgement))
+    line.append(spread(trials, result.culprits[-1]) or _how_often(trials, side.judgement, result))
     agreeing = [trial for trial in trials if trial.judgement == side.judgement]
     if side.judgement == "bad" and agreeing and _is_worded_differently(agreeing[0], result):
         line.append(f', worded "{shorten(agreeing[0].reason, 160)}"')
@@ -99,12 +99,16 @@ def _is_worded_differently(trial: TrialSummary, result: RunResult) -> bool:
     return not contains([trial.reason], hunted.text)
 
 
-def _how_often(trials: Sequence[TrialSummary], judgement: str) -> str:
+def _how_often(trials: Sequence[TrialSummary], judgement: str, result: RunResult) -> str:
     agreeing = sum(trial.judgement == judgement for trial in trials)
+    if result.by_hand and len(trials) == 1:
+        return f" was marked {judgement}"
+    if result.by_hand:
+        return f" was marked {judgement} {agreeing} of {len(trials)} times"
     return f" was {judgement} in {agreeing} of {count(len(trials), 'run')}"
 
 
-def _mixes(level: Level, judgement: str) -> Fact:
+def _mixes(level: Level, judgement: str, result: RunResult) -> Fact:
     """List the mixes that had a judgement. The last to be tried come first, as they are nearest to the answer."""
     names = list(dict.fromkeys(trial.candidate for trial in level.samples if trial.judgement == judgement))
     names.reverse()
@@ -113,7 +117,7 @@ def _mixes(level: Level, judgement: str) -> Fact:
         if line:
             line.append("; ")
         trials = [trial for trial in level.samples if trial.candidate == name]
-        line += [Code(name), _how_often(trials, judgement)]
+        line += [Code(name), _how_often(trials, judgement, result)]
     if len(names) > _MOST_MIXES:
         line.append(f"; and {len(names) - _MOST_MIXES:,} more")
     return Fact(judgement.capitalize(), line)

@@ -111,7 +111,7 @@ def _verdict_case(test: TestVerdict) -> _Case:
 def _search_case(result: RunResult) -> _Case:
     failure = result.signature.text if result.signature else ""
     lines = [line for line in (failure, result.reason, result.reproduce) if line]
-    status = "pass" if result.status == "found" else "fail"
+    status = {"found": "pass", "waiting": "skipped"}.get(result.status, "fail")
     return _Case(result.summary, status, result.summary, "\n".join(lines), result.seconds)
 
 

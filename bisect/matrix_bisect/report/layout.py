@@ -11,6 +11,7 @@ from .matrix import matrix_blocks
 from .run import run_blocks
 from .sweep import sweep_blocks
 from .triage import triage_blocks
+from .waiting import waiting_blocks
 
 _STATUS_COLUMNS = ("status", "outcome")
 
@@ -18,6 +19,8 @@ _STATUS_COLUMNS = ("status", "outcome")
 def blocks(result: Result) -> Iterator[Block]:
     """Lay out a result: first what its command found, and then what every result may have."""
     match result:
+        case RunResult(status="waiting"):
+            yield from waiting_blocks(result)
         case RunResult():
             yield from run_blocks(result)
         case MatrixResult():

@@ -151,6 +151,8 @@ def _certainty(result: RunResult) -> str:
 
 
 def _cost(result: RunResult) -> str:
+    if result.by_hand:
+        return f"{count(len(result.marks), 'mark')} by hand"
     text = f"{count(result.probes.run, 'probe')} run"
     if result.probes.reused:
         text += f" and {result.probes.reused} reused"

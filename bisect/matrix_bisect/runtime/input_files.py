@@ -18,12 +18,10 @@ from matrix_bisect.support.serial import digest
 
 def input_digests(request: Request) -> dict[str, str]:
     """Return a digest of each file or folder that the request names, by its path."""
-    paths = [
-        *_files_in_options(request),
-        *_files_in_ends(request),
-        *_named_scripts([request.command], request.cwd),
-        *_matrix_files(request),
-    ]
+    options = request.options
+    paths = [*_files_in_ends(request), *(Path(lock) for lock in (options.good_lock, options.bad_lock) if lock)]
+    if not options.by_hand:  # between two marks, people edit their scripts and check other commits out
+        paths += [*_files_in_options(request), *_named_scripts([request.command], request.cwd), *_matrix_files(request)]
     return {str(path): tree_digest(path) or "" for path in paths if os.path.exists(path)}
 
 
@@ -48,8 +46,7 @@ def _named_scripts(commands: Iterable[Command], cwd: Path) -> list[Path]:
 
 def _files_in_options(request: Request) -> list[Path]:
     options = request.options
-    names = [*options.requirement, *options.carry, options.good_lock, options.bad_lock]
-    return [Path(name) for name in names if name]
+    return [Path(name) for name in (*options.requirement, *options.carry)]
 
 
 def _files_in_ends(request: Request) -> list[Path]:

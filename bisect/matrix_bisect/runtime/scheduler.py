@@ -73,6 +73,7 @@ class Scheduler:
         self._fingerprints = fingerprints
         self._logs = logs
         self._emit = emit
+        self._branch = ""
         self._step_numbers = itertools.count(1)
         self._job_numbers = itertools.count(1)
         self._pending: set[Pending] = set()
@@ -120,7 +121,12 @@ class Scheduler:
         """Return a name for the next group of probes. It is the same when the run is resumed."""
         if title:
             self._emit(Event("step", title))
-        return f"{next(self._step_numbers)}:{name}"
+        return f"{self._branch}{next(self._step_numbers)}:{name}"
+
+    def branch(self, name: str) -> None:
+        """Count the steps anew under a name, so that a replay which takes another way does not get their outcomes."""
+        self._branch = f"{name}/"
+        self._step_numbers = itertools.count(1)
 
     def replayed(self, step: str) -> list[StoredProbe]:
         """Hand over all that an interrupted run had learnt in this step."""
@@ -275,7 +281,7 @@ def _status_shown(record: StoredProbe) -> str:
     """Return the status for a line of progress. It is empty where the probe deserves no line."""
     outcome = record.outcome
     was_only_prepared = outcome.kind == "pass" and not outcome.ran
-    only_lists_tests = "--collect-only" in record.probe.commands[0]
+    only_lists_tests = any("--collect-only" in command for command in record.probe.commands[:1])
     if outcome.kind == "cancelled" or record.origin == "shared" or was_only_prepared or only_lists_tests:
         return ""
     if record.origin == "reused":

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ from matrix_bisect.support.units import now
 
 from .fingerprints import Fingerprints
 from .input_files import check_unchanged, input_digests, scripts_digest
+from .marks import Marks
 from .reuse import StoredOutcomes
 from .scheduler import Scheduler
 
@@ -90,6 +92,11 @@ class Session:
         """Stop every probe, and let go of the run's lock and the history."""
         self._resources.close()
 
+    @cached_property
+    def marks(self) -> Marks:
+        """What the user has said of the probes of a search by hand."""
+        return Marks(self.history, self.id)
+
     def emit(self, event: Event) -> None:
         """Report progress to the listener, with secrets masked."""
         if self._listener:
@@ -116,6 +123,8 @@ class Session:
 
         `perform` checks the request's own command. This is for commands from elsewhere, such as a matrix file.
         """
+        if self.options.by_hand:  # a script is then only the user's own way to look
+            return
         current = scripts_digest(commands, self.request.cwd)
         if self.memo("scripts", str, lambda: current) != current:
             raise UsageError("a script that the command names has changed since this run began; start a new run")
@@ -150,9 +159,8 @@ class Session:
 
     def finish(self, result: R) -> R:
         """Store the result and return it. If it cannot be stored, its `error` says so."""
-        is_complete = not result.interrupted and not result.error
         try:
-            self.history.save_result(self.id, result, result.summary, finished=is_complete)
+            self.history.save_result(self.id, result, result.summary, finished=result.is_complete)
         except InfraError as error:
             return replace(result, error=result.error or str(error))
         return result

@@ -18,7 +18,7 @@ from matrix_bisect.model.results import Culprit, RunStatus
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError
 
-from .context import BetweenEnds, probe_in_cell
+from .context import BetweenEnds, lack_here, probe_in_cell
 from .pins.changes import is_release
 from .pins.space import PinSpace
 from .releases.line import Stop, line_between
@@ -91,7 +91,7 @@ class AxisSpace:
         cell = self._cell(changed)
         if self.matrix.excluded(cell):
             return "the matrix excludes this cell"
-        return session.scheduler.executor.lack(self.probe(cell).recipe)
+        return lack_here(session, self.probe(cell))
 
 
 def _tell_apart(progress: Progress, tied: Sequence[str], statuses: Mapping[str, Sequence[RunStatus]]) -> None:

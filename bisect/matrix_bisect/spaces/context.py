@@ -45,7 +45,8 @@ class SearchContext:
         if self.matrix or has_chosen or options.executor != "local":
             return self.template
         try:
-            prefix = python_on_path().prefix
+            # The run may go on in a new shell, where the user's environment is not active.
+            prefix = self.session.memo("current environment", str, lambda: python_on_path().prefix)
         except SetupFailed:  # the command may need no Python of the user's
             return self.template
         recipe = self.template.recipe.with_packages(base_env=prefix)
@@ -86,10 +87,17 @@ def open_context(session: Session, ends: Ends) -> SearchContext:
         template = probe_in_cell(session, matrix, cell)
     else:
         template = _with_recording(_probe_outside_cells(session, matrix), session.options)
-    if lack := session.scheduler.executor.lack(template.recipe):
+    if lack := lack_here(session, template):
         raise InfraError(f"this cannot run here: {lack}")
     session.check_scripts(template.programs)
     return SearchContext(session, template, matrix, cell)
+
+
+def lack_here(session: Session, probe: Probe) -> str | None:
+    """Say what is missing to run a probe. Nothing is in a search by hand, whose probes may be judged anywhere."""
+    if session.options.by_hand:
+        return None
+    return session.scheduler.executor.lack(probe.recipe)
 
 
 def probe_in_cell(session: Session, matrix: Matrix, cell: Cell) -> Probe:
@@ -129,7 +137,8 @@ def _probe_outside_cells(session: Session, matrix: Matrix | None) -> Probe:
         folder = request.folder if request.command else matrix.root
         probe = Probe(matrix.base, matrix.commands, folder, matrix.timeout, matrix.test_timeout)
     else:
-        probe = Probe(Recipe(), (("pytest",),), request.folder, DEFAULT_CAP)
+        default_commands = () if options.by_hand else (("pytest",),)
+        probe = Probe(Recipe(), default_commands, request.folder, DEFAULT_CAP)
     commands = _users_commands(session, matrix) or probe.commands
     return replace(
         probe,

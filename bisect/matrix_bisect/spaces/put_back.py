@@ -23,7 +23,7 @@ def put_back(progress: Progress, search: MixSearch, name: str, space_of: Callabl
     `space_of` gives the space in which only some of the changes are made.
     """
     hunt, rest = search.hunts[0], search.without_first_culprit()
-    if not rest or progress.settings.judge.takes_measurements:
+    if not rest or progress.settings.judge.takes_measurements or progress.settings.by_hand:
         return
     progress.session.emit(Event("step", f"Putting {name} back at the bad end"))
     seen = look(hunt, search.changes.probe(rest), f"the bad end with {name} put back")

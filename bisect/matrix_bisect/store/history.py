@@ -105,6 +105,11 @@ class History:
                 (pack(db, result), _storable(redact(summary)), finished, id),
             )
 
+    def reopen(self, id: str) -> None:
+        """Count a run as unfinished again, as its result is out of date."""
+        with self.transaction() as db:
+            db.execute("UPDATE runs SET finished = 0 WHERE id = ?", (id,))
+
     def runs(self, kind: str | None = None, *, prefix: str = "", limit: int = _NO_LIMIT) -> list[StoredRun]:
         """Return the runs of a kind whose ids begin with `prefix`, newest first."""
         rows = self._database.rows(

@@ -9,6 +9,7 @@ from pathlib import Path
 from matrix_bisect.config.folders import folders_up
 from matrix_bisect.config.project import Request, learn_secrets, parse_variables
 from matrix_bisect.model.results import MatrixResult, Result, RunResult, SweepResult, TableResult, TriageResult
+from matrix_bisect.runtime.marks import Marks
 from matrix_bisect.runtime.session import run_lock
 from matrix_bisect.store.history import History, StoredRun
 from matrix_bisect.support.errors import UsageError
@@ -54,13 +55,18 @@ def to_resume(history: History, id: str | None, cwd: Path) -> StoredRun:
     if not unfinished:
         raise UsageError("there is no unfinished run to resume; `bisect history` lists the runs")
     for run in unfinished:
-        if _project_of(Path(run.request["folder"])) == _project_of(cwd):
+        if is_in_project(run, cwd):
             return run
     other = unfinished[0]
     raise UsageError(
         f"this project has no unfinished run; `bisect resume {other.id}` "
         f"goes on with the one that began in {other.request['folder']}"
     )
+
+
+def is_in_project(run: StoredRun, cwd: Path) -> bool:
+    """Return whether a run began in the project that a folder belongs to."""
+    return _project_of(Path(run.request["folder"])) == _project_of(cwd)
 
 
 def request_of(run: StoredRun) -> Request:
@@ -102,6 +108,8 @@ def _state(history: History, run: StoredRun) -> str:
         return run.summary
     if _is_running(history, run):
         return "running"
+    if Marks(history, run.id).open:
+        return "waiting"
     return "unfinished"
 
 

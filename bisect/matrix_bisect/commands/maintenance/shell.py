@@ -25,7 +25,7 @@ from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.runners.table import is_pytest
-from matrix_bisect.store.history import History
+from matrix_bisect.store.history import History, StoredProbe
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.process import Control, Tree
 from matrix_bisect.support.secrets import check_unsealed
@@ -40,20 +40,30 @@ _KILLED_BY_SIGNAL = 128  # plus the signal's number
 
 def shell(request: Request, history: History, listener: Listener) -> int:
     """Run a shell, a command, or the probe's own commands where a stored probe ran. Return the exit status."""
-    rerun = request.options.rerun
+    rerun = request.options.rerun and not request.command
     record = find_probe(history, *request.inputs[:2])
     probe = restore_probe(record, listener)
+    if rerun and not probe.commands:
+        raise UsageError("this search was given no command; leave --rerun out for a shell, or give one after --")
     check_unsealed([probe.recipe.setup, probe.programs if rerun else ()])
     try:
         # A shell gets a copy of its own, since people install and edit things in it.
         with _set_up(probe, private=not rerun) as stage:
             if rerun:
                 return _rerun_with_server(probe, request.options.test, stage, listener)
-            listener(Event("note", f"this is {record.label}, in {stage.cwd}; it ran: {shlex.join(probe.commands[0])}"))
+            listener(Event("note", _whereabouts(record, stage)))
             users_shell = (os.environ.get("SHELL") or "sh",)
             return _run(request.command or users_shell, stage, cap=None)
     except SetupFailed as failure:
-        raise InfraError(f"{record.label} cannot be set up again: {failure.reason}") from None
+        again = " again" if record.outcome.ran else ""
+        raise InfraError(f"{record.label} cannot be set up{again}: {failure.reason}") from None
+
+
+def _whereabouts(record: StoredProbe, stage: Stage) -> str:
+    text = f"this is {record.label}, in {stage.cwd}"
+    if record.outcome.ran:
+        return f"{text}; it ran: {shlex.join(record.probe.commands[0])}"
+    return text
 
 
 def shell_command(run: str, *arguments: str) -> str:

@@ -49,6 +49,7 @@ LOOKS = {
     "not-reproduced": Look("∅", "warn"),
     "cannot-run": Look("⊘", "warn"),
     "inconclusive": Look("…", "warn"),
+    "waiting": Look("…", "quiet"),
 }
 _RANKS = {status: rank for rank, status in enumerate(LOOKS)}
 _HEADLINES = {
@@ -59,6 +60,7 @@ _HEADLINES = {
     "gradual": "The number creeps, and no one change explains it",
     "cannot-run": "An end cannot run",
     "inconclusive": "The search ended before it had an answer",
+    "waiting": "The search waits for a mark",
 }
 # What a level searches, where that is not its kind with an "s".
 _PLURALS = {"axis": "axes", "version": "releases"}

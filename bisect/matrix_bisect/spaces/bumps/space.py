@@ -25,6 +25,7 @@ from matrix_bisect.spaces.commits.known import SourceFinder
 from matrix_bisect.spaces.commits.snapshots import copied_commit
 from matrix_bisect.spaces.pins import space as pin_space
 from matrix_bisect.spaces.pins.changes import PinChanges
+from matrix_bisect.support.serial import digest
 from matrix_bisect.support.units import count
 
 from .diff import Diff
@@ -89,7 +90,7 @@ class Bumps:
                 progress.conclude(search)
                 return
         yield from self._follow(progress, mixes, search)
-        if search:
+        if search and not progress.settings.by_hand:
             self._try_the_other_pins(progress, mixes, search)
         self._explain_reversal(progress)
 
@@ -147,7 +148,10 @@ class Bumps:
     def _changes(self, mixes: BumpMixes) -> Changes:
         def label(mix: Mix) -> str:
             new = [name for name in mixes.names if mixes.is_new(name, mix)]
-            return f"the parent of {short(self.culprit.commit)} + {_listed(new) or 'nothing'}"
+            text = f"the parent of {short(self.culprit.commit)} + {_listed(new) or 'nothing'}"
+            if len(new) > _MOST_NAMED:  # two mixes may differ only in the pins that are not named
+                text += f" [{digest(new)[:4]}]"
+            return text
 
         return Changes("pin", mixes.names, mixes.probe, mixes.packages.needs if mixes.packages else {}, label)
 

@@ -69,7 +69,8 @@ def as_declared(progress: Progress, commits: Commits, good: str, bad: str) -> Co
     declares_packages = source.declared is not None and source.declared.tests
     has_dependencies = declares_packages
 
-    if declares_packages and not source.build:  # resolving must not take the user's own build
+    may_build = not source.build and not progress.settings.by_hand  # resolving an end builds it
+    if declares_packages and may_build:
         probes = [(end, _really_built(progress, commits.probe(end))) for end in (good, bad)]
         at_good_end, at_bad_end = progress.session.scheduler.prepare(probes, ahead=[probes[1][1]])
         resolved = {good: at_good_end, bad: at_bad_end}

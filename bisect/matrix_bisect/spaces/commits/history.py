@@ -162,4 +162,5 @@ class Commits:
             if_ends_disagree="Built from source, it does not behave as it did before.",
             hints=CommitHints(self.repository, names, graph).circles,
             builds=builds,
+            detail=lambda node: self.repository.describe(names[node]),
         )

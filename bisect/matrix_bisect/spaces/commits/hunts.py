@@ -114,6 +114,8 @@ class CommitHunts:
                     f"the change is on the branch of {short(old)}"
                 )
             return hunt
+        if self.progress.settings.by_hand:
+            return hunt
         # The fork stood in for the older end, which must still be what the user claims.
         check = self.progress.hunt(self.commits.pair(old, new, fix=fix), stop=_once_the_older_end_agrees)
         if check.answer.status in ("good-end-fails", "not-reproduced"):

@@ -46,7 +46,9 @@ class CommitSpace:
                 f"a commit with no change under {', '.join(self.commits.paths)} was taken to behave like its parent, "
                 "and was not run; a cause elsewhere would be missed or misplaced"
             )
-        if dependencies := _guilty_dependencies(progress, hunt):
+        if progress.settings.by_hand:
+            hunts.conclude(hunt)
+        elif dependencies := _guilty_dependencies(progress, hunt):
             yield dependencies
         elif unmasked := search_past_masks(hunts, hunt):
             yield from self._conclude_unmasked(hunts, unmasked)

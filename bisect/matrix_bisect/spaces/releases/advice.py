@@ -42,6 +42,8 @@ class WayAround:
         fixed_in = None
         if progress.session.options.check_latest and not self.fix:
             fixed_in = self._check_latest(progress)
+        if progress.settings.by_hand:  # a constraint is only given once it was seen to work
+            return
         verdicts = _Verdicts(progress, self)
         for specifier in self._specifiers(fixed_in, verdicts):
             if verdicts.bad_end_passes_with(specifier):

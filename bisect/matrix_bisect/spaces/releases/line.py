@@ -64,4 +64,5 @@ def as_candidates(line: Sequence[Stop], held: Mapping[str, str], *, fix: bool) -
         fallback=OwnDay(lambda node: line[node].releases.dated(line[node].release), "release date"),
         module=at_bad_end.package.replace("-", "_"),
         plural="releases",
+        needs_points=True,
     )

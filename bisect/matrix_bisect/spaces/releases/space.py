@@ -141,6 +141,8 @@ def _later_pass(hunt: Hunt) -> int | None:
     settings = hunt.settings
     if hunt.candidates.fix or hunt.scan or settings.deterministic or settings.judge.takes_measurements:
         return None
+    if settings.by_hand:
+        return None
     node = middle_of_widest_gap(hunt)
     if node is None:
         return None
