@@ -32,9 +32,7 @@ def test_a_crash_in_the_first_of_many_threads_is_kept():
 
 
 def test_a_long_message_does_not_push_out_the_frame():
-    output = printed_by(
-        "print('noise\\n' * 99)\ndef fails(): raise ValueError('wrong shape' + '\\nx' * 999)\nfails()"
-    )
+    output = printed_by("print('noise\\n' * 99)\ndef fails(): raise ValueError('wrong shape' + '\\nx' * 999)\nfails()")
     shown = failure_in(output, 1000)
     assert shown.startswith("Traceback") and "in fails\n" in shown and "ValueError: wrong shape\n" in shown
     assert shown.endswith(" lines left out]")

@@ -25,27 +25,33 @@ _UNDO = "undo"
 _PLAIN_WORD = re.compile(r"\w[\w.,:=+/@-]*", re.ASCII)  # it needs no quotes, and does not look like an option
 
 
-def with_marks(result: RunResult, session: Session, offers: Sequence[Offer] = ()) -> RunResult:
-    """Return the result of a search by hand, and store its open probes. With none, it is the answer."""
-    marks = session.marks
-    marks.offer(offers)
-    given = tuple(GivenMark(label=mark.question.label, mark=mark.word) for mark in marks.used)
-    result = replace(result, by_hand=True, marks=given)
-    if offers:
-        offered = [offer.question for offer in marks.offers()]
-        probes = tuple(_next_probe(session.id, offer, offered) for offer in offers)
-        return replace(result, status="waiting", next=probes, confidence=0.0)
-    if not given:
+def waiting_for(offers: Sequence[Offer], so_far: RunResult, session: Session) -> RunResult:
+    """Store the open probes of a search by hand, and return the result that lists them."""
+    session.marks.offer(offers)
+    offered = [offer.question for offer in session.marks.offers()]
+    probes = tuple(_next_probe(session.id, offer, offered) for offer in offers)
+    return replace(_with_marks(so_far, session), status="waiting", next=probes, confidence=0.0)
+
+
+def resting_on_marks(result: RunResult, session: Session, failing: str | None) -> RunResult:
+    """Return an answer that says what it rests on. `failing` is the label of the probe that shows the failure."""
+    result = _with_marks(result, session)
+    if not result.marks:
         return result
-    basis = f"This rests on {count(len(given), 'mark')} given by hand, and nothing was run to confirm it."
-    return replace(result, reason=f"{result.reason} {basis}".strip())
+    basis = f"This rests on {count(len(result.marks), 'mark')} given by hand, and nothing was run to confirm it."
+    return replace(result, reason=f"{result.reason} {basis}".strip(), reproduce=_reproducer(session, failing))
 
 
-def enter_command(session: Session, label: str) -> str:
-    """Return the line that enters the probe which was last offered with this label, if one was."""
+def _with_marks(result: RunResult, session: Session) -> RunResult:
+    given = tuple(GivenMark(label=mark.question.label, mark=mark.word) for mark in session.marks.used)
+    return replace(result, by_hand=True, marks=given)
+
+
+def _reproducer(session: Session, label: str | None) -> str:
+    """Return the line that runs the user's command at the probe last offered with this label, if there is one."""
     offers = session.marks.offers()
     for offer in reversed(offers):
-        if offer.question.label == label:
+        if offer.question.label == label and offer.probe.commands:
             return _next_probe(session.id, offer, [other.question for other in offers]).command
     return ""
 
@@ -91,11 +97,11 @@ def marking(request: Request, history: History) -> Iterator[tuple[StoredRun, str
         with history.transaction():
             if word == _UNDO:
                 mark = marks.take_back(_marked_probe(marks, named))
-                done = f"Took back the mark {mark.word} of {short_label(mark.question.label)}"
+                done = f"Took back the mark of {short_label(mark.question.label)}, which was {mark.word}"
             else:
                 mark = Mark(named or _only_open_probe(marks, history.run(run.id)), cast(MarkWord, word))
                 marks.add(mark, replaces=not is_flaky)
-                done = f"Marked {short_label(mark.question.label)} as {word}"
+                done = f"Marked {short_label(mark.question.label)}: {word}"
             history.reopen(run.id)
         yield run, done
 

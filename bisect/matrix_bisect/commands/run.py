@@ -21,7 +21,7 @@ from matrix_bisect.spaces.ends import read_ends
 from matrix_bisect.spaces.table import SPACES
 from matrix_bisect.support.errors import UsageError
 
-from .by_hand import enter_command, with_marks
+from .by_hand import resting_on_marks, waiting_for
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
 from .saved_files import remove_spare_files, with_kept_files
@@ -39,7 +39,7 @@ def run(session: Session) -> RunResult:
     try:
         search_to_the_end(space, progress)
     except Waiting as waiting:
-        return with_marks(progress.result_so_far(), session, waiting.offers)
+        return waiting_for(waiting.offers, progress.result_so_far(), session)
 
     _refuse_if_nothing_started(progress)
     for suspect in progress.settings.suspects.unmet:
@@ -52,7 +52,7 @@ def run(session: Session) -> RunResult:
     result = with_kept_files(progress.result(), progress)
     remove_spare_files(progress)
     if session.options.by_hand:
-        result = with_marks(result, session)
+        session.marks.offer(())
     return _with_reproducer(result, progress)
 
 
@@ -74,10 +74,10 @@ def _store_so_far(progress: Progress) -> None:
 def _with_reproducer(result: RunResult, progress: Progress) -> RunResult:
     """Add a line that runs the command again in the very environment and checkout that failed."""
     label = progress.record.reproducer
+    if progress.settings.by_hand:
+        return resting_on_marks(result, progress.session, label)
     if label is None:
         return result
-    if progress.settings.by_hand:
-        return replace(result, reproduce=enter_command(progress.session, label))
     return replace(result, reproduce=shell_command(progress.session.id, label, "--rerun"))
 
 

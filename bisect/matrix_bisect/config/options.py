@@ -276,7 +276,7 @@ class Options:
 
     # By hand
     by_hand: bool = _flag(BY_HAND, "run nothing: offer the next probe, and wait for `bisect mark`", configurable=False)
-    flaky: bool = _flag(BY_HAND, "do not trust a single mark, because the failure comes and goes")
+    flaky: bool = _flag(BY_HAND, "do not trust a single mark, because the failure comes and goes", configurable=False)
     run_id: str | None = _option(
         BY_HAND, "ID", "mark this search, and not the project's latest", commands="mark", configurable=False
     )

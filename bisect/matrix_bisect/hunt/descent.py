@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from matrix_bisect.envs.errors import SetupFailed
-from matrix_bisect.support.errors import BisectError
+from matrix_bisect.support.errors import BisectError, InfraError
 
 from .progress import Progress
 
@@ -59,7 +59,9 @@ def _follow(first: Space, progress: Progress) -> None:
         try:
             deeper = next(current.deeper, None)
         except (BisectError, SetupFailed) as error:
-            if not current.has_an_answer_above:
+            # A search by hand is replayed at every mark, and must not end because a server is down at one of them.
+            may_pass = progress.settings.by_hand and isinstance(error, InfraError)
+            if not current.has_an_answer_above or may_pass:
                 raise
             progress.explain(f"The search could not go on into {current.subject}: {str(error).rstrip('.')}.")
             deeper = None

@@ -22,7 +22,10 @@ def waiting_blocks(result: RunResult) -> Iterator[Block]:
     found = [fact for culprit in result.culprits for fact in culprit_facts(culprit, result.bumps)]
     yield Facts([*found, Fact("Search", _state(result))])
     for probe in result.next:
-        yield Heading(_title(probe))
+        if len(names) > 1 or probe.detail:
+            yield Heading(_title(probe))
+        else:
+            yield Paragraph("")
         yield Verbatim(_steps(probe, is_the_only_one=len(names) == 1))
 
 
@@ -51,7 +54,8 @@ def _state(result: RunResult) -> str:
 
 def _steps(probe: NextProbe, *, is_the_only_one: bool) -> str:
     """Return the lines to type. Each can be pasted as it stands."""
-    lines = [f"{probe.shell}  # enter it"]
+    purpose = "a shell with BISECT_VALUE set" if probe.kind == "value" else "set it up, and open a shell there"
+    lines = [f"{probe.shell}  # {purpose}"]
     if probe.command != probe.shell:
         lines.append(f"{probe.command}  # or run your command there")
     point = "" if is_the_only_one else f" {probe.point}"
