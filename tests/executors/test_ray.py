@@ -145,7 +145,7 @@ def test_a_search_of_commits_finds_the_same_culprit_as_locally(bisect, repo, on_
     repo.commit({**project_files("app"), "src/app/__init__.py": OK})
     repo.git("tag", "-a", "-m", "first", "v1")
     repo.commits(3)
-    Repo(repo.path / "vendor").commit({"size": "2"})
+    inside = Repo(repo.path / "vendor").commit({"size": "2"})
     repo.git("add", "vendor")
     culprit = repo.commit()
     repo.commits(2)
@@ -159,7 +159,7 @@ def test_a_search_of_commits_finds_the_same_culprit_as_locally(bisect, repo, on_
     )
     search = ("--good", "v1", "--bad", "HEAD", "--deterministic", "--fresh", "--", "python", "repro.py", "../in")
     here, there = bisect("run", *search), bisect("run", *on_ray, *search)
-    assert there.culprits() == here.culprits() == [("commit", "app", culprit)]
+    assert there.culprits() == here.culprits() == [("commit", "app", culprit), ("commit", "vendor", inside)]
     assert there.json["signature"] == here.json["signature"]
 
 
@@ -313,12 +313,11 @@ def test_a_running_probe_reports_and_can_be_hurried_or_cancelled(cluster, board,
         assert executor.slots == 2
         for kind in ("hang", "cancelled"):
             activities, log = [], tmp_path / f"{kind}.log"
-            running = Activity("running")
             control = Control("test", activities.append)
             running = pool.submit(executor.run, probe, Job(log, control))
             try:
                 pids = lingering(board)
-                wait_for(lambda: log.exists() and "begun" in log.read_text() and running in activities)  # noqa: B023
+                wait_for(lambda: log.exists() and "begun" in log.read_text() and Activity("running") in activities)  # noqa: B023
                 control.cap = 0.1
             finally:
                 if kind == "cancelled" or not control.cap:
