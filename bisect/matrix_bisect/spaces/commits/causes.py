@@ -6,13 +6,15 @@ A search finds one commit at which the failure begins. That is not yet the answe
 - A later commit may break it in the same way. So the breaks found so far are undone at the bad end, and while the
   failure remains, the search goes on with them undone.
 - The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
-  as those would hide a fix. If it passes, the break is nobody's concern today.
+  as those would hide a fix. If it passes, the break is nobody's concern today. A break that no longer reverts
+  may have been mended in another of its places, so the first rewrite of each of those is run too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures
 from matrix_bisect.hunt.driver import Hunt
@@ -24,9 +26,10 @@ from matrix_bisect.model.results import Check
 
 from .history import short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
-from .rewrites import first_to_rewrite
+from .rewrites import first_to_rewrite, rewrites_of
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
+_MOST_REWRITES = 5  # of one break; each costs a run
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,13 @@ class _Break:
     hunt: Hunt
     commit: str
     rewrite: str | None  # the first later commit that changes its lines
+    later_rewrites: list[str] | None = None  # of its other lines, once they have been looked for
     mended_by: str | None = None
+
+    @property
+    def rewrites(self) -> list[str]:
+        """All known rewrites, oldest first."""
+        return [self.rewrite, *(self.later_rewrites or ())] if self.rewrite else []
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,8 @@ class Causes:
             if passing := self._look_for_fixes():
                 return PassesAgain(passing)
             at_bad_end = self._undo_at_bad_end(self._open)
+            if not at_bad_end.outcome.ran and self._find_later_rewrites():
+                continue
             stretch = self._stretch_with_another_break(at_bad_end)
             if stretch is None:
                 break
@@ -166,34 +177,42 @@ class Causes:
     def _look_for_fixes(self) -> str | None:
         """Mark each break that was mended. Return a commit that passes with nothing undone, if one was met."""
         for one in self._open:
-            for run in self._runs_after_rewrite(one):
+            for rewrite in one.rewrites:
+                run = self._runs_after(rewrite, one)[-1]
                 if run.seen.judgement == "good" and not run.undone:
                     return run.commit
                 if run.seen.judgement == "good":
-                    one.mended_by = one.rewrite
+                    one.mended_by = rewrite
                     return self._look_for_fixes()  # it may have hidden the fix of an earlier break
         return None
 
-    def _runs_after_rewrite(self, one: _Break) -> Iterator[_Run]:
-        """Run the commits after a break's rewrite with all other breaks undone, until one can be judged."""
-        others = [other for other in self._breaks if other is not one]
-        for commit in self._after_rewrite(one):
-            undone = self._undone_at(commit, others)
-            seen = self._look(commit, undone, one.hunt)
-            yield _Run(commit, undone, seen)
-            if seen.judgement != "untestable":
-                return
+    def _find_later_rewrites(self) -> bool:
+        """Look up the rewrites that follow the first of each open break. Return whether any is new."""
+        unexamined = [one for one in self._open if one.later_rewrites is None]
+        for one in unexamined:
+            rewrites = rewrites_of(self._repository, one.commit, self._bad)
+            one.later_rewrites = list(islice(rewrites, 1, _MOST_REWRITES))
+        return any(one.later_rewrites for one in unexamined)
 
-    def _after_rewrite(self, one: _Break) -> Iterator[str]:
-        """Yield the commit that rewrote a break. For the case that it cannot be tested, yield later ones too."""
-        if one.rewrite is None:
-            return
-        yield one.rewrite
-        next_rewrite = first_to_rewrite(self._repository, one.rewrite, self._bad)
+    def _runs_after(self, rewrite: str, one: _Break) -> list[_Run]:
+        """Run the commits from a break's rewrite on, with all other breaks undone, until one can be judged."""
+        others = [other for other in self._breaks if other is not one]
+        runs = []
+        for commit in self._commits_from(rewrite):
+            undone = self._undone_at(commit, others)
+            runs.append(_Run(commit, undone, self._look(commit, undone, one.hunt)))
+            if runs[-1].seen.judgement != "untestable":
+                break
+        return runs
+
+    def _commits_from(self, rewrite: str) -> Iterator[str]:
+        """Yield a commit that rewrote a break. For the case that it cannot be tested, yield later ones too."""
+        yield rewrite
+        next_rewrite = first_to_rewrite(self._repository, rewrite, self._bad)
         if next_rewrite:
             yield self._repository.commit(f"{next_rewrite}^")
             return
-        later = self._repository.run("rev-list", "--reverse", "--ancestry-path", f"{one.rewrite}..{self._bad}").split()
+        later = self._repository.run("rev-list", "--reverse", "--ancestry-path", f"{rewrite}..{self._bad}").split()
         distance = 1
         while distance < len(later):
             yield later[distance - 1]
@@ -276,18 +295,18 @@ class Causes:
         breaks = [one for one in self._open if one.rewrite not in commits]
         if undoing_ended_the_failure:
             return [one for one in breaks if not self._may_have_landed_again(one)]
-        return [one for one in breaks if one.rewrite is None or self._outlived_its_rewrite(one)]
+        return [one for one in breaks if one.rewrite is None or self._outlived_its_rewrites(one)]
 
     def _may_have_landed_again(self, one: _Break) -> bool:
         """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""
         if one.rewrite is None or not first_to_rewrite(self._repository, one.rewrite, self._bad):
             return False
-        return all(run.seen.judgement == "untestable" for run in self._runs_after_rewrite(one))
+        return all(run.seen.judgement == "untestable" for run in self._runs_after(one.rewrite, one))
 
-    def _outlived_its_rewrite(self, one: _Break) -> bool:
-        """Return whether the failure is seen after a break's rewrite, with no other break to explain it."""
-        after = list(self._runs_after_rewrite(one))
-        if after[-1].seen.judgement != "bad":
+    def _outlived_its_rewrites(self, one: _Break) -> bool:
+        """Return whether the failure is seen after each of a break's rewrites, with no other break to explain it."""
+        after_each = [self._runs_after(rewrite, one) for rewrite in one.rewrites]
+        if any(runs[-1].seen.judgement != "bad" for runs in after_each):
             return False
         commit = self._before_rewrite(one)
         if commit is None:
@@ -296,13 +315,13 @@ class Causes:
         if not without_it.outcome.ran:
             return len(self._breaks) == 1 and not self._has_a_hidden_break
         # A failure that shows once the break is undone lies behind it. A rewrite that gets that far has mended it.
-        at_rewrite = after[0].seen.outcome
+        at_rewrite = after_each[0][0].seen.outcome
         gets_as_far = at_rewrite.kind in FAILURES and not new_failures(at_rewrite, without_it.outcome)
         return without_it.judgement != "bad" and not gets_as_far
 
     def _doubt_about(self, one: _Break) -> str:
         return (
-            f"Commit {short(one.commit)} broke it in the same way, but {short(one.rewrite or '')} rewrote those lines, "
+            f"Commit {short(one.commit)} broke it in the same way, but {short(*one.rewrites)} rewrote those lines, "
             "and another failure hides whether that mended it."
         )
 

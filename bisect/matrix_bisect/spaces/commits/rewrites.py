@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 
 from matrix_bisect.envs.checkouts.git import Repository, literal
 
@@ -17,21 +18,40 @@ _MOST_FILES = 200
 
 def first_to_rewrite(repository: Repository, commit: str, tip: str) -> str | None:
     """Return the first later commit that adds or removes a line which `commit` changed."""
-    its_change = (f"{commit}^", commit, "--", *_NOT_PROSE)
-    files = repository.listing("diff", "--name-only", "-z", *its_change)[:_MOST_FILES]
+    return next(rewrites_of(repository, commit, tip), None)
+
+
+def rewrites_of(repository: Repository, commit: str, tip: str) -> Iterator[str]:
+    """Yield each later commit that is the first to add or remove some line which `commit` changed, oldest first."""
+    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *_NOT_PROSE)[:_MOST_FILES]
     if not files:
-        return None
-    patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", *its_change)
-    options = ["--reverse", "--ancestry-path", "--format=%H", "--no-patch"]
-    if pattern := _pattern_of_changed_lines(patch):  # there is none for empty and binary files
-        options.append(f"-G{pattern}")
-    found = repository.ask("log", *options, f"{commit}..{tip}", "--", *map(literal, files))
-    return found.split()[0] if found else None
+        return
+    paths = [literal(file) for file in files]
+    lines = _most_telling(_changed_lines(repository, commit, _NOT_PROSE))
+    while rewrite := _next_to_change(repository, lines, paths, f"{commit}..{tip}"):
+        yield rewrite
+        rewritten = "\n".join(_changed_lines(repository, rewrite, paths))
+        lines = [line for line in lines if line not in rewritten]
+        if not lines:
+            return
+        commit = rewrite
 
 
-def _pattern_of_changed_lines(patch: str) -> str:
-    """Return a pattern for the longest lines that a patch changes, as those are the least likely to be elsewhere."""
-    lines = {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line)}
+def _changed_lines(repository: Repository, commit: str, paths: Sequence[str]) -> set[str]:
+    patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", f"{commit}^", commit, "--", *paths)
+    return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line)}
+
+
+def _most_telling(lines: set[str]) -> list[str]:
+    """Return the longest lines, as those are the least likely to be elsewhere."""
     usable = sorted(line for line in lines if len(line) < _LONGEST_LINE)
-    longest = sorted(usable, key=len, reverse=True)[:_MOST_LINES]
-    return "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in longest)
+    return sorted(usable, key=len, reverse=True)[:_MOST_LINES]
+
+
+def _next_to_change(repository: Repository, lines: Sequence[str], paths: Sequence[str], commits: str) -> str | None:
+    """Return the first of some commits that changes one of these lines. With no lines, any change to a path counts."""
+    options = ["--reverse", "--ancestry-path", "--format=%H", "--no-patch"]
+    if lines:  # there are none in empty and binary files
+        options.append("-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines))
+    found = repository.ask("log", *options, commits, "--", *paths)
+    return found.split()[0] if found else None
