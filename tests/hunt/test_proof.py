@@ -58,6 +58,27 @@ def test_a_change_that_was_taken_back_and_landed_again_is_blamed_where_it_landed
     )
 
 
+def test_a_break_is_followed_past_a_rewrite_of_its_harmless_lines(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true", "version": "one"})
+    repo.commit({"state": "false", "version": "two"})
+    repo.commit({"version": "three"})
+    repo.commits(7)
+    repo.commit({"state": "true"})
+    again = repo.commit({"state": "false"})
+    repo.commit()
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [again])
+
+
+def test_a_stale_build_does_not_hide_a_rare_failure_at_the_bad_end(bisect, repo):
+    build = '[ -e app ] || { cp header app; echo >> "$BISECT_HOME.builds"; }'
+    check = FAIL + COUNT + "sh app || [ $run != 5 ] || fail broken"
+    first = repo.commit({"build.sh": build, "header": "true", "check.sh": check})
+    repo.commit({"header": "false"})
+    result = bisect("run", "--good", first, "--build", "sh build.sh", "--max-probes", "5", *CHECK)
+    assert result.json["signature"]["text"] == "RuntimeError: broken"
+    assert (bisect.folder / "home.builds").read_text() == "\n\n"  # the repeats shared one new build
+
+
 @pytest.mark.parametrize("mended", ["true # mended", "true"])
 def test_a_bug_whose_fix_another_bug_hides_is_not_named(bisect, repo, mended):
     first = repo.commit({"check.sh": FAIL + "sh one && sh two || fail broken", "one": "true", "two": "true"})

@@ -55,7 +55,7 @@ class Chooser:
             nodes = Compiling(self.evidence).wheels_first(nodes, busy, self.search)
         if not self.ends_are_known and (self.evidence.trials or self.scan):
             nodes = self._only_ends(nodes, busy)
-        return [self.evidence.request(node, clean=self._may_serve_as_proof(node)) for node in nodes[:number]]
+        return [self._request(node) for node in nodes[:number]]
 
     def costs(self) -> Costs:
         """Return the seconds that a good run, a bad run and a build have typically taken."""
@@ -103,6 +103,12 @@ class Chooser:
         if ends and good_end_waits:
             return [problem.bad]
         return [node for node in ends if node not in busy]
+
+    def _request(self, node: int) -> ProbeRequest:
+        request = self.evidence.request(node, clean=self._may_serve_as_proof(node))
+        # The failure may be rare, or a stale build may hide it. Many repeats of that build would not tell which.
+        bad_end_has_passed = node == self.evidence.problem.bad and self.search.passes[node] > 0
+        return replace(request, built_apart=self.proves and bad_end_has_passed)
 
     def _may_serve_as_proof(self, node: int) -> bool:
         """Return whether a run repeats one side of what looks like the boundary, and so had better be clean."""

@@ -132,6 +132,9 @@ class Prober:
         avoided = set(self._evidence.settings.avoided)
         if request.clean:
             avoided |= Prover(self._evidence).forbidden
+        elif request.built_apart:
+            # Builds that avoid stored wheels get a checkout that is new in this run, and repeats may build on in it.
+            avoided |= Prover(self._evidence).forbidden - {"incremental-build", "warm-cache"}
         # An end that cannot run is reported at once, a scan proves no transition, and timing must be like for like.
         if self._is_an_end(request.node) or self._scan or self._evidence.judge.takes_measurements:
             avoided.add("copied-sources")

@@ -15,6 +15,7 @@ class ProbeRequest:
     fallback: bool = False  # set the candidate up in its second way
     full_cap: bool = False  # give it all the time that the user allows
     clean: bool = False  # take no shortcut
+    built_apart: bool = False  # build it once from scratch, where no other candidate is built
 
 
 @dataclass(frozen=True, eq=False)
