@@ -18,12 +18,13 @@ from matrix_bisect.support.errors import did_you_mean
 from .dependencies import declared_dependencies
 from .matrix import Axis, Value, is_specifier
 from .parsing import check_variable_name, parse_requirement
+from .references import Reference
 from .table import Table
 
 # The keys that can stand at the top of the file, and in a value.
-SHARED_KEYS = ("python", "requirements", "override", "env", "command", "commands", "devices", "requires")
+SHARED_KEYS = ("python", "image", "requirements", "override", "env", "command", "commands", "devices", "requires")
 _VALUE_KEYS = (*SHARED_KEYS, "name", "version", "index", "float", "sdist")
-_AXIS_KEYS = ("package", "env", "values", "index", "sdist", "override")
+_AXIS_KEYS = ("package", "image", "env", "values", "index", "sdist", "override")
 _VERSION_WORDS = ("latest", "lowest", "nightly", "none")  # the values of a package that are no versions
 _AXIS_NAME = re.compile(r"[\w.+-]+")
 _COMMA_OR_CONTROL = re.compile(r"[,\x00-\x1f]")
@@ -39,6 +40,8 @@ def read_axis(name: str, table: Table, indexes: Mapping[str, NamedIndex]) -> Axi
         raise table.error("values", "expected a list of one value or more")
     table.texts("env", check_variable_name)
     package = _read_package_name(table)
+    if "image" in table and (package or "env" in table):
+        raise table.error("image", "an axis varies an image, or a package or a variable, and not both")
 
     reader = _ValueReader(name, table, package, indexes)
     values = [reader.read(f"values[{number}]", item) for number, item in enumerate(items, 1)]
@@ -71,6 +74,16 @@ def read_python(table: Table) -> str | None:
     if python and "/" in python:
         return table.location("python")
     return python
+
+
+def read_image(table: Table) -> str | None:
+    """Read the key `image`."""
+    text = table.text("image")
+    return _checked_image(table, "image", text) if text else None
+
+
+def _checked_image(table: Table, key: str, text: str) -> str:
+    return str(table.checked(key, lambda given: Reference.parse(given, table.file.parent), text))
 
 
 def read_commands(table: Table) -> tuple[Command, ...]:
@@ -109,7 +122,7 @@ class _ValueReader:
             return self._with_source(self._from_table(key, table), table)
 
         says_what_it_varies = self.package or self.axis.text("env") or self.axis_name == "python"
-        if not says_what_it_varies:
+        if not says_what_it_varies and not self._is_of_images:
             raise self.axis.error(key, f"{item!r} means nothing here; give the axis a package or an env")
         text = self.axis.as_text(key, item)
         _check_value_name(self.axis, key, text)
@@ -121,6 +134,8 @@ class _ValueReader:
     def _from_text(self, key: str, text: str) -> Value:
         """Read a string: a version of the package, the variable's value, both at once, or else a Python."""
         variable = self.axis.text("env")
+        if self._is_of_images:
+            return Value(text, image=self._image_named(key, text))
         if not self.package and not variable:
             return Value(text, python=text)
         value = Value(text)
@@ -135,6 +150,16 @@ class _ValueReader:
         if text == "lowest":
             return replace(value, requirements=(written,), lowest={self.package: ()})
         return replace(value, requirements=(written + self._specifier(key, text),))
+
+    @property
+    def _is_of_images(self) -> bool:
+        is_named_so = self.axis_name == "image" and not self.package and "env" not in self.axis
+        return "image" in self.axis or is_named_so
+
+    def _image_named(self, key: str, text: str) -> str:
+        """Return the image that a value stands for: a tag of the axis's repository, or else a whole reference."""
+        repository = self.axis.text("image")
+        return _checked_image(self.axis, key, f"{repository}:{text}" if repository else text)
 
     def _specifier(self, key: str, text: str) -> str:
         """Return a specifier as it is, and a version as `==VERSION`."""
@@ -166,6 +191,7 @@ class _ValueReader:
             floats=implied.floats or table.flag("float"),
             env={**implied.env, **table.variables("env")},
             python=read_python(table),
+            image=read_image(table) or implied.image,
             commands=read_commands(table),
             devices=table.count("devices"),
             requires=table.texts("requires", Need.parse),
@@ -174,6 +200,8 @@ class _ValueReader:
 
     def _implied_by(self, key: str, name: str, table: Table) -> Value:
         """Return what a table's version or name means on this axis."""
+        if "image" in self.axis and "image" not in table:
+            return Value(name, image=self._image_named(key, name))
         if not self.package:
             if variable := self.axis.text("env"):
                 return Value(name, env={variable: name})

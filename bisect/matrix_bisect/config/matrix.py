@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 from matrix_bisect.model.recipe import Command, NamedIndex, Recipe
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import UsageError, did_you_mean
-from matrix_bisect.support.serial import digest
+from matrix_bisect.support.serial import digest, to_data
 
 MAX_CELLS = 100_000
 Selector = Mapping[str, Sequence[str]]  # for each axis: value names, globs or version specifiers
@@ -45,6 +45,15 @@ class Value:
     requires: tuple[str, ...] = ()  # hardware
     allow_sdist: bool = False
     lowest: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in Packages
+    image: str | None = None  # its reference
+
+    @property
+    def key(self) -> str:
+        """A name that is equal for two values which add the same."""
+        data = to_data(self)
+        if not self.image:  # it was added later, and wheels that were built before are still found
+            del data["image"]
+        return digest(data)
 
     @property
     def packages(self) -> list[str]:
@@ -274,19 +283,20 @@ class Matrix:
         inputs = {}
         packages = []
         for axis in dict.fromkeys(self.build_axes):
-            inputs[axis] = digest(cell.values[axis])
+            inputs[axis] = cell.values[axis].key
             packages += cell.values[axis].packages
         build = replace(project.build, inputs=inputs, input_packages=tuple(packages))
         return replace(recipe, project=replace(project, build=build))
 
 
 def _with_run_settings(recipe: Recipe, values: Sequence[Value]) -> Recipe:
-    """Add the variables and the hardware that the values ask for."""
+    """Add the variables, the image and the hardware that the values ask for."""
     env = dict(recipe.env)
     requires = list(recipe.requires)
     devices = recipe.devices
     for value in values:
         env.update(value.env)
+        recipe = recipe.at_image(value.image or "")
         requires += value.requires
         if value.devices:
             devices = max(value.devices, devices or 0)

@@ -11,12 +11,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from matrix_bisect.model.hardware import Need
+from matrix_bisect.model.image import Image
 from matrix_bisect.model.recipe import Build, Command, Indexes, NamedIndex, Packages, Recipe, Source
 from matrix_bisect.support import secrets
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.text import read_toml
 
-from .axes import SHARED_KEYS, read_axis, read_commands, read_python, with_declared_floors
+from .axes import SHARED_KEYS, read_axis, read_commands, read_image, read_python, with_declared_floors
 from .matrix import Axis, Known, Matrix, Selector, is_specifier, value_matches
 from .options import MEASURES
 from .parsing import locate, parse_pattern, parse_requirement
@@ -126,10 +127,12 @@ def _read_base_recipe(top: Table, project: Path) -> Recipe:
 
 
 def _read_packages(top: Table) -> Packages:
+    image = read_image(top)
     return Packages(
         python=read_python(top),
         requirements=top.texts("requirements", parse_requirement),
         overrides=top.texts("override", parse_requirement),
+        image=Image(image) if image else None,
         pre=top.flag("pre"),
         base_env=top.location("base-env"),
         indexes=Indexes(

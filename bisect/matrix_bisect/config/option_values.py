@@ -16,10 +16,12 @@ from matrix_bisect.support.units import parse_duration
 from .folders import folders_up
 from .options import Options, long_name
 from .parsing import locate, parse_pattern
+from .references import Reference
 from .table import Table
 
 _OPTIONS = {long_name(option.name): option for option in fields(Options)}
 _CONFIGURABLE = [key for key, option in _OPTIONS.items() if option.metadata["configurable"]]
+_IMAGES = ("image", "good-image", "bad-image")
 _ARGUMENTS = ("command", "good", "bad")  # of `bisect run`, which the table may give too
 
 # These say how probes are run or judged, which is left to the user under --by-hand.
@@ -95,6 +97,8 @@ def _normalise(key: str, value: Any, metadata: Mapping[str, Any], folder: Path) 
     if kind == "count" and value < 1:
         raise UsageError(f"--{key} must be 1 or more")
     _check_choice(key, value, metadata)
+    if key in _IMAGES:
+        return str(Reference.parse(value, folder))
     if metadata["path"]:
         return locate(str(value), folder)
     return value
@@ -147,3 +151,10 @@ def check_options(options: Options) -> None:
         raise UsageError("choose one of --flaky and --deterministic; --no-deterministic undoes that of [tool.bisect]")
     if bool(options.good_lock) != bool(options.bad_lock):
         raise UsageError("--good-lock and --bad-lock go together")
+    if bool(options.good_image) != bool(options.bad_image):
+        raise UsageError("--good-image and --bad-image go together")
+    if options.good_image and (options.image or options.good_lock):
+        raise UsageError("--good-image and --bad-image go with neither --image nor --good-lock; choose one")
+    for path in options.mount:
+        if not os.path.exists(path):
+            raise UsageError(f"--mount {path}: there is no such file or folder")

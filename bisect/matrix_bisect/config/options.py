@@ -21,6 +21,16 @@ EXECUTORS = {
     "ray": "matrix_bisect.executors.ray.executor:RayExecutor",
 }
 
+# What can run an image: each value of --runtime, and its class, which follows `envs/images/runtimes/protocol.py`.
+# The first that a machine has is its default.
+RUNTIMES = {
+    "docker": "matrix_bisect.envs.images.runtimes.docker:Docker",
+    "podman": "matrix_bisect.envs.images.runtimes.docker:Podman",
+    "apptainer": "matrix_bisect.envs.images.runtimes.apptainer:Apptainer",
+    "pyxis": "matrix_bisect.envs.images.runtimes.pyxis:Pyxis",
+    "bwrap": "matrix_bisect.envs.images.runtimes.bwrap:Bubblewrap",
+}
+
 # What --measure can record of any command. Time is in seconds, and memory in bytes.
 MEASURES = ("time", "memory", "gpu-memory")
 
@@ -45,6 +55,7 @@ CACHE = Group("The cache", "gc")
 SHELL = Group("The shell", "shell")
 BY_HAND = Group("By hand", "run")
 ENVIRONMENT = Group("The environment", "run triage")
+IMAGES = Group("Container images", "matrix run triage sweep")
 COMMITS = Group("Searching commits", "run")
 SEARCH = Group("How sure, and how long", "run sweep")
 INDEXES = Group("Indexes, as in pip", "matrix lock run triage sweep doctor")
@@ -64,6 +75,7 @@ GROUPS = (
     CACHE,
     SHELL,
     ENVIRONMENT,
+    IMAGES,
     COMMITS,
     SEARCH,
     BY_HAND,
@@ -309,7 +321,7 @@ class Options:
     values: str | None = _option(
         SPACE,
         "FILE-OR-LIST",
-        "the list that value: ends are taken from: a file with one value on a line, or values with commas between them",
+        "the list that value: ends or image tags are taken from: a file with one on a line, or a list with commas",
         configurable=False,
     )
 
@@ -337,6 +349,12 @@ class Options:
         return tuple(text for text in given if text)
 
     suspect: Sequence[str] = _list(SEARCH, "COMMIT|PATH|PACKAGE", "try this first, without ruling out any other")
+
+    image: str | None = _option(IMAGES, "REF", "run in this image: NAME:TAG in a registry, or oci:DIR:TAG")
+    runtime: str | None = _choice(IMAGES, tuple(RUNTIMES), "what runs images (default: the first that is here)")
+    mount: Sequence[str] = _list(IMAGES, "PATH", "let the image see this folder too, under the same path", path=True)
+    good_image: str | None = _option(IMAGES, "REF", "the image that the good commit ran in", commands="run")
+    bad_image: str | None = _option(IMAGES, "REF", "the image that the bad commit ran in", commands="run")
 
 
 def long_name(name: str) -> str:

@@ -19,6 +19,8 @@ from matrix_bisect.support.serial import digest
 
 from . import uv_errors
 from .errors import SetupFailed
+from .images.container import Container, runner_for
+from .images.contents import variables_inside
 from .indexes.health import check_after_failure
 from .indexes.locations import Location, place_of
 from .indexes.network import fetch
@@ -26,6 +28,7 @@ from .indexes.settings import FIRST_MATCH, InstallerSettings
 from .indexes.trust import trusted_bundle
 from .jobs import Job, scratch
 from .uv_config import UvIndex, config_table, config_variables
+from .uv_in_images import for_image, with_our_settings
 
 _MOST_WAITS = 3  # for a busy index, in one command
 _MOST_TRIES = 10  # each further try has mended one cause
@@ -65,20 +68,26 @@ class Uv:
     build_tools: BuildTools = BuildTools()
     ties: Mapping[str, Location] = field(default_factory=dict)  # the only index of each of these packages
     waits: int = 0  # how often this command has waited for a busy index
+    container: Container | None = None  # it runs in this, as the Python that it works for does
+
+    @property
+    def inherited(self) -> Mapping[str, str]:
+        """The variables that it starts from."""
+        return variables_inside(self.container) if self.container else os.environ
 
     def run(
         self,
         *arguments: str | Path,
         cwd: Path | None = None,
         config: Mapping[str, Any] | None = None,
-        variables: Mapping[str, str] = os.environ,
+        variables: Mapping[str, str] | None = None,
         cap: float = _TWO_HOURS,
     ) -> str:
         """Run one command of uv and return its warnings. Raise SetupFailed if it fails."""
         words = [str(argument) for argument in arguments]
         uv = self
         for _ in range(_MOST_TRIES):
-            ended = uv._run_once(words, cwd, config or {}, variables, cap)
+            ended = uv._run_once(words, cwd, config or {}, variables or self.inherited, cap)
             if ended.returncode == 0:
                 return ended.stderr
             if ended.returncode is None or ended.returncode < 0:
@@ -138,12 +147,18 @@ class Uv:
         indexes = self.indexes()
         table = config_table(self.settings, indexes, self._find_links())
         table.update(config)
+        container = self.container
+        if container:
+            inherited = with_our_settings(inherited)
         variables = config_variables(self.settings, indexes, inherited)
         if self.first and not self.settings.first_index_wins:
             # What a tied package depends on is as private as it is, so its index is asked first.
             variables["UV_INDEX_STRATEGY"] = FIRST_MATCH
         if self.build_tools:
             variables["UV_CACHE_DIR"] = str(self.build_tools.cache)
+        if container:
+            places = [*self.first, *self.local, *self.settings.locations]
+            container, variables = for_image(container, variables, self.settings, places, self.build_tools.cache.name)
 
         with scratch() as folder:
             config_file = folder / "uv.toml"
@@ -151,7 +166,8 @@ class Uv:
             variables["UV_CONFIG_FILE"] = str(config_file)
             command = [find_uv_bin(), *words, *self._build_options(words, folder)]
             job = self.job
-            return process.run(command, cwd=cwd or folder, env=variables, log=job.log, cap=cap, control=job.control)
+            run = runner_for(container)
+            return run(command, cwd=cwd or folder, env=variables, log=job.log, cap=cap, control=job.control)
 
     def _build_options(self, words: list[str], folder: Path) -> list[str]:
         """Return the options that make this command build with the chosen tools."""

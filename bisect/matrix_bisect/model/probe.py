@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .footprint import Footprint
+from .image import Contents
 from .project import Chosen
 from .reason import Reason
 from .recipe import Command, Edit, Recipe
@@ -84,6 +85,7 @@ class Point:
     host: str = ""
     built: tuple[str, ...] = ()  # packages that were built from a checkout
     urls: dict[str, str] = field(default_factory=dict)  # requirements for what came from no index
+    image: str = ""  # the one that it ran in, pinned by its digest
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,7 @@ class Outcome:
     output_start: int = 0  # the byte in the log at which the command's output begins, after the build's
     notes: tuple[str, ...] = ()
     packages: dict[str, Package] = field(default_factory=dict)  # only at the "install" stage
+    contents: Contents | None = None  # of its image; only at the "install" stage
     package: str | None = None  # the one that could not be found or built
     shortcuts: tuple[Shortcut, ...] = ()  # those that it took
     chosen: Chosen = Chosen()

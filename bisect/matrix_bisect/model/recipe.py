@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from .image import Image
 from .project import CarriedTests, Declared
 
 Command = tuple[str, ...]
@@ -56,6 +57,8 @@ class Packages:
     build_as_of: str | None = None  # tools without a pin are the newest of this moment
     # Each is pinned to its oldest possible release. With it: what the project itself requires of it.
     lowest: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    image: Image | None = None  # everything runs in it, and its Python is the base environment
+    donor: Image | None = None  # a second image, whose packages can be laid over the first
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,17 @@ class Recipe:
     def wanted(self) -> Packages:
         """The packages to install. Where the environment on PATH is used, there are none."""
         return self.packages or Packages()
+
+    @property
+    def image(self) -> Image | None:
+        """The image that it runs in, if any."""
+        return self.wanted.image
+
+    def at_image(self, reference: str) -> Recipe:
+        """Return this recipe with another image, which is run in the same way. An empty reference changes nothing."""
+        if not reference:
+            return self
+        return self.with_packages(image=replace(self.image or Image(reference), reference=reference))
 
     def with_packages(self, **changes: Any) -> Recipe:
         """Return this recipe with these fields of its packages changed."""

@@ -29,6 +29,7 @@ def environment_blocks(point: Point) -> list[Block]:
     """Lay out the Python, the hardware, the variables and the packages of a point."""
     variables = [Code(f"{name}={value}") for name, value in point.env.items()]
     facts = [
+        Fact("Image", point.image),
         Fact("Python", point.python),
         Fact("Hardware", "; ".join(point.hardware) or "no GPU"),
         Fact("Variables", joined(variables)),

@@ -18,6 +18,7 @@ from matrix_bisect.config.project import Request, matrix_path, parse_variables, 
 from matrix_bisect.envs.resolving.locks import apply_lock
 from matrix_bisect.inputs.packages.places import locate_requirement
 from matrix_bisect.inputs.packages.requirements import read_requirements
+from matrix_bisect.model.image import Image
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command, Indexes, Packages, Recipe
 from matrix_bisect.runners.selection import commands_for_named_test, fill_test_command, select_in
@@ -50,7 +51,7 @@ def cell_probe(
 
 
 def cell_recipe(session: Session, matrix: Matrix, cell: Cell) -> Recipe:
-    """Return a cell's recipe. Options win over the matrix file, but not over the Python and variables of its axes."""
+    """Return a cell's recipe. Options win over the matrix file, but not over what its axes set."""
     own = matrix.recipe(cell)
     recipe = with_options(own, session)
     variables = dict(recipe.env)
@@ -58,6 +59,8 @@ def cell_recipe(session: Session, matrix: Matrix, cell: Cell) -> Recipe:
         variables.update(value.env)
         if value.python:
             recipe = recipe.with_packages(python=own.wanted.python)
+        if value.image:
+            recipe = recipe.at_image(value.image)
     return with_runner(replace(recipe, env=variables), matrix.commands_of(cell))
 
 
@@ -65,7 +68,9 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
     """Return the recipe with the packages, the Python, the variables and the setup steps that the options ask for."""
     options = session.options
     wanted = _with_requirement_options(recipe.wanted, session)
-    if options.base_env and options.executor == "local" and not Path(options.base_env, "bin").is_dir():
+    of_matrix = wanted.image.reference if wanted.image else None
+    image = image_option(options, options.image or options.bad_image or of_matrix)
+    if options.base_env and not image and options.executor == "local" and not Path(options.base_env, "bin").is_dir():
         raise UsageError(f"--base-env {options.base_env} is not an environment: it has no bin folder")
     recipe = replace(
         recipe,
@@ -82,7 +87,13 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
         pre=wanted.pre or options.pre,
         allow_sdist=wanted.allow_sdist or options.allow_sdist,
         base_env=options.base_env or wanted.base_env,
+        image=image,
     )
+
+
+def image_option(options: Options, reference: str | None) -> Image | None:
+    """Return an image that is run as the options say, if there is a reference."""
+    return Image(reference, options.runtime, tuple(options.mount)) if reference else None
 
 
 def _with_requirement_options(wanted: Packages, session: Session) -> Packages:

@@ -258,8 +258,8 @@ class Scheduler:
         obtained = self.stored.take(fingerprint, record.step, first.point.key, cap, again=again)
         if obtained is None:
             obtained = Obtained(self._run(probe, job), "run")
-        # The stored outcome may be of another commit with the same files.
-        point = replace(obtained.outcome.point, revisions=first.point.revisions)
+        # The stored outcome may be of another commit with the same files, or of another tag of one image.
+        point = replace(obtained.outcome.point, revisions=first.point.revisions, image=first.point.image)
         return Obtained(replace(obtained.outcome, point=point), obtained.origin)
 
     def _run(self, probe: Probe, job: Job) -> Outcome:

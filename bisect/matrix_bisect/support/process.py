@@ -26,7 +26,7 @@ from .text import strip_escapes
 
 MARK = "BISECT_MARK"  # inherited by every descendant, for the case that its supervisor is killed too
 
-_EVENTS_FOLDER = "BISECT_STREAM"
+EVENTS_FOLDER = "BISECT_STREAM"
 _WATCH_SECONDS = 0.05  # how often a running command is looked at
 _OUT_OF_RESOURCES = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE)
 _MOST_KILL_ROUNDS = 20
@@ -218,8 +218,8 @@ def _about_secrets(env: Mapping[str, str]) -> dict[str, object]:
     """Return what a supervisor must mask in the log, and the folder that it must remove if we are killed."""
     known = tuple(secrets.known())
     # The pytest plugin writes its events as they are. They are masked only when we read them.
-    events = env.get(_EVENTS_FOLDER)
-    is_ours = events != os.environ.get(_EVENTS_FOLDER)  # and not that of a run which is testing us
+    events = env.get(EVENTS_FOLDER)
+    is_ours = events != os.environ.get(EVENTS_FOLDER)  # and not that of a run which is testing us
     return {"secrets": known, "pattern": secrets.pattern_for(known), "unmasked": events if is_ours else None}
 
 

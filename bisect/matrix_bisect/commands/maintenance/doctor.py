@@ -17,6 +17,7 @@ from matrix_bisect.config.folders import default_matrix
 from matrix_bisect.config.matrix import Matrix
 from matrix_bisect.config.project import Request
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.runtimes.protocol import runtimes_on_path
 from matrix_bisect.envs.indexes.listings import MaybeAbsent, files_on
 from matrix_bisect.envs.indexes.locations import Location, locate_index
 from matrix_bisect.envs.indexes.settings import InstallerSettings, load_settings
@@ -82,6 +83,10 @@ def _check_tools() -> Iterator[_Check]:
         yield _Check("python", "ok", f"{python.version} at {python.base}")
     yield _check_program("git", shutil.which("git"))
     yield _check_program("uv", find_uv_bin())
+    if runtimes := runtimes_on_path():
+        yield _Check("images", "ok", f"on PATH: {', '.join(runtimes)}")
+    else:
+        yield _Check("images", "absent", "optional: Docker, Podman, Apptainer, or bubblewrap with skopeo and umoci")
     if spy := shutil.which("py-spy"):
         yield _Check("py-spy", "ok", spy)
     else:

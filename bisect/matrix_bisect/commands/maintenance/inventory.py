@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix_bisect.envs.images.pulling import PINS
+from matrix_bisect.envs.images.runtimes.bwrap import LAYERS
 from matrix_bisect.envs.venv.cache import build_lock
 from matrix_bisect.runtime.session import RUN_LOCK
 from matrix_bisect.store.history import History
@@ -25,7 +27,7 @@ ENVIRONMENT = "environment"
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 _CACHE_ENTRIES = frozenset(
     {"base", "bytecode", "checkouts", "downloads", "empty", "envs", "fetched", "layouts", "locks", "repos", "tmp"}
-    | {"uv", "warm", "wheels", "work", OWN_FOLDER_MARK}
+    | {"images", "uv", "warm", "wheels", "work", OWN_FOLDER_MARK}
 )
 
 # Patterns for the names that we give.
@@ -142,6 +144,9 @@ def _items_under_our_mark(cache: Path) -> Iterator[Item]:
         for path in _folders(cache / name, _DIGEST):
             if _names(path):  # the homes of points hold links to the empty ones
                 yield Item(kind, path, needs_quiet=True)
+    if _is_marked(cache / "images"):
+        for path in _folders(cache / "images", f"{_DIGEST}|{LAYERS}|{PINS}"):
+            yield Item("image", path, needs_quiet=True)
     for path in _folders(cache / "base", _DIGEST):
         if _is_marked(cache / "work") and _holds_only(path, _PURE_WHEEL):
             yield Item("list of a base environment", path, needs_quiet=True)

@@ -33,6 +33,7 @@ from matrix_bisect.support.text import read_tail
 
 from .stored_probes import find_probe, restore_probe
 
+_SHELL_OF_AN_IMAGE = ("sh", "-c", 'exec "$(command -v bash || echo sh)"')  # it may lack the user's
 # Exit statuses, as `timeout` and the shells give them.
 _TIMED_OUT = 124
 _KILLED_BY_SIGNAL = 128  # plus the signal's number
@@ -52,7 +53,7 @@ def shell(request: Request, history: History, listener: Listener) -> int:
             if rerun:
                 return _rerun_with_server(probe, request.options.test, stage, listener)
             listener(Event("note", _whereabouts(record, stage)))
-            users_shell = (os.environ.get("SHELL") or "sh",)
+            users_shell = _SHELL_OF_AN_IMAGE if stage.container else (os.environ.get("SHELL") or "sh",)
             return _run(request.command or users_shell, stage, cap=None)
     except SetupFailed as failure:
         again = " again" if record.outcome.ran else ""
@@ -134,8 +135,13 @@ def _rerun(probe: Probe, test: str | None, stage: Stage) -> int:
 
 def _run(command: Command, stage: Stage, cap: float | None) -> int:
     """Run a command on the user's terminal, and return its status as a shell would."""
+    with stage.entered(command) as (words, variables):
+        return _run_here(words, stage, variables, cap)
+
+
+def _run_here(command: Sequence[str], stage: Stage, variables: dict[str, str], cap: float | None) -> int:
     try:
-        child = subprocess.Popen(command, cwd=stage.cwd, env={**stage.variables, "PWD": str(stage.cwd)})
+        child = subprocess.Popen(command, cwd=stage.cwd, env=variables)
     except OSError as error:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
     previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the child's to act on

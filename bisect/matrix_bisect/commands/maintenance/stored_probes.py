@@ -71,7 +71,9 @@ def _latest_offer(marks: Marks) -> Offer:
 def restore_probe(record: StoredProbe, listener: Listener) -> Probe:
     """Return the probe with the pins that it ran with, and with today's values for secrets that were not stored."""
     probe = replace(record.probe, known_points=())
-    if probe.recipe.packages and record.outcome.ran:
+    probe = replace(probe, recipe=probe.recipe.at_image(record.outcome.point.image))
+    is_an_image_alone = probe.recipe.image and not probe.recipe.wanted.requirements and not probe.recipe.project
+    if probe.recipe.packages and record.outcome.ran and not is_an_image_alone:
         probe = pinned(probe, pins_at(record.outcome.point))
     recipe = replace(
         probe.recipe,

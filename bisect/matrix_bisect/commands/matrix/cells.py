@@ -74,7 +74,7 @@ def distance(one: Mapping[str, str], other: Mapping[str, str], matrix: Matrix) -
     without_packages = 0
     steps = 0
     for axis in differing:
-        if not any(value.packages for value in axis.values):
+        if not any(value.packages or value.image for value in axis.values):
             without_packages += 1
         listed = [value.name for value in axis.values]
         # A stored cell may have a value that has since left the matrix file.

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from matrix_bisect.config.matrix import Cell, Known, Matrix, matches_test
+from matrix_bisect.config.references import Reference
 from matrix_bisect.envs.uv_errors import is_pinned_by_another
 from matrix_bisect.failures.metrics import Metrics
 from matrix_bisect.failures.signature import without_echoed_source
-from matrix_bisect.model.probe import FAILURES, Outcome, TestResult
+from matrix_bisect.model.probe import FAILURES, Outcome, Point, TestResult
 from matrix_bisect.model.results import CELL_FAILURES, CellResult
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.support.files import file_digest
@@ -32,7 +33,7 @@ def cell_result(matrix: Matrix, cell: Cell, outcome: Outcome, *, sharded: bool =
         status=outcome.kind,
         reason=outcome.reason,
         values=cell.names,
-        versions=_versions_of_values(matrix, cell, outcome.point.installed),
+        versions=_versions_of_values(matrix, cell, outcome.point),
         installed=outcome.point.installed,
         point=outcome.point,
         signature=outcome.signature,
@@ -119,12 +120,14 @@ def _with_metrics(result: CellResult, matrix: Matrix, outcome: Outcome) -> CellR
     return replace(result, metrics=readings, units=units)
 
 
-def _versions_of_values(matrix: Matrix, cell: Cell, installed: Mapping[str, str]) -> dict[str, str]:
-    """Return the installed version for each axis whose value does not say it."""
+def _versions_of_values(matrix: Matrix, cell: Cell, point: Point) -> dict[str, str]:
+    """Return the installed version, or the image's digest, for each axis whose value does not say it."""
     versions = {}
     for axis in matrix.axes:
         value = cell.values[axis.name]
-        version = installed.get(value.packages[0]) if value.packages else None
+        version = point.installed.get(value.packages[0]) if value.packages else None
+        if value.image and point.image:
+            version = Reference.parse(point.image).short_digest
         if version and version != value.name:
             versions[axis.name] = version
     return versions

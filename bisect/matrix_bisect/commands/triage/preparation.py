@@ -82,7 +82,7 @@ def _recipe_from_options(session: Session) -> Recipe:
     options = session.options
     recipe = with_runner(with_options(Recipe(), session), [_PYTEST])
     asks_for_an_environment = options.with_ or options.requirement or options.base_env or options.python
-    if asks_for_an_environment:
+    if asks_for_an_environment or recipe.image:
         return recipe
     return replace(recipe, packages=None)  # the environment on PATH, untouched
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from matrix_bisect.config.folders import PYTEST_FILES, folders_up
-from matrix_bisect.config.options import ENVIRONMENT, INDEXES, Options, long_name
+from matrix_bisect.config.options import ENVIRONMENT, IMAGES, INDEXES, Options, long_name
 from matrix_bisect.config.project import Request
 from matrix_bisect.config.spelling import join_without_secrets, option_words
 from matrix_bisect.envs.venv.pythons import python_on_path
@@ -56,7 +56,7 @@ class Reproducers:
         """The options that give a hunt the environment that the triage had."""
         words = []
         for option in fields(Options):
-            in_those_groups = option.metadata["group"] in (ENVIRONMENT.heading, INDEXES.heading)
+            in_those_groups = option.metadata["group"] in (ENVIRONMENT.heading, IMAGES.heading, INDEXES.heading)
             if in_those_groups or option.name in ("matrix", "cell"):
                 words += option_words(f"--{long_name(option.name)}", getattr(self.request.options, option.name))
         if not self.template.recipe.packages:  # the tests ran in the environment on PATH

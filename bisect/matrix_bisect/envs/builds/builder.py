@@ -9,7 +9,6 @@ which for a compiled project works in a lasting folder (incremental.py).
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 from collections.abc import Collection, Mapping
@@ -126,7 +125,7 @@ class Builder(BuildRequest):
             variables = {}
         folder = self.project_folder or self.checkout.folder
         where = folder.relative_to(self.checkout.top).as_posix()
-        flags = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+        flags = {name: value for name, value in resolution.python.variables.items() if _BUILD_VARIABLE.fullmatch(name)}
         base = resolution.base.key if resolution.base else None
         tools = build_tools(resolution.wanted, resolution.settings)
         return wheel_key(self.source, where, packages, variables, flags, resolution.python.base, base, tools)
@@ -220,7 +219,7 @@ class Builder(BuildRequest):
         if shortcuts := self._keep_binaries(out):
             return shortcuts
         self._remove_stale_copies()
-        variables = {**os.environ, **self.variables, **self._other_caches.variables}
+        variables = {**self.resolution.python.variables, **self.variables, **self._other_caches.variables}
         if self.source.build:
             variables = self._build_as_configured(self.source.build, out, cached)
         elif self._is_compiled_commit:
@@ -234,7 +233,8 @@ class Builder(BuildRequest):
         folder = LastingFolder(slot / ".builds" / self.kind)
         if "lasting-folder" in self.avoid:
             folder.empty()  # a clean build has the same paths as the others, so that the run's compiler cache fits it
-        variables = with_cached_compilers(variables, slot / ".compilers", self.built.compiler_cache)
+        if not self.resolution.python.container:  # this machine's compilers are not the image's
+            variables = with_cached_compilers(variables, slot / ".compilers", self.built.compiler_cache)
         backend = BackendBuild(self, self.resolution, variables, out)
         was_incremental = IncrementalBuild(backend, folder, self._files, self.built.asked_for).run()
         return ["lasting-folder"] if was_incremental else []

@@ -44,7 +44,7 @@ def run_build_command(request: BuildRequest, environment: Environment, variables
     request.job.control.report(Activity("building"))
     before = _wheel_times(request, cwd)
     with marked_as_building(checkout.build_marker):
-        run_step("the build", command, cwd, variables, build.timeout, request.job)
+        run_step("the build", command, cwd, variables, build.timeout, request.job, request.resolution.python.container)
     after = _wheel_times(request, cwd)
     new = {wheel: time for wheel, time in after.items() if before.get(wheel) != time}
     return _own_wheel(request, new)

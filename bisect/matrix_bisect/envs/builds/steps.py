@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.container import Container, runner_for
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.venv.environment import Environment
 from matrix_bisect.failures import signature
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.model.recipe import Command
-from matrix_bisect.support import process
 from matrix_bisect.support.text import read_tail
 from matrix_bisect.support.units import format_duration
 
@@ -27,9 +27,17 @@ def places(environment: Environment, checkout: Path, work: Path) -> dict[str, st
     }
 
 
-def run_step(what: str, command: Command, cwd: Path, variables: Mapping[str, str], cap: float, job: Job) -> None:
+def run_step(
+    what: str,
+    command: Command,
+    cwd: Path,
+    variables: Mapping[str, str],
+    cap: float,
+    job: Job,
+    container: Container | None = None,
+) -> None:
     """Run a command, which messages call `what`. If it fails, raise SetupFailed: the point is unbuildable."""
-    ended = process.run(command, cwd=cwd, env=variables, log=job.log, cap=cap, control=job.control)
+    ended = runner_for(container)(command, cwd=cwd, env=variables, log=job.log, cap=cap, control=job.control)
     if ended.unstarted:
         raise SetupFailed("unbuildable", f"{what} could not start: {ended.unstarted}")
     if ended.returncode is None:

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from matrix_bisect.envs.indexes.locations import Location, locate_index
 from matrix_bisect.envs.indexes.releases import Release, list_releases
 from matrix_bisect.envs.indexes.settings import InstallerSettings
-from matrix_bisect.envs.venv.pythons import find_python
+from matrix_bisect.envs.venv.base import read_base
+from matrix_bisect.envs.venv.pythons import python_for, python_in
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
 
@@ -25,9 +26,11 @@ class Catalog:
 
     def releases(self, package: str, wanted: Packages, settings: InstallerSettings) -> list[Release]:
         """Return the releases of one package, oldest first."""
-        python = find_python(wanted.python, wanted.base_env)
+        python = python_for(wanted)
         places = _places_for(package, wanted, settings)
-        key = digest(package, places, python.base, wanted.allow_sdist)
+        if wanted.donor:  # the versions that two images have are releases too, whether or not an index has them
+            places += [read_base(of_image).stand_ins() for of_image in (python, python_in(wanted.donor))]
+        key = digest(package, places, python.base, python.version, wanted.allow_sdist)
         if key not in self._known:
             self._known[key] = list_releases(package, places, settings, python, allow_sdist=wanted.allow_sdist)
         return self._known[key]

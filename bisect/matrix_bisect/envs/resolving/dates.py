@@ -49,7 +49,7 @@ class DateLimiter:
         if not moment:
             return ask_and_relax(question, self._catalog)
 
-        source = digest(wanted.indexes, wanted.ties, question.python.base, wanted.base_env)
+        source = digest(wanted.indexes, wanted.ties, question.python.base, wanted.base_env, wanted.image)
         limited = self._met[source] | _asked_for(question)
         limited = limited.difference(exactly_specified(wanted), question.base_versions)
         releases = self._list(limited, question, source)

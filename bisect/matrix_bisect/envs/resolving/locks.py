@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -122,10 +123,10 @@ def apply_lock(recipe: Recipe, path: Path, as_written: Recipe) -> tuple[Recipe, 
     if not path.exists():
         return recipe, None
     wanted = recipe.wanted
-    try:
-        python = find_python(wanted.python, wanted.base_env)
-    except SetupFailed:
-        python = None  # another machine may have it
+    python = None  # another machine may have it, and an image is not pulled for this
+    if not wanted.image:
+        with contextlib.suppress(SetupFailed):
+            python = find_python(wanted.python, wanted.base_env)
     lock = _read_existing_lock(path, python.markers if python else {})
     note = _why_it_only_guides(lock, path, python, as_written)
     is_binding = python is not None and not note and not wanted.floating
@@ -146,7 +147,7 @@ def make_lock(
 ) -> tuple[Lock, str]:
     """Return a new lock, and the name of the tool that resolved it. Versions in `keep` stay where they can."""
     requirements = (*recipe.wanted.requirements, *_project_requirements(recipe))
-    wanted = replace(recipe.wanted, requirements=requirements, preferred=dict(keep), base_env=None)
+    wanted = replace(recipe.wanted, requirements=requirements, preferred=dict(keep), base_env=None, image=None)
     # uv goes first in any case: it explains a conflict better, and tells it from an index that is down.
     resolution = resolver.resolve(wanted, job)
     python = resolution.python

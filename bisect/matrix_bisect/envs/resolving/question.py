@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,7 +59,7 @@ class Question:
         """Return the packages to install, which leaves out those that the base environment has."""
         with scratch() as folder:
             self._write_files(folder)
-            variables = {**os.environ, **_WARNINGS}
+            variables = {**self.uv.inherited, **_WARNINGS}
             warnings = self.uv.run(*self._arguments(), cwd=folder, config=self._config(), variables=variables)
             pins = read_pins(folder)
         if failure := damaged_file(warnings):

@@ -70,4 +70,5 @@ def uv_for(resolution: Resolution, job: Job) -> Uv:
         first=resolution.first,
         build_tools=build_tools(resolution.wanted, resolution.settings),
         ties=tied_places(resolution.wanted),
+        container=resolution.python.container,
     )

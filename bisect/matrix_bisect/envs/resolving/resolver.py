@@ -22,7 +22,8 @@ from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.uv import BuildTools, Uv
 from matrix_bisect.envs.venv.base import Base, read_base
-from matrix_bisect.envs.venv.pythons import Python, find_python
+from matrix_bisect.envs.venv.borrowing import Borrowed, borrow
+from matrix_bisect.envs.venv.pythons import Python, python_for
 from matrix_bisect.model.events import Activity
 from matrix_bisect.model.recipe import Packages
 from matrix_bisect.support.serial import digest
@@ -97,8 +98,9 @@ class Resolver:
         if not wanted.requirements:
             return empty
         job.control.report(Activity("resolving"))
-        question = _first_question(empty, job, unbuildable)
-        pins = _ask_base_alone(question)
+        borrowed = borrow(wanted, empty.base, job)
+        question = _first_question(empty, borrowed, job, unbuildable)
+        pins = _ask_base_alone(question, borrowed)
         if pins is not None:
             return replace(empty, pins=pins)
 
@@ -108,9 +110,13 @@ class Resolver:
 
     def _empty_resolution(self, wanted: Packages) -> Resolution:
         """Return a resolution that has everything but its pins."""
-        python = find_python(wanted.python, wanted.base_env)
+        python = python_for(wanted)
         settings = load_settings(wanted.indexes)
-        base = self._base(wanted.base_env, python) if wanted.base_env else None
+        base = None
+        if wanted.image:
+            base = read_base(python)
+        elif wanted.base_env:
+            base = self._base(wanted.base_env, python)
         first = [*tied_places(wanted).values(), *named_indexes(wanted)]
         return Resolution(python, {}, base, wanted, settings, tuple(dict.fromkeys(first)))
 
@@ -141,7 +147,7 @@ class Resolver:
         needed = self.build_requirements(replace(wanted, build_as_of=None), uv.job)
         # Two packages may need different versions of one tool, so only the names count here.
         names = sorted({name_of(line) for line in needed})
-        tools = Packages(wanted.python, tuple(names), indexes=wanted.indexes, as_of=moment)
+        tools = Packages(wanted.python, tuple(names), indexes=wanted.indexes, as_of=moment, image=wanted.image)
 
         with_dependencies = self.resolve(tools, uv.job).pins
         unpinned = sorted(name for name in with_dependencies if name not in wanted.build_pins)
@@ -161,10 +167,10 @@ class Resolver:
                 raise SetupFailed("conflict", f"the index {index.name!r} has no {name} {version}")
 
 
-def _first_question(empty: Resolution, job: Job, unbuildable: Sequence[str]) -> Question:
+def _first_question(empty: Resolution, borrowed: Borrowed, job: Job, unbuildable: Sequence[str]) -> Question:
     """Return the question for uv, as it stands before any step has added to it."""
     wanted = empty.wanted
-    own_folders = []
+    own_folders = list(borrowed.places)
     if empty.base:
         own_folders.append(empty.base.stand_ins())
     if kept := kept_place(wanted, None):
@@ -178,24 +184,31 @@ def _first_question(empty: Resolution, job: Job, unbuildable: Sequence[str]) -> 
         wheels_only=frozenset() if wanted.allow_sdist else frozenset(wanted.subjects),
         pre=wanted.pre,
         unbuildable=tuple(unbuildable),
+        preferred=borrowed.versions,
     )
     if wanted.locked and not empty.base:  # a lock is made without a base environment, so over one it only guides
         return question.pinned(wanted.preferred)
     return question
 
 
-def _ask_base_alone(question: Question) -> dict[str, Pin] | None:
+def _ask_base_alone(question: Question, borrowed: Borrowed) -> dict[str, Pin] | None:
     """Resolve from the base environment and local wheels, with no index at all. Return None if they are not enough."""
     wanted = question.wanted
     base = question.base
     if not base:
         return None
     needs_an_index = wanted.ties or wanted.floating or wanted.newest or lowest_to_choose(wanted)
-    if needs_an_index or not base.may_satisfy(wanted.requirements, wanted.overrides):
+    requirements = [line for line in wanted.requirements if name_of(line) not in borrowed.versions]
+    if needs_an_index or not base.may_satisfy(requirements, wanted.overrides):
         return None
 
     settings = replace(question.uv.settings, others=(), no_index=True)
-    uv = Uv(settings, question.uv.job.without_log(), local=[base.stand_ins()])
+    uv = Uv(
+        settings,
+        question.uv.job.without_log(),
+        local=[*borrowed.places, base.stand_ins()],
+        container=question.uv.container,
+    )
     try:
         return replace(question, uv=uv).ask()
     except SetupFailed:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from matrix_bisect.envs.images.container import Container
+from matrix_bisect.envs.images.contents import variables_inside, libraries_of
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +13,7 @@ from matrix_bisect.runners.protocol import HOOKS
 
 from .base import Base
 from .environment import Environment, Member
-from .homes import private_home
+from .homes import home_in_an_image, private_home
 from .libraries import prefer_own_libraries
 
 # Each names the folder where some library keeps the kernels that it compiles at run time.
@@ -76,8 +78,13 @@ def activate(environment: Environment, resolution: Resolution, jit: Path) -> dic
     """Return the variables for a command in `environment`. Its caches go to `jit`, which is the point's own."""
     prefix = environment.prefix
     base = resolution.base
-    variables = {name: value for name, value in inherited().items() if name not in _SHADOWING}
-    variables["PATH"] = _search_path(prefix, base, outer=variables.get("VIRTUAL_ENV"))
+    container = resolution.python.container
+    if container:  # its PYTHONPATH is a part of it
+        variables = variables_inside(container)
+        variables["PATH"] = os.pathsep.join([str(prefix / "bin"), variables["PATH"]])
+    else:
+        variables = {name: value for name, value in inherited().items() if name not in _SHADOWING}
+        variables["PATH"] = _search_path(prefix, base, outer=variables.get("VIRTUAL_ENV"))
     variables["VIRTUAL_ENV"] = str(prefix)
     variables["PIP_PYTHON"] = str(prefix / "bin/python")  # so that another Python's pip never installs there
     variables["PYTHONNOUSERSITE"] = "1"
@@ -85,9 +92,19 @@ def activate(environment: Environment, resolution: Resolution, jit: Path) -> dic
     if base:
         variables["BISECT_BASE_PATH"] = os.pathsep.join(base.python.site_folders)
     variables.update(_jit_caches(jit, variables))
-    variables.update(private_home(jit, variables))
-    prefer_own_libraries(environment, base, variables)
+    variables.update(home_in_an_image(jit) if container else private_home(jit, variables))
+    prefer_own_libraries(environment, base, variables, libraries_of(container) if container else None)
     return variables
+
+
+def activate_image(container: Container, base: Base | None, jit: Path) -> dict[str, str]:
+    """Return the variables for a command in an image that has nothing laid over it. `base` is its Python."""
+    variables = variables_inside(container)
+    for folder in base.python.site_folders if base else ():
+        home, in_home, _ = folder.partition("/.local/lib/")
+        if in_home:  # `pip install --user` put packages into a home folder that is no longer the command's
+            variables["PYTHONUSERBASE"] = f"{home}/.local"
+    return variables | _jit_caches(jit, variables) | home_in_an_image(jit)
 
 
 def _search_path(prefix: Path, base: Base | None, outer: str | None) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from matrix_bisect.envs.images.runtimes.protocol import INSIDE
+from matrix_bisect.model.image import ImagePackage
 import contextlib
+import functools
 import re
 import shlex
 import zipfile
@@ -87,6 +90,18 @@ class Base:
             return True
         return name in self.versions and requirement.specifier.contains(self.versions[name], prereleases=True)
 
+    def as_in_an_image(self, name: str) -> ImagePackage:
+        """Return what tells one of its packages from that of another image."""
+        distribution = self.installed[name]
+        # The rest are written by the installer, and differ from one installation to the next.
+        files = {
+            path: recorded_hash
+            for path, recorded_hash in distribution.files.items()
+            if not path.startswith(("..", f"{distribution.folder.name}/")) and not path.endswith(".pyc")
+        }
+        is_whole = bool(distribution.files) and not distribution.is_editable
+        return ImagePackage(self.versions[name], digest(files) if is_whole else "", distribution.is_compiled, distribution.is_editable)
+
     def link(self, prefix: Path, site_packages: Path) -> None:
         """Let the environment at `prefix` import these packages, and run their scripts."""
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in self.python.site_folders]
@@ -99,13 +114,35 @@ class Base:
 
 def read_base(python: Python) -> Base:
     """Read the environment that a Python belongs to."""
+    if python.container:
+        return _read_image(python)
     installed = distributions(python.site_folders)
+    versions = _valid_versions(installed)
+    install_times = [distribution.folder.stat().st_mtime_ns for distribution in installed.values()]
+    return Base(python, installed, versions, key=digest(python.prefix, versions, install_times))
+
+
+def _read_image(python: Python) -> Base:
+    """Read an environment in an image, from a copy of its metadata. That has a numbered folder for each of its own."""
+    assert python.container
+    sites = python.site_folders
+    copy = python.container.answer(lambda out: (python.executable, "-I", str(INSIDE / "metadata.py"), out, *sites))
+    installed = _installed_in(tuple(copy / str(number) for number in range(len(sites))))
+    return Base(python, installed, _valid_versions(installed), key=digest(python.container.key, python.prefix))
+
+
+@functools.cache
+def _installed_in(copies: tuple[Path, ...]) -> dict[str, Distribution]:
+    """Read each copy once. An image never changes, and may have hundreds of packages."""
+    return distributions(copies)
+
+
+def _valid_versions(installed: dict[str, Distribution]) -> dict[str, str]:
     versions = {}
     for name, distribution in installed.items():
         with contextlib.suppress(InvalidVersion):
             versions[name] = str(Version(distribution.version))
-    install_times = [distribution.folder.stat().st_mtime_ns for distribution in installed.values()]
-    return Base(python, installed, versions, key=digest(python.prefix, versions, install_times))
+    return versions
 
 
 def _make_empty_wheel(folder: Path, name: str, version: str) -> None:

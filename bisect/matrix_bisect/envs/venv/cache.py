@@ -72,7 +72,7 @@ def use_environment(resolution: Resolution, job: Job) -> Iterator[Lease]:
     home = make_own_folder(cache_folder() / "envs") / key
     with contextlib.ExitStack() as while_in_use:
         with lock(build_lock(key), check=job.control.check):
-            lease = _published(home) or _publish(resolution, home, job)
+            lease = _published(home, is_in_an_image=bool(resolution.python.container)) or _publish(resolution, home, job)
             while_in_use.enter_context(lock(Path(lease.environment.folder, "use.lock"), shared=True))
             os.utime(home)  # `bisect gc` goes by the time of the last use
         yield lease
@@ -83,7 +83,7 @@ def build_lock(key: str) -> Path:
     return cache_folder() / "locks" / f"{key}.lock"
 
 
-def _published(home: Path) -> Lease | None:
+def _published(home: Path, *, is_in_an_image: bool) -> Lease | None:
     """Return the current generation, if there is one and it is whole."""
     try:
         generation = home / os.readlink(home / "current")
@@ -92,7 +92,8 @@ def _published(home: Path) -> Lease | None:
     except (OSError, ValueError, EOFError, TypeError):
         return None
     lease = Lease(environment, seal)
-    has_its_python = (environment.prefix / "bin/python").exists()  # a link, to a Python that may have been removed
+    # That is a link, to a Python that may have been removed. One in an image cannot be seen from here, and stays.
+    has_its_python = is_in_an_image or (environment.prefix / "bin/python").exists()
     if lease.damage() or not has_its_python:
         return None
     return lease

@@ -13,10 +13,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matrix_bisect.support.errors import UsageError
-from matrix_bisect.support.files import make_own_folder, remove
+from matrix_bisect.support.files import cache_folder, make_own_folder, remove
 from matrix_bisect.support.serial import digest
 
-from .shared_files import Links, cache_links, create_main_downloads, home_links
+from .shared_files import Links, cache_links, create_main_downloads, download_links, home_links
 
 SHARED_CACHES_VARIABLE = "BISECT_SHARED_CACHES"
 
@@ -50,6 +50,29 @@ def private_home(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
     if not made.exists():
         _publish(made, links, folders=users_caches.keys())
     return {**_tool_homes(users_home, variables), "HOME": str(made / _HOME), "XDG_CACHE_HOME": str(made / main_cache)}
+
+
+def home_in_an_image(folder: Path) -> dict[str, str]:
+    """Make a home folder that has the user's downloads and nothing else of theirs. Return the variables for it."""
+    links = _under(_CACHE_IN_HOME, _links_to_downloads())
+    made = make_own_folder(folder) / digest(links)[:8]
+    if not made.exists():
+        _publish(made, links, folders=[_CACHE_IN_HOME])
+    return {"HOME": str(made / _HOME), "XDG_CACHE_HOME": str(made / _CACHE_IN_HOME)}
+
+
+def users_downloads() -> list[Path]:
+    """Return what the links of `home_in_an_image` point to outside our cache."""
+    targets = map(Path, _links_to_downloads().values())
+    return [target for target in targets if not target.is_relative_to(cache_folder())]
+
+
+def _links_to_downloads() -> Links:
+    cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not cache.is_absolute():
+        cache = Path.home() / ".cache"
+    create_main_downloads(cache)
+    return download_links(cache, _asked_to_share(os.environ))
 
 
 def _asked_to_share(variables: Mapping[str, str]) -> list[str]:

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import csv
 import importlib.metadata
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -148,6 +149,13 @@ class Distribution:
     def is_compiled(self) -> bool:
         """Whether it holds machine code."""
         return any(path.endswith((".so", ".dylib", ".pyd")) for path in self.files)
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether it only points to a folder of sources."""
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            return bool(json.loads((self.folder / "direct_url.json").read_bytes())["dir_info"]["editable"])
+        return False
 
     def is_altered(self, skip: Collection[str]) -> bool:
         """

@@ -33,16 +33,18 @@ class _OwnLibraries:
         return self.by_name.get(name) or self._by_stem.get(_stem(name))
 
 
-def prefer_own_libraries(environment: Environment, base: Base | None, variables: dict[str, str]) -> None:
+def prefer_own_libraries(environment: Environment, base: Base | None, variables: dict[str, str], in_image: set[str] | None = None) -> None:
     """
     Change the variables that would lead a command to another copy of a library that the environment has.
 
     Our folders go in front of LD_LIBRARY_PATH wherever it has a library of the same name. Nothing is taken out of it,
     since the GPU's driver may lie beside the library that must lose.
+
+    `in_image` are the libraries on the LD_LIBRARY_PATH of an image, whose folders cannot be read from here.
     """
     own = _OwnLibraries(environment)
     inherited = [folder for folder in variables.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
-    rivals = _libraries_in(inherited)
+    rivals = _libraries_in(inherited) if in_image is None else set(in_image)
     if base:
         rivals |= _replacing_the_bases(environment, base) & own.by_name.keys()
     front = _folders_that_win_over(rivals, own, environment)

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+from matrix_bisect.envs.images.container import Container
+from matrix_bisect.envs.images.contents import python_program, variables_inside
+from matrix_bisect.envs.images.pulling import open_image
+from matrix_bisect.envs.jobs import Job
+from matrix_bisect.model.image import Image
+from matrix_bisect.model.recipe import Packages
+from collections.abc import Mapping
 import functools
 import json
 import os
@@ -59,6 +66,12 @@ class Python:
     abiflags: str  # "t" is for a free-threaded build
     path: list[str]  # the folders of sys.path
     markers: dict[str, str]  # the values that the markers of requirements are held against
+    container: Container | None = None  # the one that its paths are in, and that whatever uses it must run in
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The variables that a command beside it starts from: ours, or those of its image."""
+        return variables_inside(self.container) if self.container else os.environ
 
     @property
     def version(self) -> str:
@@ -86,6 +99,34 @@ class Python:
         if self.markers["implementation_name"] == "cpython":
             supported.update(tags.cpython_tags(version, [interpreter + self.abiflags], platforms))
         return frozenset(supported)
+
+
+def python_for(wanted: Packages) -> Python:
+    """Return the Python that these packages are installed for, or raise SetupFailed. An image is pulled for this."""
+    if not wanted.image:
+        return find_python(wanted.python, wanted.base_env)
+    version = _version_or_specifier(wanted.python)
+    program = f"{wanted.base_env}/bin/python" if wanted.base_env else None
+    if wanted.python and not version:
+        program = wanted.python
+    python = python_of_container(open_image(wanted.image), program)
+    if version and not _fits(python, version):
+        raise SetupFailed("unavailable", f"needs Python {wanted.python}, but the image has {python.version}")
+    return python
+
+
+def python_in(image: Image, job: Job | None = None) -> Python:
+    """Return the Python that is first on an image's PATH, or raise SetupFailed."""
+    return python_of_container(open_image(image, job))
+
+
+def python_of_container(container: Container, program: str | None = None) -> Python:
+    """Return a Python of an image: this program, or else the first on its PATH."""
+    executable = program or python_program(container)
+    if not executable:
+        raise SetupFailed("unavailable", f"needs a Python, and {container.reference} has none on its PATH")
+    output = container.answer(lambda _: (executable, "-B", "-c", _DESCRIBE_YOURSELF)) / "stdout"
+    return Python(executable, **json.loads(output.read_bytes().splitlines()[-1]), container=container)
 
 
 @functools.cache

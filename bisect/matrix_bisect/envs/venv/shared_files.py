@@ -69,6 +69,7 @@ _OTHER_DOWNLOADS = (
     "bazelisk",
 )
 _CREDENTIALS = ("git/credential",)  # the socket of git's credential cache
+_BUILT_HERE = ("pip", "uv", "ccache", "sccache", "go-build", "bazel")  # by this machine's compilers
 
 # In a cache that we do not know, a file is taken for a download if it is large and has one of these suffixes.
 _MODEL_SUFFIXES = (".safetensors", ".gguf", ".pt", ".pth", ".ckpt", ".bin", ".onnx", ".h5", ".nemo")
@@ -118,6 +119,12 @@ def cache_links(cache: Path, also_shared: Sequence[str]) -> Links:
             links[name] = target
     # A link inside a linked folder would be written into the user's own.
     return {name: target for name, target in links.items() if not _has_parent_in(name, links)}
+
+
+def download_links(cache: Path, also_shared: Sequence[str]) -> Links:
+    """Return the links of `cache_links` for an image: no credentials, and nothing that this machine has built."""
+    links = cache_links(cache, also_shared)
+    return {name: target for name, target in links.items() if name not in (*_CREDENTIALS, *_BUILT_HERE)}
 
 
 def _has_parent_in(name: str, links: Links) -> bool:

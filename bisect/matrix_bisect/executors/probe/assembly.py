@@ -67,7 +67,7 @@ def assemble(
 
 def _choose_python(builds: PointBuilds, source: Source, checkout: Checkout) -> str | None:
     """Take the Python that the project declares, unless the user has named one. Return any note about that."""
-    if not source.declared or builds.wanted.python or builds.wanted.base_env:
+    if not source.declared or builds.wanted.python or builds.wanted.base_env or builds.wanted.image:
         return None
     version, note = choose_python(find_project(checkout.folder, checkout.top), source.declared)
     builds.wanted = replace(builds.wanted, python=version)

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.container import runner_for
 from matrix_bisect.envs.jobs import Job, scratch
 from matrix_bisect.model.probe import Outcome, Probe, TestResult
 from matrix_bisect.model.reason import Reason
@@ -21,7 +22,6 @@ from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runners.protocol import STACK_SIGNAL, Attempt, Ending, Recording, Replay, Report
 from matrix_bisect.runners.results import FinishedCommand, worst_of_each, worst_outcome
 from matrix_bisect.runners.table import start_recording
-from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder, lock
 from matrix_bisect.support.process import Ended, Tree
 from matrix_bisect.support.serial import digest
@@ -117,7 +117,7 @@ class Attempts:
         with self._taking_turns(attempt.shared_files):
             for prepare in attempt.before_start:
                 prepare()
-            ended = process.run(
+            ended = runner_for(self.stage.container)(
                 attempt.command,
                 cwd=attempt.cwd,
                 env=attempt.variables,

@@ -12,13 +12,13 @@ from pathlib import Path
 from matrix_bisect.config.command_lines import parse_command
 from matrix_bisect.config.options import Options
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.container import runner_for
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.devices.detection import responds
 from matrix_bisect.executors.devices.masks import mask_variables
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import FAILURES, Outcome
 from matrix_bisect.model.recipe import Command
-from matrix_bisect.support import process
 
 from .stage import Stage
 
@@ -73,7 +73,7 @@ def _is_healthy(device: Device, stage: Stage, job: Job, health_check: Command) -
     if not health_check:
         return responds(device)
     variables = stage.variables | mask_variables([device])
-    ended = process.run(
+    ended = runner_for(stage.container)(
         health_check, cwd=stage.cwd, env=variables, log=job.log, cap=_HEALTH_CHECK_CAP, control=job.control
     )
     if ended.unstarted:

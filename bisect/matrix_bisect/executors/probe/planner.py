@@ -15,6 +15,7 @@ from matrix_bisect.envs.builds.builder import Builder, build_requirements
 from matrix_bisect.envs.builds.request import source_folder
 from matrix_bisect.envs.checkouts.carrying import carry_tests
 from matrix_bisect.envs.checkouts.slots import Checkout, Checkouts
+from matrix_bisect.envs.images.container import Container
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.project.files import Project
 from matrix_bisect.envs.resolving.resolution import Resolution
@@ -27,6 +28,7 @@ from matrix_bisect.support.serial import digest
 
 from .assembly import assemble
 from .folders import sources_of
+from .images import base_of, enter_image, runs_as_it_is
 from .memory import Memory
 from .wheels import BuiltWheel, PointBuilds, without_package
 
@@ -36,7 +38,7 @@ class Plan:
     """A recipe, resolved. Nothing is installed yet."""
 
     point: Point
-    resolution: Resolution | None  # None for the environment on PATH
+    resolution: Resolution | None  # None for the environment on PATH, and for an image as it is
     work: Path
     project: Checkout | None = None
     dependency: Checkout | None = None
@@ -46,6 +48,7 @@ class Plan:
     markers: tuple[str, ...] = ()  # pytest's, that carried tests use
     chosen: Chosen = Chosen()
     notes: tuple[str, ...] = ()
+    container: Container | None = None
 
 
 @dataclass(frozen=True)
@@ -73,15 +76,19 @@ class Planner:
             installed = {name: found.version for name, found in distributions(python.path).items()}
             yield Plan(replace(point, python=python.version, installed=installed), None, work)
             return
+        probe, container = enter_image(probe, job)
         wanted = _from_indexes(probe.recipe)
         with contextlib.ExitStack() as stack:
             checked_out = self._check_out_sources(probe, wanted, job, stack)
             if probe.stage == "build-tools":
                 tools = self._build_tools(wanted, probe.recipe.project, checked_out.project, job)
-                yield Plan(replace(point, installed=tools.versions), tools, work)
+                plan = Plan(replace(point, installed=tools.versions), tools, work)
+            elif container and runs_as_it_is(probe.recipe, container):
+                plan = _plan_for_image_alone(point, probe.recipe, container, checked_out.project, work)
             else:
                 builds = PointBuilds(probe, wanted, self.memory, work, job)
-                yield _assembled_plan(point, builds, checked_out, work)
+                plan = _assembled_plan(point, builds, checked_out, work)
+            yield _in_container(plan, container) if container else plan
 
     def _check_out_sources(self, probe: Probe, wanted: Packages, job: Job, stack: contextlib.ExitStack) -> _CheckedOut:
         """Check out the sources until `stack` is closed. Undo the probe's commits, and add the tests that it names."""
@@ -129,7 +136,7 @@ class Planner:
                 wanted = replace(wanted, requirements=(*wanted.requirements, *dependencies))
         lines += self.memory.resolver.build_requirements(wanted, job)
         tools = Packages(wanted.python, tuple(dict.fromkeys(lines)), indexes=wanted.indexes, as_of=wanted.as_of)
-        return self.memory.resolver.resolve(tools, job)
+        return self.memory.resolver.resolve(replace(tools, image=wanted.image), job)
 
 
 def _from_indexes(recipe: Recipe) -> Packages:
@@ -180,6 +187,23 @@ def _assembled_plan(point: Point, builds: PointBuilds, checked_out: _CheckedOut,
         chosen=assembly.chosen,
         notes=assembly.notes,
     )
+
+
+def _plan_for_image_alone(
+    point: Point, recipe: Recipe, container: Container, project: Checkout | None, work: Path
+) -> Plan:
+    variables = recipe.env | dict.fromkeys(recipe.unset)
+    point = replace(point, key=digest(project and project.tree, variables, point.hardware, _machine()))
+    if project and project.commit:
+        point = replace(point, revisions={"": project.commit})
+    if base := base_of(container):
+        point = replace(point, python=base.python.version, installed=dict(sorted(base.versions.items())))
+    return Plan(point, None, work, project=project)
+
+
+def _in_container(plan: Plan, container: Container) -> Plan:
+    key = digest(plan.point.key, container.key, container.mounts)
+    return replace(plan, point=replace(plan.point, key=key, image=container.reference), container=container)
 
 
 @functools.cache

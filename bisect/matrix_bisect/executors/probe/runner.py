@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.runtimes.protocol import find_runtime
 from matrix_bisect.envs.indexes.locations import locate_index
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.envs.jobs import Job
@@ -24,6 +25,7 @@ from matrix_bisect.support.process import Cancelled
 from matrix_bisect.support.secrets import redact
 
 from .health import check_machine
+from .images import base_of, contents_of
 from .planner import Plan
 from .preparer import EnvironmentPreparer
 from .recording import run_and_record
@@ -38,6 +40,8 @@ def missing_software(recipe: Recipe) -> list[str]:
     if wanted is None:
         return []
     lookups: list[Callable[[], object]] = [partial(find_python, wanted.python, wanted.base_env)]
+    if wanted.image:  # which brings its own Python
+        lookups = [partial(find_runtime, wanted.image.runtime)]
     lookups += [partial(locate_index, index) for index in dict.fromkeys(wanted.ties.values())]
     problems = []
     for look_up in lookups:
@@ -127,7 +131,12 @@ def _resolved(plan: Plan) -> Outcome:
 def _installed(stage: Stage) -> Outcome:
     members = stage.environment.members if stage.environment else {}
     packages = {name: member.package for name, member in members.items()}
-    return Outcome("pass", point=stage.point, notes=stage.notes, packages=packages)
+    outcome = Outcome("pass", point=stage.point, notes=stage.notes, packages=packages)
+    if not stage.container:
+        return outcome
+    if base := base_of(stage.container):
+        packages = {name: found.describe(base.python.markers) for name, found in base.installed.items()} | packages
+    return replace(outcome, packages=packages, contents=contents_of(stage.container))
 
 
 def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:

@@ -17,11 +17,11 @@ import psutil
 
 from matrix_bisect.config.command_lines import fill, fill_command
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.container import runner_for
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.failures import signature
 from matrix_bisect.model.probe import Kind, Outcome, Probe, Signature
 from matrix_bisect.model.reason import Reason
-from matrix_bisect.support import process
 from matrix_bisect.support.files import cache_folder, files_folder, lock, try_lock
 from matrix_bisect.support.process import Cancelled, Control, Ended, Tree
 from matrix_bisect.support.text import read_tail
@@ -165,7 +165,7 @@ class RunningServer:
         stage = self._stage
         variables = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1", **stage.variables, "PWD": str(stage.cwd)}
         with contextlib.suppress(Cancelled):
-            return process.run(
+            return runner_for(stage.container)(
                 self._command,
                 cwd=stage.cwd,
                 env=variables,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import subprocess
 import time
@@ -24,12 +25,18 @@ _MOST_NATIVE_FRAMES = 60
 
 
 def descendant(root: psutil.Process, pid: int) -> psutil.Process | None:
-    """Return a process if it is under `root`. Only those are ever signalled, whatever pid a file names."""
+    """Return the process under `root` that knows itself by a pid. No other is signalled, whatever a file names."""
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if root in process.parents():
-            return process
+        return next((process for process in root.children(recursive=True) if _own_pid(process) == pid), None)
     return None
+
+
+def _own_pid(process: psutil.Process) -> int:
+    """Return what `os.getpid` gives in a process. In a container that is another number than we see."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"(?m)^NSpid:.*\s(\d+)$", Path(f"/proc/{process.pid}/status").read_bytes()):
+            return int(found[1])
+    return int(process.pid)
 
 
 def examine(process: psutil.Process, read_stack: Callable[[], str], path: str | None) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.container import Container
 from matrix_bisect.envs.venv.cache import Lease
 from matrix_bisect.envs.venv.environment import Environment
 from matrix_bisect.model.probe import Point, Shortcut
@@ -29,13 +32,27 @@ class Stage:
     notes: tuple[str, ...] = ()
     shortcuts: tuple[Shortcut, ...] = ()
     caches: Path | None = None  # the folder that holds the point's compile caches
+    container: Container | None = None  # every command runs in this
+
+    @contextlib.contextmanager
+    def entered(self, command: Sequence[str]) -> Iterator[tuple[Sequence[str], dict[str, str]]]:
+        """Lend the words and the variables with which to start a command here, on the user's terminal."""
+        variables = {**self.variables, "PWD": str(self.cwd)}
+        if not self.container:
+            yield command, variables
+            return
+        with self.container.entered(command, self.cwd, variables) as words:
+            yield words, dict(os.environ)
 
 
 def check_interpreter(program: str, stage: Stage) -> None:
     """Raise SetupFailed if a program is another Python than the point's. It would silently test something else."""
     if not stage.guarded or not stage.environment:
         return
-    found = shutil.which(program, path=stage.variables.get("PATH"))
+    if stage.container:  # its PATH cannot be searched from here; a pytest is checked once it has run
+        found = program if os.path.isabs(program) else None
+    else:
+        found = shutil.which(program, path=stage.variables.get("PATH"))
     if not found or not _PYTHON_OR_PYTEST.fullmatch(Path(found).name):
         return
     is_a_wrapper_of_the_project = not os.path.isabs(found) and "bin" not in found

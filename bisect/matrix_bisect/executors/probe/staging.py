@@ -16,7 +16,7 @@ from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.resolving.resolution import Resolution
-from matrix_bisect.envs.venv.activation import activate, inherited
+from matrix_bisect.envs.venv.activation import activate, activate_image, inherited
 from matrix_bisect.envs.venv.cache import use_environment
 from matrix_bisect.envs.venv.environment import Environment, build_environment, prove
 from matrix_bisect.envs.venv.installed import distributions
@@ -28,6 +28,7 @@ from matrix_bisect.support.files import OWN_FOLDER_MARK, cache_folder, lock, mak
 
 from .folders import has_placeholder, mentions_checkout
 from .guards import guarded_packages, hook_variables
+from .images import base_of
 from .planner import Plan
 from .stage import Stage
 
@@ -52,7 +53,17 @@ def work_folder() -> Iterator[Path]:
 def set_stage(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *, private: bool) -> Stage:
     """Return a stage that lasts until `stack` is closed. With `private`, its environment shares no file."""
     top = _top_of_checkout(probe, plan)
-    if plan.resolution is None:
+    if plan.resolution is None and plan.container:
+        base = base_of(plan.container)
+        caches = _caches(probe, plan, plan.container.folder)
+        stage = Stage(Path(), activate_image(plan.container, base, caches), plan.point, caches=caches)
+        stage = replace(stage, shortcuts=("warm-cache",) if _is_warm(caches) else ())
+        placeholders = {
+            "env": base.python.prefix if base else str(plan.work),
+            "checkout": str(top),
+            "work": str(plan.work),
+        }
+    elif plan.resolution is None:
         stage = Stage(Path(), inherited(), plan.point)
         placeholders = {"env": python_on_path().prefix, "checkout": str(top), "work": str(plan.work)}
     else:
@@ -65,6 +76,7 @@ def set_stage(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *
         stage,
         variables=_with_own_variables(variables, probe.recipe, placeholders),
         cwd=_working_folder(fill(probe.folder, placeholders), probe, plan),
+        container=plan.container,
     )
     if probe.stage == "run":
         _run_setup(probe, stage, top, placeholders, job)
@@ -94,10 +106,7 @@ def _install(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *,
     if plan.self_installing and probe.stage == "run":
         shortcuts += tuple(plan.self_installing.build_into(environment))
 
-    if "warm-cache" in probe.avoid:
-        caches = plan.work.with_name("caches")
-    else:
-        caches = Path(environment.folder, "jit", plan.point.key)
+    caches = _caches(probe, plan, Path(environment.folder))
     if _is_warm(caches):
         shortcuts += ("warm-cache",)
     guarded = guarded_packages(probe, plan, environment)
@@ -112,6 +121,13 @@ def _install(probe: Probe, plan: Plan, job: Job, stack: contextlib.ExitStack, *,
         shortcuts=shortcuts,
         caches=caches,
     )
+
+
+def _caches(probe: Probe, plan: Plan, lasting: Path) -> Path:
+    """Return the folder for a point's compile caches. It lies in `lasting`, unless they must be empty."""
+    if "warm-cache" in probe.avoid:
+        return plan.work.with_name("caches")
+    return lasting / "jit" / plan.point.key
 
 
 def _with_own_variables(variables: dict[str, str], recipe: Recipe, placeholders: dict[str, str]) -> dict[str, str]:
@@ -130,7 +146,7 @@ def _run_setup(probe: Probe, stage: Stage, top: Path, placeholders: dict[str, st
         cwd = stage.cwd
         if has_placeholder(probe.folder) or not cwd.is_dir():
             cwd = Path(probe.recipe.setup_folder or top)
-        run_step("setup", fill_command(command, placeholders), cwd, stage.variables, _SETUP_CAP, job)
+        run_step("setup", fill_command(command, placeholders), cwd, stage.variables, _SETUP_CAP, job, stage.container)
     if not stage.cwd.is_dir():
         raise SetupFailed("unbuildable", f"the command's folder {stage.cwd} does not exist")
 

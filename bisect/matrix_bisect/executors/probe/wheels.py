@@ -18,7 +18,7 @@ from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.envs.requirements import name_of
 from matrix_bisect.envs.resolving.pylock import Pin
-from matrix_bisect.envs.venv.pythons import Python, find_python
+from matrix_bisect.envs.venv.pythons import Python, python_for
 from matrix_bisect.model.probe import Probe, Shortcut
 from matrix_bisect.model.recipe import Packages, Source
 from matrix_bisect.support.files import file_digest
@@ -64,7 +64,7 @@ class PointBuilds:
     @property
     def python(self) -> Python:
         """The point's Python."""
-        return find_python(self.wanted.python, self.wanted.base_env)
+        return python_for(self.wanted)
 
     def build(self, source: Source, checkout: Checkout) -> str | None:
         """Build one folder of a checkout. Return the name of its wheel, if there is one."""

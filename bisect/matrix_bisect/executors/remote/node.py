@@ -111,7 +111,7 @@ class Node(abc.ABC):
         if wanted := recipe.packages:
             # An index on the driver's disk will be sent, so the node need not have it.
             ties = {name: tie for name, tie in wanted.ties.items() if not on_this_disk(tie.url or tie.find_links)}
-            asked = without_secrets(Packages(wanted.python, ties=ties, base_env=wanted.base_env))
+            asked = without_secrets(Packages(wanted.python, ties=ties, base_env=wanted.base_env, image=wanted.image))
         key = digest(asked)
         if key not in self._missing_software:
             self._missing_software[key] = self.call(Agent.lack, Recipe(asked))

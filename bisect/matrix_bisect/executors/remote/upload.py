@@ -85,9 +85,9 @@ class Upload:
         return replace(probe, recipe=moved, folder=move(probe.folder))
 
     def packages_for(self, wanted: Packages, root: str) -> Packages:
-        """Return the packages for a node whose mirror is at `root`. Pythons and base environments are its own."""
+        """Return the packages for a node whose mirror is at `root`. Pythons, bases and images are its own."""
         moved = rewrite(without_secrets(wanted), self._path_mover(root))
-        return replace(moved, python=wanted.python, base_env=wanted.base_env)
+        return replace(moved, python=wanted.python, base_env=wanted.base_env, image=wanted.image, donor=wanted.donor)
 
     def _path_mover(self, root: str) -> Callable[[str], str]:
         """Return a function that puts `root` before each path in a text that is sent."""
