@@ -19,6 +19,7 @@ from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError
 
 from .context import BetweenEnds, lack_here, probe_in_cell
+from .images.space import ImageSpace
 from .pins.changes import is_release
 from .pins.space import PinSpace
 from .releases.line import Stop, line_between
@@ -73,15 +74,24 @@ class AxisSpace:
 
         statuses: dict[str, list[RunStatus]] = {}  # of the levels inside each axis
         for axis in guilty:
-            if good.values[axis].packages or bad.values[axis].packages:
+            if inside := self._inside(axis, search.failing):
                 levels_before = len(progress.record.levels)
-                passing = self.probe(self._cell(search.failing - {axis}))
-                failing = self.probe(self._cell(search.failing))
-                yield _PackagesOnAxis(axis, good.values[axis], bad.values[axis], passing, failing)
+                yield inside
                 statuses[axis] = [level.status for level in progress.record.levels[levels_before:]]
         for group in search.kept:
             if len(group) > 1:
                 _tell_apart(progress, [axis for axis in axes if axis in group], statuses)
+
+    def _inside(self, axis: str, changed: Mix) -> Space | None:
+        """Return the images or the packages that a guilty axis changes, if it changes any."""
+        good, bad = self.good.values[axis], self.bad.values[axis]
+        passing, failing = self.probe(self._cell(changed - {axis})), self.probe(self._cell(changed))
+        old, new = passing.recipe.image, failing.recipe.image
+        if old != new:  # the pins of two images are not those of the axis
+            return ImageSpace(failing, old.reference, new.reference) if old and new else None
+        if good.packages or bad.packages:
+            return _PackagesOnAxis(axis, good, bad, passing, failing)
+        return None
 
     def _cell(self, changed: Collection[str]) -> Cell:
         """Return the good cell with the bad cell's values on some axes."""

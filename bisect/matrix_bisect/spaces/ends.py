@@ -51,6 +51,8 @@ def read_ends(request: Request) -> Ends:
         raise UsageError(f"with --package the ends are versions or dates, and these are {kind}s")
     if kind == "version" and not package:
         raise UsageError("name the package that these versions belong to, with --package")
+    if request.options.good_image and (kind != "commit" or not good):
+        raise UsageError("--good-image and --bad-image go with two commits; for images alone, write --good image:REF")
     return Ends(kind, good, bad)
 
 
@@ -92,6 +94,8 @@ def _read_end(text: str, request: Request) -> End:
         return End("date", parse_moment(rest))
     if prefix in SPACES and rest:
         return End(prefix, rest)
+    if prefix in ("oci", "docker") and rest:  # as other tools name an image
+        return End("image", text)
     if request.options.package:
         return End("version", text)
     return End(_guess_kind(text, request), text)

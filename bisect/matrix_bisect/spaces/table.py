@@ -9,4 +9,5 @@ SPACES = {
     "cell": "matrix_bisect.spaces.axes:Cells",
     "value": "matrix_bisect.spaces.values:Values",
     "env": "matrix_bisect.spaces.variables:Variables",
+    "image": "matrix_bisect.spaces.images.space:Images",
 }

@@ -12,6 +12,7 @@ from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import Culprit
+from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.errors import UsageError, did_you_mean
 from matrix_bisect.support.text import read_text
 from matrix_bisect.support.units import count
@@ -26,7 +27,7 @@ class Values(BetweenEnds):
 
     def search(self, progress: Progress) -> None:
         """Find the first value at which the result changes."""
-        listed = self._listed()
+        listed = listed_values(self.context.session)
         good = _position(self.given_good.text, listed)
         bad = _position(self.bad.text, listed)
         if good == bad:
@@ -53,23 +54,23 @@ class Values(BetweenEnds):
         candidates = Candidates.in_line("value", "", names, lambda node: _with_value(template, names[node]), fix=fix)
         return progress.hunt(candidates, f"Searching {count(size, 'value')} for the {candidates.goal}")
 
-    def _listed(self) -> list[str]:
-        """Return the list of --values, which is empty if the values are integers."""
-        session = self.context.session
-        text = session.options.values
-        if not text:
-            return []
-        file = session.request.cwd / text
-        if os.path.isfile(file):
-            entries = session.memo("values", str, lambda: read_text(file)).splitlines()
-        elif "," in text:
-            entries = text.split(",")
-        else:
-            raise UsageError(f"--values {text}: there is no such file; a list has commas between its values")
-        listed = list(dict.fromkeys(entry.strip() for entry in entries if entry.strip()))
-        if not listed:
-            raise UsageError(f"--values {text} holds no value")
-        return listed
+
+def listed_values(session: Session) -> list[str]:
+    """Return the list of --values, which is empty without that option."""
+    text = session.options.values
+    if not text:
+        return []
+    file = session.request.cwd / text
+    if os.path.isfile(file):
+        entries = session.memo("values", str, lambda: read_text(file)).splitlines()
+    elif "," in text:
+        entries = text.split(",")
+    else:
+        raise UsageError(f"--values {text}: there is no such file; a list has commas between its values")
+    listed = list(dict.fromkeys(entry.strip() for entry in entries if entry.strip()))
+    if not listed:
+        raise UsageError(f"--values {text} holds no value")
+    return listed
 
 
 def _position(value: str, listed: Sequence[str]) -> int:

@@ -77,7 +77,7 @@ class VariableSpace:
 
     def search(self, progress: Progress) -> Iterator[Space]:
         """Find the fewest changes that fail. Then see whether the bad end passes without them."""
-        changes = Changes("variable", self.names, self._probe)
+        changes = Changes("variable", self.names, self.probe)
         search = progress.hunt_mixes(changes, f"Searching {count(len(self.names), 'changed variable')}")
         guilty = sorted(search.failing) if search.is_found else []
         progress.conclude(search, [self._culprit(name) for name in guilty])
@@ -86,9 +86,10 @@ class VariableSpace:
 
     def _only(self, changed: Mix) -> VariableSpace:
         """Return the space in which all the other variables stay as at the good end."""
-        return replace(self, template=self._probe(frozenset()), names=sorted(changed))
+        return replace(self, template=self.probe(frozenset()), names=sorted(changed))
 
-    def _probe(self, changed: Mix) -> Probe:
+    def probe(self, changed: Mix) -> Probe:
+        """Return the probe in which these variables are as at the bad end, and the others as at the good end."""
         recipe = self.template.recipe
         env, unset = dict(recipe.env), set(recipe.unset)
         for name in self.names:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from matrix_bisect.config.references import Reference
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import Point
 from matrix_bisect.model.results import CellResult
@@ -10,7 +11,7 @@ _COMMIT = "(commit)"
 
 
 def changes_between(before: CellResult, after: CellResult) -> dict[str, tuple[str | None, str | None]]:
-    """Return the old and the new value of each pin that differs, and of `$VARIABLE`, `(python)` and `(commit)`."""
+    """Return the old and the new value of each pin that differs, and of `$VARIABLE` and `(python)`, or the like."""
     changes = moves(_facts(before), _facts(after))
     if after.point.key:
         return changes
@@ -33,6 +34,8 @@ def _facts(cell: CellResult) -> dict[str, str]:
     for name, value in cell.point.env.items():
         facts[f"${name}"] = value
     facts["(python)"] = cell.point.python
+    if cell.point.image:
+        facts["(image)"] = Reference.parse(cell.point.image).label
     facts[_COMMIT] = cell.commit or ""
     return facts
 

@@ -126,6 +126,8 @@ class Investigator:
         probe, _ = cell_probe(self.session, self.matrix, cell)
         wheels = kept_wheels(self.session.history, self.name)
         probe = replace(probe, recipe=probe.recipe.with_packages(kept_wheels=str(wheels)))
+        if probe.recipe.image and cell.id == self.case.cell:  # its tag may have moved again since that night
+            probe = replace(probe, recipe=probe.recipe.at_image(self.case.bad.image))
         if self.case.signature.kind == "slow":
             return metrics_of(self.matrix).recorded_by(probe)
         return self._verifier(probe).probe(tests) if tests else probe

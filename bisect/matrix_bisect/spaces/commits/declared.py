@@ -44,7 +44,8 @@ def with_project(context: SearchContext, *, has_own_pins: bool) -> SearchContext
 
     recipe = context.template.recipe
     requirements, siblings = _split_off_folders(recipe.wanted.requirements, top)
-    packages_come_from_elsewhere = bool(has_own_pins or options.requirement or options.base_env or not is_installed)
+    has_a_base = options.base_env or recipe.image
+    packages_come_from_elsewhere = bool(has_own_pins or options.requirement or has_a_base or not is_installed)
     wants_test_packages = options.project_env != "none" and not packages_come_from_elsewhere
     declared = Declared(
         tests=wants_test_packages or bool(options.group or options.extra),

@@ -12,6 +12,8 @@ from matrix_bisect.spaces.context import BetweenEnds, SearchContext
 from matrix_bisect.spaces.ends import End
 from matrix_bisect.spaces.environments.sides import commits_with_locks
 from matrix_bisect.spaces.environments.space import dates_of_project, read_locks
+from matrix_bisect.spaces.images.sides import CodeAndImage, in_image
+from matrix_bisect.spaces.images.space import ImageSpace
 
 from .declared import as_declared, with_project
 from .history import Commits
@@ -37,6 +39,10 @@ class ProjectCommits(BetweenEnds):
         if options.good_lock and options.bad_lock:
             template, before, after = read_locks(context, options.good_lock, options.bad_lock)
             yield commits_with_locks(commits, good, bad, before, after, template)
+            return
+
+        if options.good_image and options.bad_image and options.good_image != options.bad_image:
+            yield _with_images(progress, commits, (good, bad), (options.good_image, options.bad_image))
             return
 
         commits = as_declared(progress, commits, good, bad)
@@ -70,6 +76,19 @@ class ProjectCommits(BetweenEnds):
         commits = with_named_tests(progress.session, commits, line[-1], bad)
         distance = find_good_end(progress, len(line) - 1, lambda at: commits.pair(line[at], bad, fix=False), "commit")
         return line[distance] if distance else None
+
+
+def _with_images(progress: Progress, commits: Commits, ends: tuple[str, str], images: tuple[str, str]) -> Space:
+    """Return the space between two commits that each have an image."""
+    good, bad = ends
+    commits = with_named_tests(progress.session, commits, good, bad)
+    if good == bad:
+        return ImageSpace(commits.probe(bad), *images)
+
+    def commits_in(image: str) -> list[Space]:
+        return [CommitSpace(replace(commits, probe=lambda commit: in_image(commits.probe(commit), image)), good, bad)]
+
+    return CodeAndImage((commits.probe(good), commits.probe(bad)), images, commits_in)
 
 
 def _commit_at(end: End, commits: Commits, branch: str = "HEAD") -> str:

@@ -24,7 +24,7 @@ def choose_pythons(context: SearchContext, files: tuple[EndFile, EndFile], suspe
         return None, None
     wanted = context.template.recipe.wanted
     chosen: Pythons = (None, None)
-    if not (wanted.python or wanted.base_env):
+    if not (wanted.python or wanted.base_env or wanted.image):
         chosen = _nearest_here(context.session, old, new)
     if old != new and chosen[0] == chosen[1]:
         suspects.append(describe_move("Python", old, new))
@@ -34,7 +34,7 @@ def choose_pythons(context: SearchContext, files: tuple[EndFile, EndFile], suspe
 def projects_python(session: Session, template: Probe, files: tuple[EndFile, EndFile]) -> str | None:
     """Return the Python that the project chooses, if a lock's versions depend on it."""
     wanted = template.recipe.wanted
-    if wanted.python or wanted.base_env or not template.recipe.project:
+    if wanted.python or wanted.base_env or wanted.image or not template.recipe.project:
         return None
     markers = [line.partition(";")[2] for file in files for line in file.listed.requirements]
     if not any("python" in marker for marker in markers):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.project.folders import project_folder
-from matrix_bisect.envs.venv.pythons import find_python
+from matrix_bisect.envs.venv.pythons import python_for
 from matrix_bisect.inputs.packages.places import project_name
 from matrix_bisect.inputs.packages.requirements import pins_of
 from matrix_bisect.model.pins import Pins, same_pin
@@ -120,7 +120,7 @@ def _listed_pins(session: Session, template: Probe, file: EndFile, python: str |
     """Return the pins that a file lists for this Python."""
     wanted = template.recipe.wanted
     try:
-        markers = find_python(python or wanted.python, wanted.base_env).markers
+        markers = python_for(replace(wanted, python=python or wanted.python)).markers
     except SetupFailed:
         markers = {}
     if not file.listed.requirements and not file.run:

@@ -24,9 +24,10 @@ from matrix_bisect.support.units import format_moment, to_datetime
 def list_releases(session: Session, package: str, template: Probe) -> Releases:
     """Return a package's releases. They are swapped into the builds where the template has it as a build tool."""
     wanted = template.recipe.wanted
+    images = [image.reference for image in (wanted.image, wanted.donor) if image]
     try:
         listed = session.memo(
-            f"releases of {package} {digest(wanted.ties.get(package), wanted.python)}",
+            f"releases of {package} {digest(wanted.ties.get(package), wanted.python, *images)}",
             list[Release],
             lambda: session.scheduler.executor.releases(package, template.recipe),
         )
