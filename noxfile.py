@@ -58,6 +58,13 @@ def acceptance(session):
 
 
 @nox.session(default=False)
+def images(session):
+    """Real container images. They need bubblewrap, skopeo, umoci, docker-registry and BusyBox."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-n", "2", "-m", "images", *session.posargs)
+
+
+@nox.session(default=False)
 def lint(session):
     """ruff, mypy and import-linter."""
     session.install("-e", ".[lint]")

@@ -10,14 +10,14 @@ from pathlib import Path
 from .packages import make_wheel
 
 # Each with the backports that an old Python needs.
-_OF_PYTEST = ("pytest", "pluggy", "iniconfig", "packaging", "pygments", "exceptiongroup", "tomli", "typing-extensions")
+OF_PYTEST = ("pytest", "pluggy", "iniconfig", "packaging", "pygments", "exceptiongroup", "tomli", "typing-extensions")
 _OF_XDIST = ("pytest-xdist", "execnet")
 
 
 def make_pytest_wheels(folder):
     """Write wheels of pytest and pytest-xdist somewhere in a folder, and return where."""
     wheels = folder / "wheels"
-    site = _link_modules(folder / "pytest/site-packages", _OF_PYTEST)
+    site = _link_modules(folder / "pytest/site-packages", OF_PYTEST)
     _start_quickly(site)
     scripts = "[console_scripts]\npytest = quick_pytest:main\npy.test = quick_pytest:main\n"
     _make_wheel(wheels, "pytest", site, scripts)
