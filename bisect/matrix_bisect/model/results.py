@@ -325,6 +325,7 @@ class CellResult:
     complete: bool = True  # False where a shard is missing, so that absent tests prove nothing
     metrics: dict[str, Reading] = field(default_factory=dict)  # those that the matrix file asks for
     units: dict[str, Unit] = field(default_factory=dict)  # of the metrics whose unit is known
+    since: str = ""  # in a sweep: the first of the nights in a row on which it has failed, or has been known to
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from .packing import pack, unpack
 
 Origin = Literal["run", "reused", "shared"]
 
-_NO_LIMIT = -1  # as SQLite spells it
+NO_LIMIT = -1  # as SQLite spells it
 _MOST_SAMPLES = 2000
 
 
@@ -110,7 +110,7 @@ class History:
         with self.transaction() as db:
             db.execute("UPDATE runs SET finished = 0 WHERE id = ?", (id,))
 
-    def runs(self, kind: str | None = None, *, prefix: str = "", limit: int = _NO_LIMIT) -> list[StoredRun]:
+    def runs(self, kind: str | None = None, *, prefix: str = "", limit: int = NO_LIMIT) -> list[StoredRun]:
         """Return the runs of a kind whose ids begin with `prefix`, newest first."""
         rows = self._database.rows(
             """SELECT id, kind, started, request, finished, summary FROM runs
@@ -200,13 +200,16 @@ class History:
                 (matrix, cell.id, run, time, cell.status, pack(db, cell)),
             )
 
-    def nights(self, matrix: str, cell: str | None = None, *, limit: int = _NO_LIMIT) -> list[Night]:
-        """Return the nights of a matrix, or of one of its cells, newest first."""
+    def nights(self, matrix: str, cell: str | None = None, *, limit: int = NO_LIMIT, until: str = "") -> list[Night]:
+        """Return the nights of a matrix, or of one of its cells, newest first. None is later than `until`."""
         query = "SELECT id, matrix, cell, run, time, status FROM cells WHERE matrix = ?"
         values = [matrix]
         if cell:
             query += " AND cell = ?"
             values.append(cell)
+        if until:
+            query += " AND time <= ?"
+            values.append(until)
         rows = self._database.rows(f"{query} ORDER BY time DESC, id DESC LIMIT ?", *values, limit)
         return [Night(*row) for row in rows]
 

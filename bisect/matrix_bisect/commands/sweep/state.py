@@ -67,9 +67,9 @@ class Sweep:
         if budget := seconds(self.session.options.budget):
             self.session.scheduler.deadline = self.session.clock + budget
 
-    def nights_of(self, cell: str) -> list[Night]:
+    def nights_of(self, cell: str, limit: int = _NIGHTS_LOOKED_BACK) -> list[Night]:
         """Return the recent nights on which a cell ran, newest first."""
-        nights = self.session.history.nights(self.name, cell, limit=_NIGHTS_LOOKED_BACK)
+        nights = self.session.history.nights(self.name, cell, limit=limit)
         return [night for night in nights if night.status not in SAYS_NOTHING and not self._is_experiment(night.run)]
 
     def _is_experiment(self, run: str) -> bool:

@@ -11,8 +11,9 @@ from matrix_bisect.config.matrix import Cell
 from matrix_bisect.envs.checkouts.git import why_unreadable
 from matrix_bisect.envs.uv_errors import missing_package
 from matrix_bisect.model.probe import Point
-from matrix_bisect.model.results import CellResult, Sighting
+from matrix_bisect.model.results import CELL_FAILURES, CellResult, Sighting
 from matrix_bisect.runners.table import is_pytest
+from matrix_bisect.store.history import NO_LIMIT
 
 from .changes import hardware_change
 from .comparison import Comparison, compare
@@ -63,7 +64,7 @@ def take_merged_cells(state: Sweep) -> None:
 def compare_with_history(state: Sweep) -> Comparison:
     """Sort tonight's failures into findings, and give each its state."""
     lanes = {cell.id: _make_lane(state, cell) for cell in state.cells}
-    state.cells = [lane.cell for lane in lanes.values()]
+    state.cells = [replace(lane.cell, since=_failing_since(state, lane.cell)) for lane in lanes.values()]
     tests: list[str] = []
     for cell in state.cells:
         tests += [test.id for test in cell.tests]
@@ -105,6 +106,21 @@ def _make_lane(state: Sweep, cell: CellResult) -> Lane:
         state.session.note(f"the hardware of {cell.id} has changed since its last night: {change}")
     commands = state.matrix.commands_of(state.matrix.cell(cell.id))
     return Lane(history, cell, earlier, state.matrix.root, wrapped=not all(map(is_pytest, commands)))
+
+
+def _failing_since(state: Sweep, cell: CellResult) -> str:
+    """Return since when a cell has failed on every night that it ran, however long ago that is."""
+    alike = ("known",) if cell.status == "known" else CELL_FAILURES
+    if cell.status not in alike:
+        return ""
+    since = state.time
+    for night in state.nights_of(cell.id, limit=NO_LIMIT):
+        if night.time > state.time:  # of a sweep that overtook this one
+            continue
+        if night.status not in alike:
+            break
+        since = night.time
+    return since
 
 
 def _excuse_vanished_package(state: Sweep, cell: CellResult, last_point: Point) -> CellResult:
