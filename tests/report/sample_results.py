@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix_bisect.model import probe, results
+from matrix_bisect.model.numbers import Series, Shift
 from matrix_bisect.model.probe import Point, Signature
 from matrix_bisect.model.results import (
     CellResult,
@@ -45,6 +46,7 @@ FAILURE = Signature(
     place="gemm_swiglu/kernel.py:epilogue",
 )
 POINT = Point(python="3.12.8", hardware=("NVIDIA H100, driver 580.65",), installed={DSL: "4.8.1"})
+DRAFT = "# Summary\n\nlib 1.3 → 1.4 <b> & more\n"
 TONIGHT = {"id": "0714-a3f9", "started": "2026-07-14T02:00:00Z", "seconds": 4380.0}
 
 
@@ -293,8 +295,102 @@ def table_result(folder: Path) -> TableResult:
     return TableResult(kind="history", title="History of test_swiglu", rows=rows)
 
 
-EVERY_KIND = (run_result, matrix_result, triage_result, sweep_result, troubled_sweep, table_result)
-_VOCABULARY = ("kind", "status", "state", "verdict", "judgement", "outcome", "direction")
+def measured_run(folder: Path) -> RunResult:
+    """A time that steps once, and later is no number at all."""
+    readings: dict[int, Any] = {0: 0.02, 9: "nan", 4: 0.02, 8: 0.026, 5: 0.026}
+    trials = tuple(
+        TrialSummary(
+            candidate=f"v{at}", position=at, judgement="bad" if at > 4 else "good", outcome="pass",
+            readings={"time": reading}, log=log(folder, f"v{at}"),
+        )
+        for at, reading in readings.items()
+    )  # fmt: skip
+    steps = tuple(
+        Shift(
+            kind="step",
+            previous=f"v{at - 1}",
+            value=f"v{at}",
+            positions=(at - 1, at),
+            before=readings[at - 1],
+            after=readings[at],
+        )
+        for at in (5, 9)
+    )
+    series = Series(metric="time", unit="seconds", shifts=steps)
+    culprit = Culprit(
+        kind="version", name="lib", value="v5", previous="v4", metric="time", unit="seconds", before=0.02, after=0.026
+    )
+    found = Level(kind="version", name="lib", status="found", size=10, samples=trials, series=(series,))
+    return RunResult(status="found", culprits=(culprit,), levels=(found,), probes=ProbeCount(run=5))
+
+
+def dump(file: str, function: str) -> str:
+    """What faulthandler prints under pytest: the innermost frame first, and then many of the runner's."""
+    runners = '  File "/env/site-packages/pluggy/_callers.py", line 121 in _multicall\n' * 90
+    return f'Current thread 0x7f (most recent call first):\n  File "/env/lib/{file}", line 6 in {function}\n{runners}'
+
+
+def morning_sweep(folder: Path) -> SweepResult:
+    """A cell that has been red for months now also crashes and hangs, early in a long log. A green one loses tests."""
+
+    def failed(name: str, failure: Signature, detail: str = "") -> probe.TestResult:
+        return probe.TestResult(TestId(f"test_ops.py::{name}"), failure.kind, signature=failure, detail=detail)
+
+    def skipped(name: str, reason: str) -> probe.TestResult:
+        return probe.TestResult(TestId(f"test_ops.py::{name}"), "skipped", detail=reason)
+
+    crash = Signature("crash", "SIGSEGV in gemm.py:launch", place="gemm.py:launch")
+    hang = Signature("hang", "TIMEOUT: still running at the cap", place="comms.py:wait")
+    failures = (
+        failed("test_gemm", crash, dump("gemm.py", "launch")),
+        failed("test_sync", hang, dump("comms.py", "wait")),
+        failed("test_swiglu", FAILURE),
+    )
+    lost = tuple(skipped(f"test_fast[{number}]", "no fast path") for number in range(300))
+    gone = probe.TestResult(TestId("test_ops.py::test_gone"), "pass")
+    chatter = "one more test has passed\n" * 2000
+    long_log = log(folder, "red", chatter.join(["", failures[0].detail, failures[1].detail, ""]))
+
+    def make(id: str, lib: str, python: str) -> dict[str, Any]:
+        tests = (skipped("test_two_gpus", "needs two GPUs"), *(lost if lib == "latest" else ()))
+        metrics = {"time_to_the_first_token_of_the_largest_model": 0.026, "tokens": 51200.0, "loss": "nan"}
+        cell = {
+            "status": "pass",
+            "tests": (*tests, gone),
+            "metrics": metrics,
+            "units": {next(iter(metrics)): "seconds"},
+        }
+        if lib != "latest":
+            return cell
+        if python == "3.10":
+            return cell | {"versions": {"lib": "1.3"}}
+        red = {"status": "crash", "tests": (*tests, *failures), "log": long_log, "since": "2026-03-02T02:00:00Z"}
+        return cell | red | {"versions": {"lib": "1.4"}}
+
+    tonight = cells({"lib": ["1.0", "latest"], "python": ["3.10", "3.12"]}, make)
+    *_, green, red = (cell.id for cell in tonight)
+    crashes, hangs, fails = (
+        Finding(
+            state="new", fingerprint=f"mb-{number}", title=f"{test.id}: {test.signature.text}", cells=(red,),
+            tests=(test.id,), signature=test.signature, detail=test.detail, since=TONIGHT["started"],
+        )
+        for number, test in enumerate(failures)
+    )  # fmt: skip
+    loss = Finding(
+        state="lost", fingerprint="mb-3", title="301 tests: skipped", cells=(green, red),
+        tests=(*(test.id for test in lost), gone.id), signature=Signature("lost", "skipped"),
+    )  # fmt: skip
+    (folder / "mb-0.md").write_text(DRAFT)
+    (folder / "mb-0.title").write_text("gemm crashes ≥ 1.4\n")
+    crashes = replace(crashes, draft=str(folder / "mb-0.md"))
+    fails = replace(fails, state="ongoing", since="2026-03-02T02:00:00Z")
+    return SweepResult(**TONIGHT, cells=tonight, findings=(crashes, hangs, loss, fails))
+
+
+EVERY_KIND = (
+    run_result, measured_run, matrix_result, triage_result, sweep_result, troubled_sweep, morning_sweep, table_result
+)  # fmt: skip
+_VOCABULARY = ("unit", "kind", "status", "state", "verdict", "judgement", "outcome", "direction")
 
 
 def poisoned(value: Any, folder: Path) -> Any:

@@ -79,7 +79,7 @@ def test_any_kind_of_level_is_drawn_in_rounds_once_it_renames_a_position():
     first_round = [("all", 2, "bad"), ("none", 0, "good")]
     assert [row.heading for row in chart.rows(level("variable", *first_round))] == ["", ""]
     rows = chart.rows(level("variable", *first_round, ("FAST", 0, "bad")))
-    assert [row.heading for row in rows] == ["round 1", "", "round 2"]
+    assert [row.heading for row in rows] == ["Round 1", "", "Round 2"]
 
 
 def test_the_cases_block_takes_the_tests_of_any_runner_and_leaves_out_whole_files():

@@ -1,62 +1,16 @@
-"""The HTML views in real Chromium, opened from files. Run with `pytest -m browser`."""
+"""The HTML views in real Chromium. Run with `pytest -m browser`."""
 
 from __future__ import annotations
 
-import shutil
-
 import pytest
 
-from matrix_bisect.report import html
 from report import sample_results as samples
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-    "--disable-quic",
-]
 CELLS = "#cells .entry:visible"
 OPEN_ALL = "document.querySelectorAll('details').forEach(details => details.open = true)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need Chromium: apt-get install chromium fonts-dejavu-core"
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a result. Any test fails if its page logs an error or asks for anything but a file."""
-    tabs, troubles = [], []
-
-    def visit(result, *, site=False, width=1280, **options):
-        index = tmp_path / "index.html"
-        if site:
-            html.write_site(tmp_path, result, samples.history(result.cells))
-        else:
-            index.write_text(html.page(result), encoding="utf-8")
-        tab = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
-        tabs.append(tab)
-        tab.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-        tab.on("pageerror", lambda error: troubles.append(error))
-        tab.on("request", lambda request: request.url.startswith("file://") or troubles.append(request.url))
-        tab.goto(index.as_uri())
-        return tab
-
-    yield visit
-    for tab in tabs:
-        tab.close()
-    assert troubles == []
 
 
 @pytest.fixture
@@ -76,14 +30,14 @@ def test_text_and_status_filters_combine(visit, sweep):
     expect(tab.locator(".finding:visible")).to_have_count(1)
     tab.fill("#filter", "SM_120a swiglu")
     expect(tab.locator(CELLS)).to_have_count(2)
-    expect(tab.locator("a.tile:not(.faded)")).to_have_count(2)
+    expect(tab.locator(".tile[data-cell]:not(.faded)")).to_have_count(2)
     tab.fill("#filter", "no such thing")
     expect(tab.locator("#cells .no-match")).to_be_visible()
 
 
 def test_the_keyboard_is_enough(visit, sweep):
     tab = visit(sweep)
-    for key in ("Tab", "Tab", "Space"):
+    for key in ("Tab", "Tab", "ArrowRight", "Space"):
         tab.keyboard.press(key)
     expect(tab.locator("button[aria-pressed=true]")).to_contain_text("ongoing")
     expect(tab.locator(CELLS)).to_have_count(1)
@@ -95,15 +49,15 @@ def test_the_keyboard_is_enough(visit, sweep):
 def test_a_tile_opens_its_cell_even_if_a_filter_hid_it(visit, sweep):
     tab = visit(sweep)
     tab.click("button[data-filter=pass]")
-    tab.locator("a.tile", has_text="hang").click()
-    expect(tab.locator(".entry:target").get_by_text("test_paged")).to_be_in_viewport()
+    tab.locator(".tile .open", has_text="hang").click()
+    expect(tab.locator(".entry:target").locator(".failures").get_by_text("test_paged")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("site", [False, True])
 @pytest.mark.parametrize("scripts", [False, True])
 def test_a_log_opens_with_one_click(visit, sweep, site, scripts):
     tab = visit(sweep, site=site, java_script_enabled=scripts)
-    tab.locator("#cells a.log").first.click()
+    tab.locator("#cells .entry > a.log").first.click()
     expect(tab.get_by_text("the log of cutlass=4.6.1,cudnn=9.14,arch=sm_90a")).to_be_visible()
 
 
@@ -145,11 +99,11 @@ def test_dark_mode_is_dark(visit, sweep):
 
 def test_500_cells(visit, tmp_path):
     tab = visit(samples.large_sweep(tmp_path), site=True)
-    expect(tab.locator("a.tile")).to_have_count(500)
+    expect(tab.locator(".tile .open")).to_have_count(500)
     expect(tab.locator("#cells .strip[role=img]")).to_have_count(500)
     tab.fill("#filter", "cutlass=4.9.0 python=3.12")
     expect(tab.locator(CELLS)).to_have_count(25)
-    tab.locator("a.tile").last.click()
+    tab.locator(".tile .open").last.click()
     expect(tab.locator(".entry:target").get_by_text("test_op[0]")).to_be_visible()
     tab.set_viewport_size({"width": 400, "height": 900})
     assert overflow(tab) == 0

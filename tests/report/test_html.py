@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from kit import write
 from matrix_bisect.model.results import (
     CellResult,
     Level,
@@ -18,7 +19,8 @@ from matrix_bisect.model.results import (
     TriageResult,
     TrialSummary,
 )
-from matrix_bisect.report.html import chart, grid, logs, page, strip, words, write_site
+from matrix_bisect.model.signature import Signature
+from matrix_bisect.report.html import chart, grid, logs, lookup, marks, page, strip, words, write_site
 from report import sample_results as samples
 
 
@@ -62,7 +64,9 @@ def test_every_link_leads_somewhere(build, tmp_path):
         assert len(ids) == len(set(ids))
         assert not parsed.values("src")
         for href in parsed.values("href"):
-            assert href.startswith(("https://", "data:")) or href[1:] in ids or (out / href).is_file()
+            file, _, anchor = href.partition("#")
+            if not href.startswith(("https://", "data:")):
+                assert anchor in (Parsed((out / file).read_text()).values("id") if file else ids)
 
 
 @pytest.mark.parametrize(
@@ -109,14 +113,15 @@ def test_hardware_comes_before_culprits_and_alarms_before_the_rest(tmp_path):
     assert in_order(text, "nearest passing", "300 tests now skip", "The index did not answer")
 
 
-def test_a_draft_is_linked_only_inside_the_site(tmp_path):
-    out = tmp_path / "out"
+def test_a_draft_is_linked_only_inside_the_site_and_no_other_file_is_read(tmp_path):
     sweep = samples.sweep_result(tmp_path)
-    drafts = (out / "drafts" / "a #1.md", tmp_path / "elsewhere.md")
-    findings = tuple(replace(sweep.findings[-1], draft=str(draft)) for draft in drafts)
-    parsed = site(out, replace(sweep, findings=findings))
-    assert [href for href in parsed.values("href") if href.endswith(".md")] == ["drafts/a%20%231.md"]
-    assert "elsewhere.md" in parsed.text
+    drafts = {"out/a #1/mb-1.md": "inside", "mb-1.md": "outside", "notes.md": "no draft at all"}
+    write(tmp_path, drafts)
+    findings = tuple(replace(sweep.findings[-1], fingerprint="mb-1", draft=str(tmp_path / name)) for name in drafts)
+    parsed = site(tmp_path / "out", replace(sweep, findings=findings))
+    assert [href for href in parsed.values("href") if href.endswith(".md")] == ["a%20%231/mb-1.md"]
+    assert in_order(parsed.text, "inside", "outside", "notes.md")
+    assert "no draft at all" not in parsed.text
 
 
 def test_a_missing_log_is_not_linked(tmp_path):
@@ -143,18 +148,29 @@ def test_a_copied_log_is_its_end_without_credentials(tmp_path):
     source.write_text("beginning\n" + "line\n" * 500_000 + "\x1b[31mGET https://me:hunter22@index.example/\n")
     site(tmp_path / "out", failing(source))
     (copy,) = (tmp_path / "out" / "logs").iterdir()
-    assert re.fullmatch(r"log-\w+\.txt", copy.name)
-    assert copy.stat().st_size < logs.COPIED_EACH + 100
-    assert copy.read_text().startswith("[the last 2.0 MiB of 2.4 MiB]\nline\n")
-    assert copy.read_text().endswith("line\nGET https://****@index.example/\n")
+    assert re.fullmatch(r"log-\w+\.html", copy.name)
+    text = Parsed(re.search("(?s)<pre>.*</pre>", copy.read_text())[0]).text
+    assert len(text) < logs.COPIED_EACH + 100
+    assert text.startswith("[the last 2.0 MiB of 2.4 MiB]\nline\n")
+    assert text.endswith("line\nGET https://****@index.example/\n")
 
 
 def test_a_new_site_removes_only_its_own_old_logs(tmp_path):
     out = tmp_path / "out"
     site(out, failing(samples.log(tmp_path, "monday")))
     (out / "logs" / "log-mine.txt").write_text("mine")
-    site(out, failing(samples.log(tmp_path, "tuesday", "tuesday")))
-    assert sorted(path.read_text() for path in (out / "logs").iterdir()) == ["mine", "tuesday"]
+    (out / "logs" / "log-0123456789abcdef.txt").write_text("as an older release wrote it")
+    site(out, failing(samples.log(tmp_path, "tuesday")))
+    copy, mine = sorted((out / "logs").iterdir())
+    assert "the log of tuesday" in copy.read_text() and mine.read_text() == "mine"
+
+
+def test_a_copied_log_stays_text(tmp_path):
+    site(tmp_path / "out", samples.poisoned(failing(samples.log(tmp_path, "any")), tmp_path))
+    (copy,) = (tmp_path / "out" / "logs").iterdir()
+    parsed = Parsed(copy.read_text())
+    assert not {"script", "img"} & {tag for tag, _ in parsed.tags}
+    assert samples.MARKUP in parsed.text
 
 
 def test_500_cells_of_5000_tests_make_a_small_page(tmp_path):
@@ -162,7 +178,7 @@ def test_500_cells_of_5000_tests_make_a_small_page(tmp_path):
     write_site(tmp_path / "out", sweep, samples.history(sweep.cells))
     html = (tmp_path / "out" / "index.html").read_text()
     assert len(html) < 3 << 20
-    assert html.count('<a class="tile') == 500
+    assert html.count('<a class="open"') == 500
     assert "more not listed here" in html
 
 
@@ -181,7 +197,7 @@ def test_the_grid_places_each_cell_once_under_its_own_headings(sizes):
                 assert list(cell.values.values()) == down + [values[at] for values in across]
                 placed.append(cell.id)
     assert sorted(placed) == sorted(cell.id for cell in cells)
-    assert page(MatrixResult(cells=cells)).count('<a class="tile') == len(cells)
+    assert page(MatrixResult(cells=cells)).count('<a class="open"') == len(cells)
 
 
 def test_a_matrix_without_axes_has_a_list_and_no_grid():
@@ -198,8 +214,49 @@ def test_a_strip_ends_with_tonight():
     (nights,) = samples.history([CellResult(id="c", status="hang")], 8).values()
     drawn = strip.draw(nights, 10)
     assert [(part.start // strip.PITCH, part.end // strip.PITCH) for part in drawn.stretches] == [(5, 10), (2, 5)]
-    assert drawn.stretches[0].title == "hang: 5 nights, 2026-07-10 to 2026-07-14"
+    assert drawn.stretches[0].when == "5 nights, 2026-07-10 to 2026-07-14"
     assert drawn.label == "Last 8 nights: 5 hang, 3 pass"
+
+
+def test_a_stretch_that_began_before_the_strip_claims_no_first_night():
+    (nights,) = samples.history([CellResult(id="c", status="hang")], 8).values()
+    assert strip.draw(nights, 4).stretches[0].when == "more than 4 nights, up to 2026-07-14"
+    assert strip.draw(nights, 5).stretches[0].when == "5 nights, 2026-07-10 to 2026-07-14"
+
+
+@pytest.mark.parametrize(("earlier", "later"), [("good", "bad"), ("bad", "good")])
+def test_the_evidence_on_each_side_of_a_break_or_a_fix_agrees_with_that_side(earlier, later):
+    runs = [(0, earlier), (4, later), (2, earlier), (3, later), (3, later), (2, later), (3, earlier)]
+    found = tuple(
+        TrialSummary(candidate=f"v{at}", position=at, judgement=judgement, outcome="", left=(3, 3))
+        for at, judgement in runs
+    )
+    rows = chart.rows(Level(kind="version", name="", status="found", size=5, samples=found))
+    assert [row.number for row in rows if row.evidence] == [3, 5]
+    assert [row.number for row in rows if row.is_lucky] == [7 if later == "bad" else 6]
+
+
+def test_each_step_of_a_metric_is_drawn_and_has_a_log_on_both_sides(tmp_path):
+    run = samples.measured_run(tmp_path)
+    assert chart.rows(run.levels[0])[-1].culprits == [55, 95]
+    assert sorted(re.findall(r"the log of (v\d)", page(run))) == ["v4", "v5", "v8", "v9"]
+
+
+def test_a_frame_is_found_in_a_log_by_its_whole_file_name_and_function():
+    lines = (samples.dump("my_gemm.py", "launch") + samples.dump("gemm.py", "launch_all")).splitlines()
+    crash = Signature("crash", "SIGSEGV", place="gemm.py:launch")
+    assert marks.failing_line(lines, crash) is None
+    assert marks.failing_line(lines, replace(crash, place="my_gemm.py:launch")) == 1
+    assert lines[marks.failing_line(lines, replace(crash, place=""))].endswith("launch_all")
+
+
+def test_the_lookup_keeps_the_tests_of_findings_when_it_is_full(tmp_path, monkeypatch):
+    sweep = samples.morning_sweep(tmp_path)
+    monkeypatch.setattr(lookup, "_MOST_CHARACTERS", 100)
+    text = Parsed(page(replace(sweep, findings=sweep.findings[:1]))).text
+    assert re.search(
+        r"Only the JSON report has the last 30\d tests\.\s+Clear the filter\s+test_ops.py::test_gemm", text
+    )
 
 
 def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
@@ -207,7 +264,7 @@ def test_a_long_search_zooms_in_and_stays_inside_its_picture(tmp_path):
     assert [row.number for row in rows] == list(range(1, 501))
     for row in rows:
         assert 0 <= row.x <= 100
-        assert row.band.start <= row.culprit <= row.band.start + row.band.width <= 100.01
+        assert row.band.start <= row.culprits[0] <= row.band.start + row.band.width <= 100.01
     assert rows[-1].band.width > 1
 
 
@@ -218,8 +275,8 @@ def test_each_round_of_a_pin_search_has_its_own_scale():
         for name, at, left in probes
     )
     rows = chart.rows(Level(kind="pin", name="", status="found", size=5, samples=found))
-    assert [row.heading for row in rows] == ["round 1", "", "", "round 2", ""]
-    assert [row.culprit for row in rows] == [90, 90, 90, 37.5, 37.5]
+    assert [row.heading for row in rows] == ["Round 1", "", "", "Round 2", ""]
+    assert [row.culprits for row in rows] == [[90], [90], [90], [37.5], [37.5]]
 
 
 def test_a_level_without_probes_or_a_range_draws_no_band():

@@ -34,7 +34,7 @@ def excerpt(text: str, limit: int = LONGEST_EXCERPT) -> str:
     lines = [_shortened(line) for line in text.strip("\n").split("\n")]
     if any(map(_STACK_HEADING.fullmatch, lines)):
         lines = _without_runners_frames(lines)
-    return "\n".join(_around(lines, _failing_frame(lines), limit)).strip("\n")
+    return "\n".join(around(lines, failing_frame(lines), limit)).strip("\n")
 
 
 def failure_in(output: str, limit: int = LONGEST_EXCERPT) -> str:
@@ -70,7 +70,7 @@ def _start_of_failure(lines: Sequence[str]) -> int:
     return max(0, len(lines) - _LINES_OF_PLAIN_OUTPUT)
 
 
-def _failing_frame(lines: Sequence[str]) -> int:
+def failing_frame(lines: Sequence[str]) -> int:
     """Return the line of the frame that failed. In a text that has no frames, that is the last line."""
     headings = [(at, found["kind"]) for at, line in enumerate(lines) if (found := _STACK_HEADING.fullmatch(line))]
     if headings:
@@ -81,7 +81,7 @@ def _failing_frame(lines: Sequence[str]) -> int:
     return frames[-1] if frames else len(lines) - 1
 
 
-def _around(lines: Sequence[str], centre: int, limit: int) -> list[str]:
+def around(lines: Sequence[str], centre: int, limit: int) -> list[str]:
     """Return as many lines on both sides of one as fit, and say how many are left out."""
     start, end = centre, centre + 1
     room = limit - len(lines[centre])

@@ -15,13 +15,12 @@ from .markdown import markdown
 from .outputs import FORMATS
 
 _FILES = {"junit.xml": "junit", "summary.md": "markdown", "result.json": "json"}  # and the format of each
-_NIGHTS_SHOWN = 60
 _DRAFT_FILES = "mb-" + "[0-9a-f]" * 12 + ".*"  # a glob for files that are named after a fingerprint
 
 
 def write_report(out: Path, result: Result, history: History) -> Result:
     """Write the drafts, the site, JUnit, a summary and JSON. Return the result with the paths of its drafts."""
-    from .html import write_site  # Jinja is slow to import
+    from .html import MOST_NIGHTS, write_site  # Jinja is slow to import
 
     if not out.exists() or not any(out.iterdir()):
         make_own_folder(out)
@@ -29,7 +28,8 @@ def write_report(out: Path, result: Result, history: History) -> Result:
     if isinstance(result, SweepResult):
         result = _write_drafts(out / "drafts", result)
         for cell in result.cells:
-            nights[cell.id] = history.nights(result.matrix, cell.id, limit=_NIGHTS_SHOWN)
+            # One more than is shown tells whether the oldest stretch began earlier.
+            nights[cell.id] = history.nights(result.matrix, cell.id, limit=MOST_NIGHTS + 1, until=result.started)
     write_site(out, result, nights)
     for file, format in _FILES.items():
         write_atomically(out / file, FORMATS[format](result))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from matrix_bisect.model.numbers import Reading, Series, Shift
 from matrix_bisect.model.results import Level
@@ -33,6 +35,7 @@ class Span:
     start: float
     end: float
     label: str
+    blamed: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ class Plot:
     first: str  # the names of the oldest and the newest candidate
     last: str
     words: str  # the readings that are no numbers
+
+    @property
+    def trend(self) -> list[tuple[Dot, Dot]]:
+        """The lines that join the median of each candidate with that of the next. None leads to a word."""
+        heights: dict[float, list[float]] = {}
+        for dot in sorted(self.dots, key=lambda dot: dot.x):
+            numbers = heights.setdefault(dot.x, [])
+            if dot.y is not None:
+                numbers.append(dot.y)
+        medians = [Dot(x, median(numbers) if numbers else None, "") for x, numbers in heights.items()]
+        return [(start, end) for start, end in pairwise(medians) if start.y is not None and end.y is not None]
 
 
 def plots(level: Level) -> list[Plot]:
@@ -83,7 +97,7 @@ def _plot(level: Level, series: Series, names: dict[int, str]) -> Plot:
         label = f"{short_commits(trial.candidate)}: {format_reading(reading, series.unit)}"
         dots.append(Dot(across(trial.position), height(reading), label))
     spans = [
-        Span(shift.kind, across(shift.positions[0]), across(shift.positions[1]), _describe(shift, series))
+        Span(shift.kind, across(shift.positions[0]), across(shift.positions[1]), _describe(shift, series), shift.blamed)
         for shift in series.shifts
     ]
     return Plot(

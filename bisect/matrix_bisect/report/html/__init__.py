@@ -1,5 +1,6 @@
 """Results as web pages that need no server and no network."""
 
 from .render import page, write_site
+from .strip import MOST_NIGHTS
 
-__all__ = ["page", "write_site"]
+__all__ = ["MOST_NIGHTS", "page", "write_site"]

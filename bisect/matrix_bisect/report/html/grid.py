@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from matrix_bisect.model.results import CellResult
+from matrix_bisect.report.matrix import value_label
 
 _MOST_COLUMNS = 12
 _MOST_ROOMY_COLUMNS = 6
@@ -22,6 +24,7 @@ class Head:
     """A value of an axis, as the heading of some rows or columns."""
 
     value: str
+    label: str  # the value, with the versions that it came to
     span: int  # how many of them
 
 
@@ -41,6 +44,12 @@ class Grid:
     column_axes: Sequence[str]
     heads: list[list[Head]]  # for each column axis
     rows: list[Row]
+    unsettled: set[tuple[str, str]]  # each axis and value that came to different versions in different cells
+
+    def own_versions(self, cell: CellResult) -> list[str]:
+        """Return the versions of a cell that its headings may leave in doubt."""
+        in_doubt = [axis for axis in cell.versions if (axis, cell.values.get(axis, "")) in self.unsettled]
+        return [f"{axis} {cell.versions[axis]}" for axis in in_doubt]
 
     @property
     def roomy(self) -> bool:
@@ -61,14 +70,22 @@ def pivot(cells: Sequence[CellResult]) -> Grid | None:
     row_keys = _keys(cells, row_axes)
     column_keys = _keys(cells, column_axes)
 
-    row_heads = [_heads(row_keys, depth) for depth in range(len(row_axes))]
+    row_heads = [_heads(cells, row_axes[: depth + 1], row_keys) for depth in range(len(row_axes))]
     rows = []
     for at, row_key in enumerate(row_keys):
         beginning_here = [heads[at] for heads in row_heads if at in heads]
         row_cells = [by_key.get(row_key + column_key) for column_key in column_keys]
         rows.append(Row(beginning_here, row_cells))
-    column_heads = [list(_heads(column_keys, depth).values()) for depth in range(len(column_axes))]
-    return Grid(row_axes, column_axes, column_heads, rows)
+    column_heads = [_heads(cells, column_axes[: depth + 1], column_keys) for depth in range(len(column_axes))]
+    return Grid(row_axes, column_axes, [list(heads.values()) for heads in column_heads], rows, _unsettled(cells))
+
+
+def _unsettled(cells: Sequence[CellResult]) -> set[tuple[str, str]]:
+    versions: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for cell in cells:
+        for axis, version in cell.versions.items():
+            versions[axis, cell.values.get(axis, "")].add(version)
+    return {value for value, found in versions.items() if len(found) > 1}
 
 
 def _axes(cells: Sequence[CellResult]) -> list[str]:
@@ -104,12 +121,15 @@ def _keys(cells: Sequence[CellResult], axes: Sequence[str]) -> list[Key]:
     return sorted(keys, key=places)
 
 
-def _heads(keys: Sequence[Key], depth: int) -> dict[int, Head]:
-    """Return the headings of one axis, by the index at which each begins. One spans the keys that agree down to it."""
+def _heads(cells: Sequence[CellResult], axes: Sequence[str], keys: Sequence[Key]) -> dict[int, Head]:
+    """Return the headings of the last axis, by the index at which each begins. One spans the keys that agree on all."""
+    below: dict[Key, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        below[_key(cell, axes)].append(cell)
     heads = {}
     start = 0
-    for shared, run in groupby(keys, key=lambda key: key[: depth + 1]):
+    for shared, run in groupby(keys, key=lambda key: key[: len(axes)]):
         span = len(list(run))
-        heads[start] = Head(shared[depth], span)
+        heads[start] = Head(shared[-1], value_label(below[shared], axes[-1], shared[-1]), span)
         start += span
     return heads

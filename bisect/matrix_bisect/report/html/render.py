@@ -8,22 +8,28 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from matrix_bisect.model.results import ALARMS, MatrixResult, Result, RunResult, SweepResult, TriageResult
-from matrix_bisect.report.names import value_text
-from matrix_bisect.report.plot import plots
+from matrix_bisect.report.document import Code, spans
+from matrix_bisect.report.evidence import evidence
+from matrix_bisect.report.names import short_commits, value_text
+from matrix_bisect.report.numbers import other_shifts, step_fact
 from matrix_bisect.store.history import Night
-from matrix_bisect.support.files import lock, relative_to, write_atomically
+from matrix_bisect.support.files import lock, write_atomically
 from matrix_bisect.support.readings import format_reading
 from matrix_bisect.support.text import printable, shorten
 from matrix_bisect.support.units import count, format_duration
 
-from . import chart, grid, outline, strip, words
-from .logs import CopiedLogs, EmbeddedLogs
+from . import grid, outline, strip, words
+from .drafts import read_draft
+from .entries import cell_entries, statuses_of
+from .figures import figures
+from .logs import CopiedLogs, EmbeddedLogs, Log
+from .lookup import lookup
+from .marks import traceback_pieces
 
 _TEMPLATES = {
     SweepResult: "sweep.html",
@@ -32,6 +38,7 @@ _TEMPLATES = {
     TriageResult: "triage.html",
 }
 _PLAIN_TEMPLATE = "table.html"
+_SCRIPTS = ("filter.js", "links.js", "copy.js", "keys.js")  # they become one script, in this order
 
 
 def page(result: Result) -> str:
@@ -44,7 +51,9 @@ def write_site(out: Path, result: Result, nights: Mapping[str, Sequence[Night]])
     logs = CopiedLogs(out / "logs")
     # Without the lock, one of two overlapping sweeps could prune the logs of the other's page.
     with lock(out / ".site.lock"):
-        write_atomically(out / "index.html", _render(result, logs, nights, out))
+        index = _render(result, logs, nights, out)
+        logs.write(_render_log)
+        write_atomically(out / "index.html", index)
         logs.prune()
 
 
@@ -52,17 +61,11 @@ def _render(
     result: Result, logs: EmbeddedLogs | CopiedLogs, nights: Mapping[str, Sequence[Night]], out: Path | None
 ) -> str:
     template = _jinja().get_template(_TEMPLATES.get(type(result), _PLAIN_TEMPLATE))
-    return template.render(result=result, logs=logs, nights=nights, draft_link=partial(_draft_link, out))
+    return template.render(result=result, logs=logs, nights=nights, draft_of=partial(read_draft, out))
 
 
-def _draft_link(out: Path | None, draft: str) -> str | None:
-    """Return the address of a draft, if it lies inside the site."""
-    if out is None:
-        return None
-    inside = relative_to(Path(draft), out.resolve())
-    if not inside:
-        return None
-    return quote(inside, errors="surrogateescape")
+def _render_log(log: Log) -> str:
+    return _jinja().get_template("log.html").render(log=log)
 
 
 @cache
@@ -84,19 +87,29 @@ def _jinja() -> Environment:
         moment=words.moment,
         brief=words.brief,
         percent=words.percent,
-        ending=words.ending,
+        short_commits=short_commits,
+        spans=spans,
         thousands=words.thousands,
     )
-    environment.tests.update(web_address=words.is_web_address)
+    environment.tests.update(web_address=words.is_web_address, code=lambda span: isinstance(span, Code))
     style = _asset("page.css")
-    script = _asset("page.js")
+    script = Markup("\n").join(map(_asset, _SCRIPTS))
+    log_style = _asset("log.css")
     environment.globals.update(
         style=style,
         script=script,
         policy=_security_policy(style, script),
+        log_style=log_style,
+        log_policy=_security_policy(log_style),
         ALARMS=ALARMS,
-        chart=chart,
-        plots=plots,
+        cell_entries=cell_entries,
+        statuses_of=statuses_of,
+        lookup=lookup,
+        figures=figures,
+        evidence=evidence,
+        other_shifts=other_shifts,
+        step_fact=step_fact,
+        traceback_pieces=traceback_pieces,
         format_reading=format_reading,
         grid=grid,
         outline=outline,
@@ -119,16 +132,17 @@ def _asset(name: str) -> Markup:
     return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
-def _security_policy(style: str, script: str) -> str:
+def _security_policy(style: str, script: str = "") -> str:
     """Allow only our own style and script, so that the browser would refuse markup that slipped past the escaping."""
     rules = [
         "default-src 'none'",
         f"style-src {_by_hash(style)}",
-        f"script-src {_by_hash(script)}",
         "img-src data:",
         "base-uri 'none'",
         "form-action 'none'",
     ]
+    if script:
+        rules.append(f"script-src {_by_hash(script)}")
     return "; ".join(rules)
 
 

@@ -14,6 +14,7 @@ from .words import day, look
 
 PITCH = 5  # the style sheet's dashes cut a stretch into bars this far apart
 HEIGHT = 16
+MOST_NIGHTS = 60
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Stretch:
     start: int
     end: int
     bar: Bar
-    title: str
+    status: str
+    when: str
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,16 @@ def draw(nights: Sequence[Night], slots: int) -> Strip:
         in_a_row = list(group)
         start = end - len(in_a_row) * PITCH
         tone = look(status).tone
-        stretches.append(Stretch(tone, start, end, BARS[tone], f"{status}: {_when(in_a_row)}"))
+        began_earlier = start == 0 and len(nights) > slots and nights[slots].status == status
+        stretches.append(Stretch(tone, start, end, BARS[tone], status, _when(in_a_row, began_earlier)))
         end = start
     return Strip(width, _label(shown), stretches)
 
 
-def _when(nights: Sequence[Night]) -> str:
+def _when(nights: Sequence[Night], began_earlier: bool) -> str:
     newest = day(nights[0].time)
+    if began_earlier:
+        return f"more than {count(len(nights), 'night')}, up to {newest}"
     if len(nights) == 1:
         return newest
     return f"{count(len(nights), 'night')}, {day(nights[-1].time)} to {newest}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from matrix_bisect.model.results import ALARMS, CELL_FAILURES, Level, RunResult, SweepResult
+from matrix_bisect.model.results import ALARMS, CELL_FAILURES, CellResult, Level, RunResult, SweepResult
 from matrix_bisect.report.headline import headline
 from matrix_bisect.support.units import count
 
@@ -39,6 +39,7 @@ LOOKS = {
     "fixed": Look("✓", "good"),
     "pass": Look("✓", "good"),
     "skipped": Look("»", "quiet"),
+    "not-run": Look("·", "quiet"),
     "unavailable": Look("○", "quiet"),
     "listed": Look("·", "quiet"),
     "found": Look("◎", "good"),
@@ -112,6 +113,8 @@ def run_headline(result: RunResult) -> str:
 
 def level_title(level: Level) -> str:
     """Return what a level searched, such as "Releases of numpy"."""
+    if level.kind == "side":
+        return "Project, Python or pins"
     searched = _PLURALS.get(level.kind, f"{level.kind}s").capitalize()
     if level.name:
         return f"{searched} of {level.name}"
@@ -145,11 +148,15 @@ def percent(share: float) -> str:
     return f"{share * 100:.3g}%"
 
 
-def ending(text: str, size: int) -> str:
-    """Return the end of a traceback, which is where it names the error."""
-    if len(text) <= size:
-        return text
-    return "…" + text[-size:]
+def since(cell: CellResult) -> str:
+    """Return since when a cell has failed, such as "red since 2026-07-01"."""
+    colour = "known" if cell.status == "known" else "red"
+    return f"{colour} since {day(cell.since)}"
+
+
+def untestable(result: RunResult) -> int:
+    """Return how many candidates could not be tested. One may be listed under several reasons."""
+    return len({name for names in result.other_failures.values() for name in names})
 
 
 def is_web_address(url: str) -> bool:
