@@ -45,3 +45,9 @@ def test_a_chain_is_shown_from_its_first_error():
 
 def test_a_very_long_line_is_cut_between_words():
     assert set(excerpt("overflowing " * 999).split()) == {"overflowing", "[…]"}
+
+
+def test_a_librarys_own_backtrace_is_kept_from_its_top():
+    frames = [f'  File "Python/ceval.c", line {number}, in evaluate' for number in range(99)]
+    output = "\n".join(["noise"] * 99 + ["Segfault encountered", '  File "<unknown>", line 0, in Call', *frames])
+    assert 'Segfault encountered\n  File "<unknown>", line 0, in Call\n' in failure_in(output, 1000)

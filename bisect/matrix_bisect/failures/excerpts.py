@@ -22,6 +22,8 @@ _RUNNERS_FRAME = re.compile(
 _STACK_HEADING = re.compile(r"(?P<kind>Current thread|Thread|Stack) .*\(most recent call first\):")
 _NO_PART_OF_A_STACK = "Extension modules: "
 _FRAME = re.compile(r'[ |]*File ".+", line \d+|>   |\S+:\d+: in \S+$')  # Python's, and two styles of pytest's
+# A frame of a backtrace that a native library prints by itself. Those begin with the frame that failed.
+_NATIVE_FRAME = re.compile(r'\s*(File ".+", line \d+, in |(frame )?#\d+[ :]|\[bt\] |\d+: +0x|\S+\(\S*\) ?\[0x)')
 _JOINS_TWO_TRACEBACKS = ("During handling of the above exception", "The above exception was the direct cause")
 
 
@@ -67,7 +69,18 @@ def _start_of_failure(lines: Sequence[str]) -> int:
         goes_on_from_another = at >= 2 and lines[at - 2].startswith(_JOINS_TWO_TRACEBACKS)
         if TRACEBACK in lines[at] and not goes_on_from_another and "Exception ignored" not in lines[max(0, at - 1)]:
             return at
-    return max(0, len(lines) - _LINES_OF_PLAIN_OUTPUT)
+    start = max(0, len(lines) - _LINES_OF_PLAIN_OUTPUT)
+    backtrace = _start_of_backtrace(lines)
+    if backtrace is not None and any(map(_NATIVE_FRAME.match, lines[start:])):
+        return max(0, backtrace - _LINES_BEFORE_A_DUMP)
+    return start
+
+
+def _start_of_backtrace(lines: Sequence[str]) -> int | None:
+    """Return the first line of the last row of native frames, if there is one."""
+    frames = {at for at, line in enumerate(lines) if _NATIVE_FRAME.match(line)}
+    starts = [at for at in frames if at - 1 not in frames and at + 1 in frames]
+    return max(starts, default=None)
 
 
 def failing_frame(lines: Sequence[str]) -> int:
@@ -77,6 +90,9 @@ def failing_frame(lines: Sequence[str]) -> int:
         running = [at for at, kind in headings if kind != "Thread"]
         main_thread, _ = headings[-1]
         return min((running[-1] if running else main_thread) + 1, len(lines) - 1)
+    backtrace = _start_of_backtrace(lines)
+    if backtrace is not None and not any(TRACEBACK in line or line.startswith("E ") for line in lines):
+        return backtrace
     frames = [at for at, line in enumerate(lines) if _FRAME.match(line)]
     return frames[-1] if frames else len(lines) - 1
 
