@@ -56,11 +56,10 @@ class Prober:
             return
         nodes = {name: node for node, name in enumerate(self._evidence.candidates.names)}
         for record in records:
-            name_before_the_brackets = record.label.rpartition(" (")[0]
             if record.label in nodes:
                 self._add(ProbeRequest(nodes[record.label]), record)
-            elif name_before_the_brackets in nodes:
-                self._add(ProbeRequest(nodes[name_before_the_brackets], fallback=True), record)
+            elif record.candidate in nodes:
+                self._add(ProbeRequest(nodes[record.candidate], fallback=True), record)
 
     def probe_for(self, request: ProbeRequest) -> Probe:
         """Return the probe that a request stands for."""
@@ -75,6 +74,7 @@ class Prober:
         label = candidates.names[request.node]
         earlier = [trial for trial in self._evidence.trials if trial.node == request.node]
         if request.fallback and candidates.fallback:
+            probe = replace(probe, candidate=label)
             label += f" ({candidates.fallback.label(request.node)})"
             if not any(trial.fallback for trial in earlier):
                 # If the fallback comes to a point that was tried already, there is nothing new to run.

@@ -17,6 +17,7 @@ from .recipe import Source
 NOT_IN_AN_OUTCOME = {
     "timeout": "a stored outcome is held against the cap when it is taken",
     "stage": "only outcomes that ran are stored",
+    "candidate": "it is only a name",
     "known_points": "it only says where to stop",
     "avoid": "an outcome lists the shortcuts that it took",
     "footprint": "an outcome lists it among its shortcuts",

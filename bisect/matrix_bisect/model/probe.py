@@ -86,6 +86,7 @@ class Point:
     built: tuple[str, ...] = ()  # packages that were built from a checkout
     urls: dict[str, str] = field(default_factory=dict)  # requirements for what came from no index
     image: str = ""  # the one that it ran in, pinned by its digest
+    machine: str = ""  # its system and processor, for people to read
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Probe:
     keep: tuple[str, ...] = ()  # globs of further files to save
     server: Server | None = None
     footprint: bool = False  # record what its Python processes load and execute
+    candidate: str = ""  # what a search runs it for, where its label says more than that
 
     @property
     def programs(self) -> tuple[Command, ...]:

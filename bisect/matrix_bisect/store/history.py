@@ -23,6 +23,8 @@ Origin = Literal["run", "reused", "shared"]
 
 NO_LIMIT = -1  # as SQLite spells it
 _MOST_SAMPLES = 2000
+# Probes that older releases stored have no `candidate`. In their labels, it ends here.
+_OLD_FALLBACK_LABEL = " (as of "
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class StoredProbe:
     probe: Probe
     outcome: Outcome
     origin: str = "run"
+
+    @property
+    def candidate(self) -> str:
+        """The name of what it was run for. Its label may add how it was set up."""
+        return self.probe.candidate or self.label.partition(_OLD_FALLBACK_LABEL)[0]
 
 
 @dataclass(frozen=True)

@@ -85,19 +85,14 @@ def restore_probe(record: StoredProbe, listener: Listener) -> Probe:
 
 
 def _at_point(records: Sequence[StoredProbe], point: str) -> list[StoredProbe]:
-    names = list(dict.fromkeys(map(_candidate_name, records)))
+    names = list(dict.fromkeys(record.candidate for record in records))
     fitting = [name for name in names if name.startswith(point)]
     if point in fitting:  # a whole name wins over longer ones that begin with it
         fitting = [point]
     if len(fitting) != 1:
         problem = "several points" if fitting else "no point"
         raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, names)}")
-    return [record for record in records if _candidate_name(record) == fitting[0]]
-
-
-def _candidate_name(record: StoredProbe) -> str:
-    """Return a probe's label, without the date that a search adds when it resolves as of an earlier day."""
-    return record.label.partition(" (as of ")[0]
+    return [record for record in records if record.candidate == fitting[0]]
 
 
 def _restore_build(source: Source | None, listener: Listener) -> Source | None:
