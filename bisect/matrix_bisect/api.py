@@ -14,6 +14,7 @@ from .model.events import Listener
 from .model.results import MatrixResult, Result, RunResult, SweepResult, TriageResult
 from .report.folder import write_report
 from .report.outputs import append_step_summary, check_outputs, write_outputs
+from .reproducers.place import check_place
 from .runtime.session import Session
 from .store.history import StoredRun
 
@@ -69,6 +70,8 @@ def sweep(options: Options = _DEFAULTS, *, on_event: Listener | None = None) -> 
 def perform(request: Request, listener: Listener | None = None, resumed: StoredRun | None = None) -> Result:
     """Carry out a request in a session of its own, and write its outputs. `resumed` is a run to go on with."""
     check_outputs(request.options)
+    if request.options.repro:
+        check_place(Path(request.options.repro))
     with Session(request, listener, resumed) as session:
         command = pkgutil.resolve_name(_COMMANDS[request.kind])
         result = session.perform(command)

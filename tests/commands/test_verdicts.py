@@ -2,12 +2,12 @@
 
 import pytest
 
-from matrix_bisect.commands.maintenance.shell import commands_to_rerun
 from matrix_bisect.commands.triage.verdicts import Poisoning, reach_verdict
 from matrix_bisect.model import probe
 from matrix_bisect.model.recipe import Recipe
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.model.test_id import TestId
+from matrix_bisect.runners.selection import commands_to_rerun
 
 TEST = TestId("test_a.py::test_a")
 FAILURE = probe.TestResult(TEST, "fail", signature=Signature("fail", "assert 0", TEST))

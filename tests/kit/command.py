@@ -57,6 +57,7 @@ class Bisect:
     """
 
     may_fork = True
+    runs_reproducers = False  # of a sweep's drafts; pip takes seconds for each
 
     def __init__(self, folder, index_url=None):
         self.folder = Path(folder)
@@ -78,8 +79,14 @@ class Bisect:
         self.env["UV_NO_CONFIG"] = "1"
         self.env["UV_HTTP_RETRIES"] = "0"
 
+    def _completed(self, arguments):
+        if arguments[:1] == ("sweep",) and not self.runs_reproducers:
+            return ("sweep", "--trust-repro", *arguments[1:])
+        return arguments
+
     def start(self, *arguments, cwd=None, env=None, **more):
         """Start the command in a new interpreter, and return its process. `more` goes to Popen."""
+        arguments = self._completed(arguments)
         command = [sys.executable, "-m", "matrix_bisect", *map(str, arguments)]
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **more}
         return subprocess.Popen(command, cwd=cwd or self.cwd, env=self.env | (env or {}), text=True, **options)
@@ -88,7 +95,8 @@ class Bisect:
         """Start the command in the cheapest way. Its process has pipes, `pid`, `kill`, `wait` and `communicate`."""
         if self.may_fork and not more:
             warm = next(self._warm_processes)
-            if process := warm.fork(list(map(str, arguments)), cwd or self.cwd, self.env | (env or {})):
+            words = list(map(str, self._completed(arguments)))
+            if process := warm.fork(words, cwd or self.cwd, self.env | (env or {})):
                 return process
         return self.start(*arguments, cwd=cwd, env=env, stdin=subprocess.PIPE, **more)
 

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from matrix_bisect.model.results import Check, Culprit, Level, Proof, RunResult, TrialSummary
-from matrix_bisect.report.filing import cases_block
+from matrix_bisect.report.bug_report.sections import cases_block
 from matrix_bisect.report.html import chart, page
 from matrix_bisect.report.layout import blocks
 from matrix_bisect.report.markdown import markdown

@@ -24,6 +24,7 @@ from matrix_bisect.support.errors import UsageError
 from .by_hand import resting_on_marks, waiting_for
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
+from .reproducing import with_reproducer
 from .saved_files import remove_spare_files, with_kept_files
 
 
@@ -33,7 +34,7 @@ def run(session: Session) -> RunResult:
     ends = read_ends(session.request)
     context = open_context(session, ends)
     progress = Progress(session, _settings(context), on_culprit=_store_so_far)
-    session.so_far = lambda: _with_reproducer(progress.result_so_far(), progress)
+    session.so_far = lambda: _with_shell_command(progress.result_so_far(), progress)
 
     space = pkgutil.resolve_name(SPACES[ends.kind])(context, ends.good, ends.bad)
     try:
@@ -50,10 +51,11 @@ def run(session: Session) -> RunResult:
     if ends.kind == "commit":
         _point_to_a_passing_cell(context, progress)
     result = with_kept_files(progress.result(), progress)
+    result = with_reproducer(result, progress)
     remove_spare_files(progress)
     if session.options.by_hand:
         session.marks.offer(())
-    return _with_reproducer(result, progress)
+    return _with_shell_command(result, progress)
 
 
 def _settings(context: SearchContext) -> SearchSettings:
@@ -67,11 +69,11 @@ def _settings(context: SearchContext) -> SearchSettings:
 def _store_so_far(progress: Progress) -> None:
     """Store the culprits so far, so that they outlive a kill during a deeper search."""
     session = progress.session
-    result = session.stamp(_with_reproducer(progress.result(), progress))
+    result = session.stamp(_with_shell_command(progress.result(), progress))
     session.history.save_result(session.id, result, result.summary, finished=False)
 
 
-def _with_reproducer(result: RunResult, progress: Progress) -> RunResult:
+def _with_shell_command(result: RunResult, progress: Progress) -> RunResult:
     """Add a line that runs the command again in the very environment and checkout that failed."""
     label = progress.record.reproducer
     if progress.settings.by_hand:

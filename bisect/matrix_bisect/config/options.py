@@ -349,6 +349,15 @@ class Options:
         return tuple(text for text in given if text)
 
     suspect: Sequence[str] = _list(SEARCH, "COMMIT|PATH|PACKAGE", "try this first, without ruling out any other")
+    repro: str | None = _option(
+        OUTPUT, "DIR", "write a reproducer that needs only Python and pip", path=True, commands="run triage"
+    )
+    trust_repro: bool = _flag(OUTPUT, "write reproducers without running them first", commands="run triage sweep")
+
+    @property
+    def asks_for_a_report(self) -> bool:
+        """Whether the result is to go to someone else, and so is worth some further runs."""
+        return bool(self.markdown or self.repro)
 
     image: str | None = _option(IMAGES, "REF", "run in this image: NAME:TAG in a registry, or oci:DIR:TAG")
     runtime: str | None = _choice(IMAGES, tuple(RUNTIMES), "what runs images (default: the first that is here)")

@@ -42,6 +42,15 @@ _FORMS_OF_A_NUMBER = ("{}", "{}.0", "{}.0e+00")
 
 
 @dataclass(frozen=True)
+class Printed:
+    """Where a metric is in a command's output."""
+
+    pattern: str
+    group: str  # its name or number
+    subject: str = ""  # what the group `name` must match, if the pattern has one
+
+
+@dataclass(frozen=True)
 class Metrics:
     """The numbers that a user has asked for."""
 
@@ -81,6 +90,19 @@ class Metrics:
             measured = {"time": outcome.seconds, **outcome.measured}
             readings |= {name: measured[name] for name in self.measures if name in measured}
         return readings
+
+    def where_printed(self, metric: str, outcome: Outcome) -> Printed | None:
+        """Return the pattern, and the group of it, that gave a metric of an outcome."""
+        output = command_output(outcome)
+        for pattern in self.patterns:
+            has_subjects = "name" in pattern.groupindex and len(pattern.groupindex) > 1
+            groups = [group for group in pattern.groupindex if not (has_subjects and group == "name")]
+            for match in pattern.finditer(output):
+                names = list(_groups(match, self._name_of(pattern)))
+                if metric in names:
+                    group = groups[names.index(metric)] if groups else str(min(pattern.groups, 1))
+                    return Printed(pattern.pattern, group, (match["name"] or "").strip() if has_subjects else "")
+        return None
 
     def unit_of(self, name: str) -> Unit:
         """Return the unit of a metric. That of a printed number is not known."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrix_bisect.failures.codes import codes_in
 from matrix_bisect.failures.messages import mask
@@ -29,6 +29,7 @@ class Record:
     latest: str = ""
     environment: str = ""
     bumps: tuple[Bump, ...] = ()
+    told: tuple[tuple[str, Check], ...] = ()  # sentences among the reasons that say what a check showed
 
     @property
     def culprits(self) -> list[Culprit]:
@@ -107,7 +108,9 @@ def build_result(record: Record, settings: SearchSettings, judge: Judge) -> RunR
     faults = [conclusion.fault for conclusion in conclusions if conclusion.fault]
     proof = None
     if record.culprits:
-        proof = Proof(proven=all(conclusion.proven for conclusion in conclusions), checks=record.checks)
+        told = [check for sentence, check in record.told if sentence in record.reasons]
+        checks = tuple(replace(check, is_in_reason=check in told) for check in record.checks)
+        proof = Proof(proven=all(conclusion.proven for conclusion in conclusions), checks=checks)
     return RunResult(
         status=record.status,
         direction="fixed" if record.fix else "introduced",

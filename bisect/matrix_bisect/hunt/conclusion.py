@@ -84,6 +84,7 @@ def conclude_mixes(search: MixSearch, *, is_deeper: bool) -> Conclusion:
     first, last = search.hunts[0], search.hunts[-1]
     level = replace(summarise(first), status=search.status, candidates=tuple(search.left()), samples=samples)
     if search.is_found:
+        level = replace(level, cleared=tuple(name for name in search.changes.names if name not in search.failing))
         return _conclude(first, level, search.confidence, is_deeper=is_deeper)
     return _conclude(last, level, last.answer.confidence, is_deeper=is_deeper)
 

@@ -108,9 +108,14 @@ class Progress:
         """What is to be searched once the descent has ended, such as a way around the culprit."""
         return self._last_step
 
+    @property
+    def first_judge(self) -> Judge:
+        """The judge of the first failure that was hunted."""
+        return self._first_judge or self.settings.judge
+
     def result(self) -> RunResult:
         """Return the answer of a descent that has ended."""
-        return build_result(self._record, self.settings, self._first_judge or self.settings.judge)
+        return build_result(self._record, self.settings, self.first_judge)
 
     def result_so_far(self) -> RunResult:
         """Return the answer of a descent that was cut short, with the search that was under way."""
@@ -259,8 +264,10 @@ class Progress:
         is_deeper = bool(self.culprits)
         self._add_conclusion(Conclusion(status=status, candidates=tuple(candidates), fix=fix, is_deeper=is_deeper))
 
-    def explain(self, sentence: str, *, first: bool = False) -> None:
-        """Add a sentence to the reason of the answer."""
+    def explain(self, sentence: str, *, first: bool = False, about: Check | None = None) -> None:
+        """Add a sentence to the reason of the answer. `about` is the check whose result it tells."""
+        if about:
+            self._record = replace(self._record, told=(*self._record.told, (sentence, about)))
         reasons = self._record.reasons
         reasons = (sentence, *reasons) if first else (*reasons, sentence)
         self._record = replace(self._record, reasons=reasons)

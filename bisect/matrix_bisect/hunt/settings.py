@@ -45,12 +45,14 @@ class SearchSettings:
     earlier: Sequence[EarlierRun] = ()  # runs of the hunted failure before the first search
     sources: Sequence[KnownSource] = ()  # the first that fits is used
     command_line: Sequence[str] = ()  # the words of a `bisect run` that makes the same search
+    checks_latest: bool = False  # whether the newest release is tested too
 
     @classmethod
     def from_options(cls, options: Options, judge: Judge, sources: Sequence[KnownSource]) -> SearchSettings:
         """Return the settings that the user's options ask for."""
         settings = cls(judge, options.deterministic, options.confidence, sources=sources)
         settings.suspects = Suspects(options.suspect)
+        settings.checks_latest = options.check_latest or (options.asks_for_a_report and not options.by_hand)
         if options.by_hand:
             settings.by_hand = True
             settings.deterministic = not options.flaky

@@ -93,6 +93,8 @@ class Culprit:
     inside: str = ""  # the commit whose bump led to it, which is a culprit too
     pull_request: int | None = None  # the one that a commit names
     pull_request_url: str = ""
+    url: str = ""  # the page of the release or the commit
+    previous_url: str = ""
     # Where a number was judged:
     metric: str = ""
     unit: Unit = ""
@@ -171,6 +173,7 @@ class Level:
     candidates: tuple[str, ...] = ()
     samples: tuple[TrialSummary, ...] = ()
     series: tuple[Series, ...] = ()  # one for each metric that was measured
+    cleared: tuple[str, ...] = ()  # among mixes: the changes that the failure does not need
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +192,7 @@ class Check:
     candidate: str
     judgement: str
     text: str
+    is_in_reason: bool = False  # the answer's reason says it too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -245,6 +249,20 @@ class GivenMark:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reproducer:
+    """How to see a failure without this tool: plain commands, and a folder with run.sh if one was asked for."""
+
+    status: Literal["not-run", "confirmed", "failed"] = "not-run"  # whether both sides were run from the folder
+    reason: str = ""  # why it failed
+    commands: str = ""
+    scripts: dict[str, str] = field(default_factory=dict)  # the small ones that the commands run, by name
+    folder: str = ""
+    needs: tuple[str, ...] = ()  # beyond Python and pip
+    has_good_side: bool = False
+    holds_source: bool = False  # the folder has a copy of a whole project
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
     """The answer of `bisect run`."""
 
@@ -273,6 +291,9 @@ class RunResult(Result):
     by_hand: bool = False  # it rests on `marks`, and on no run of ours
     marks: tuple[GivenMark, ...] = ()
     next: tuple[NextProbe, ...] = ()  # while the status is "waiting"
+    traceback: str = ""  # as the bad side of the boundary printed it
+    point: Point = Point()  # of that side
+    reproducer: Reproducer | None = None
 
     def _status(self) -> int:
         return 0 if self.status in ("found", "waiting") else 1
@@ -422,6 +443,9 @@ class TriageResult(Result):
     point: Point = Point()
     cap: float = 0.0
     listed: bool = False
+    tested: tuple[str, ...] = ()  # the installed packages that the failing tests import
+    pinned_by: str = ""  # the variable that gave each test its own devices
+    reproducer: Reproducer | None = None
 
     def _status(self) -> int:
         found_a_test = any(test.id not in self.unmatched for test in self.tests)
@@ -479,6 +503,7 @@ class Finding:
     reproduce: str = ""
     elsewhere: str = ""  # a reproducer that needs no history
     first_state: str = ""  # what an ongoing finding began as
+    reproducer: Reproducer | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

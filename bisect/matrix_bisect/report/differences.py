@@ -13,8 +13,8 @@ _MOST_DIFFS_SHOWN = 3
 _MOST_LINES_SHOWN = 40
 
 
-def difference_blocks(result: RunResult) -> Iterator[Block]:
-    """Lay out what --compare and --keep found."""
+def difference_blocks(result: RunResult, *, with_paths: bool = True) -> Iterator[Block]:
+    """Lay out what --compare and --keep found. `with_paths` says where the kept copies are."""
     if result.differences:
         yield Heading("What changed in the output")
         rows = [[one.where, Code(one.good), Code(one.bad), one.amount] for one in result.differences]
@@ -24,8 +24,8 @@ def difference_blocks(result: RunResult) -> Iterator[Block]:
     yield Heading("Kept files")
     changed = [file for file in result.kept if file.status == "changed"]
     for file in changed[:_MOST_DIFFS_SHOWN]:
-        yield from _diff(file)
-    yield InFull([block for file in changed[_MOST_DIFFS_SHOWN:] for block in _diff(file)])
+        yield from _diff(file, with_paths)
+    yield InFull([block for file in changed[_MOST_DIFFS_SHOWN:] for block in _diff(file, with_paths)])
     groups = {
         "Also changed": changed[_MOST_DIFFS_SHOWN:],
         "Only on the bad side": [file for file in result.kept if file.status == "added"],
@@ -39,10 +39,10 @@ def difference_blocks(result: RunResult) -> Iterator[Block]:
     yield Bullets(lines)
 
 
-def _diff(file: KeptFile) -> Iterator[Block]:
+def _diff(file: KeptFile, with_paths: bool) -> Iterator[Block]:
     lines = file.diff.split("\n")
     rest = lines[_MOST_LINES_SHOWN:]
-    yield Paragraph([Code(file.name), f" (good: {file.good}, bad: {file.bad})"])
+    yield Paragraph([Code(file.name), f" (good: {file.good}, bad: {file.bad})" if with_paths else ""])
     yield Verbatim("\n".join(lines[:_MOST_LINES_SHOWN]))
     if rest:
         yield Paragraph(f"The diff has {count(len(rest), 'more line')}.")

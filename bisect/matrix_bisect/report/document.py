@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 
 class Code(str):
@@ -126,6 +126,18 @@ class Verbatim:
     """Text to copy, such as a command. It is never wrapped, and an empty one shows nothing."""
 
     text: str
+    language: str = ""  # by which Markdown colours it
+
+
+@dataclass(frozen=True)
+class Folded:
+    """The start of a part that Markdown shows only on a click, or with no `summary` its end."""
+
+    summary: str = ""
+
+    def around(self, blocks: Sequence[Block]) -> list[Block]:
+        """Return some blocks between this start and an end."""
+        return [self, *blocks, Folded()]
 
 
 @dataclass(frozen=True)
@@ -135,4 +147,32 @@ class InFull:
     blocks: Sequence[Block]
 
 
-Block = Heading | Paragraph | Bullets | Facts | Table | Verbatim | InFull
+Block = Heading | Paragraph | Bullets | Facts | Table | Verbatim | Folded | InFull
+
+
+def with_each_text(block: Block, change: Callable[[str], str]) -> Block:
+    """Return a block with each of its texts changed. A span keeps its class, and a link stays as it is."""
+
+    def changed(line: Line) -> Line:
+        if not line:
+            return line
+        return [span if isinstance(span, Link) else _like(span, change(span)) for span in spans(line)]
+
+    match block:
+        case Heading() | Paragraph():
+            return replace(block, line=changed(block.line))
+        case Bullets():
+            return Bullets([changed(line) for line in block.lines])
+        case Facts():
+            return Facts([Fact(fact.label, changed(fact.line)) for fact in block.rows])
+        case Table():
+            return Table(block.header, [[changed(cell) for cell in row] for row in block.rows])
+        case Verbatim():
+            return replace(block, text=change(block.text))
+        case InFull():
+            return InFull([with_each_text(inner, change) for inner in block.blocks])
+    return block
+
+
+def _like(span: str, text: str) -> str:
+    return type(span)(text) if isinstance(span, Code | Status | Strong) else text

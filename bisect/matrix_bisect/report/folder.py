@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from matrix_bisect.model.results import ALARMS, Finding, Result, SweepResult
 from matrix_bisect.store.history import History, Night
-from matrix_bisect.support.files import make_own_folder, write_atomically
+from matrix_bisect.support.files import make_own_folder, remove, write_atomically
 from matrix_bisect.support.text import printable
 
-from .draft import draft_blocks, draft_title
-from .markdown import markdown
+from . import bug_report
+from .bug_report.finding import draft_title, finding_report
 from .outputs import FORMATS
 
 _FILES = {"junit.xml": "junit", "summary.md": "markdown", "result.json": "json"}  # and the format of each
@@ -41,7 +42,7 @@ def _write_drafts(folder: Path, result: SweepResult) -> SweepResult:
     folder.mkdir(exist_ok=True)
     # Earlier nights' drafts go, so that all that is in the folder can be filed. `bisect report ID` restores them.
     for earlier in folder.glob(_DRAFT_FILES):
-        earlier.unlink()
+        remove(earlier)
     if result.interrupted:
         return result
     findings = []
@@ -54,6 +55,18 @@ def _write_drafts(folder: Path, result: SweepResult) -> SweepResult:
 
 def _write_draft(folder: Path, finding: Finding, result: SweepResult) -> Finding:
     draft = folder / f"{finding.fingerprint}.md"
-    write_atomically(draft, markdown(draft_blocks(finding, result)))
+    copied = _with_copy_of_reproducer(finding, draft.with_suffix(".repro"))
+    write_atomically(draft, bug_report.write(finding_report(copied, result)))
     write_atomically(folder / f"{finding.fingerprint}.title", printable(draft_title(finding)) + "\n")
     return replace(finding, draft=str(draft))
+
+
+def _with_copy_of_reproducer(finding: Finding, copy: Path) -> Finding:
+    """Put a finding's reproducer beside its draft, unless it did not work, or `bisect gc` has removed it."""
+    reproducer = finding.reproducer
+    if reproducer is None or not reproducer.folder:
+        return finding
+    if reproducer.status == "failed" or not Path(reproducer.folder).is_dir():
+        return replace(finding, reproducer=replace(reproducer, folder=""))
+    shutil.copytree(reproducer.folder, copy)
+    return replace(finding, reproducer=replace(reproducer, folder=str(copy)))

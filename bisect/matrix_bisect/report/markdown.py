@@ -12,6 +12,7 @@ from .document import (
     Bullets,
     Code,
     Facts,
+    Folded,
     Heading,
     InFull,
     Line,
@@ -61,7 +62,9 @@ def _block(block: Block) -> str:
         case Table():
             return _table(block)
         case Verbatim():
-            return _code_block(block.text)
+            return _code_block(block.text, block.language)
+        case Folded():
+            return f"<details><summary>{_escape(block.summary)}</summary>" if block.summary else "</details>"
         case InFull():
             return _blocks(block.blocks)
 
@@ -78,11 +81,11 @@ def _row(cells: Sequence[Line]) -> str:
     return f"| {' | '.join(texts)} |"
 
 
-def _code_block(text: str) -> str:
+def _code_block(text: str, language: str) -> str:
     if not text:
         return ""
     fence = _fence(text, shortest=3)
-    return "\n".join([fence, printable(text).strip("\n"), fence])
+    return "\n".join([fence + language, printable(text).strip("\n"), fence])
 
 
 def _line(line: Line, *, in_table: bool = False) -> str:

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from matrix_bisect.config.options import Options
-from matrix_bisect.model.results import Result
+from matrix_bisect.model.results import Result, RunResult, TriageResult
 from matrix_bisect.support.errors import UsageError
 from matrix_bisect.support.files import write_atomically
 from matrix_bisect.support.serial import to_data
 from matrix_bisect.support.streams import write_or_drop
 
+from . import bug_report
+from .bug_report.search import search_report
+from .bug_report.triage import triage_report
 from .junit import junit
 from .layout import blocks
 from .markdown import markdown
@@ -34,6 +37,11 @@ def _json(result: Result) -> str:
 
 
 def _markdown(result: Result) -> str:
+    """A search and a triage give a bug report. Any other result reads as it does on a terminal."""
+    if isinstance(result, RunResult):
+        return bug_report.write(search_report(result))
+    if isinstance(result, TriageResult) and not result.listed:
+        return bug_report.write(triage_report(result))
     return markdown(blocks(result))
 
 
@@ -54,7 +62,7 @@ FORMATS: dict[str, Callable[[Result], str | bytes]] = {
 
 def check_outputs(options: Options) -> None:
     """Raise UsageError if an output cannot be written. Call it first, so that hours of work do not end in a typo."""
-    targets = {name: getattr(options, name) for name in (*FORMATS, "out", "bundle")}
+    targets = {name: getattr(options, name) for name in (*FORMATS, "out", "bundle", "repro")}
     if list(targets.values()).count(_STDOUT) > 1:
         raise UsageError("only one output can go to stdout")
     for option, target in targets.items():
@@ -65,7 +73,7 @@ def check_outputs(options: Options) -> None:
 def _check_target(option: str, target: str) -> None:
     path = Path(target)
     nearest = _nearest_that_exists(path)
-    if option == "out" or nearest != path:
+    if option in ("out", "repro") or nearest != path:
         is_in_the_way = not nearest.is_dir()
     elif option == "bundle":  # it may name the file, or a folder to put it in
         is_in_the_way = False

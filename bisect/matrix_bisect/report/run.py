@@ -10,27 +10,13 @@ from matrix_bisect.support.units import count, format_duration
 
 from .culprits import culprit_facts
 from .differences import difference_blocks
-from .document import (
-    Block,
-    Bullets,
-    Code,
-    Fact,
-    Facts,
-    Heading,
-    InFull,
-    Line,
-    Paragraph,
-    Status,
-    Strong,
-    Table,
-    Verbatim,
-    joined,
-)
+from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Paragraph, Status, Strong, Verbatim, joined
 from .evidence import evidence
 from .headline import headline
 from .names import short_commits
 from .numbers import noise, other_shifts, step_fact
 from .plot import plots
+from .reproducer import reproducer_blocks
 from .text_plot import draw
 
 _TITLES = {
@@ -48,25 +34,23 @@ _MOST_OTHER_FAILURES = 10
 
 def run_blocks(result: RunResult) -> Iterator[Block]:
     """Lay out the result of `bisect run`."""
-    yield Heading(_title(result), 1)
+    yield Heading(run_title(result), 1)
     if result.reason:
         yield Paragraph(short_commits(result.reason))
-    yield Facts([Fact("Failure", _failure(result)), *search_facts(result)])
+    yield Facts([Fact("Failure", _failure(result)), *_search_facts(result)])
     yield from plot_blocks(result)
     yield from difference_blocks(result)
-    if result.transitions:
-        yield Heading(count(len(result.transitions), "transition"))
-        yield Bullets([_transition(transition) for transition in result.transitions])
+    yield from transition_blocks(result)
     yield from _untestable(result)
-    yield from _probes(result)
     if result.reproduce:
         yield Heading("To reproduce it")
         yield Verbatim(result.reproduce)
-    yield from advice(result)
+    yield from reproducer_blocks(result.reproducer)
+    yield from _advice(result)
 
 
-def search_facts(result: RunResult, *, logs: bool = True) -> list[Fact]:
-    """Return the culprits of a search, the evidence for them, and what it cost. `logs` adds the paths of the logs."""
+def _search_facts(result: RunResult) -> list[Fact]:
+    """Return the culprits of a search, the evidence for them, and what it cost."""
     has_several_causes = len({culprit.cause for culprit in result.culprits}) > 1
     facts = []
     for culprit in result.culprits:
@@ -75,9 +59,9 @@ def search_facts(result: RunResult, *, logs: bool = True) -> list[Fact]:
     candidates = [Code(short_commits(name)) for name in result.candidates]
     facts.append(Fact("Could be", joined(candidates, most=20)))
     if not has_several_causes:
-        facts += evidence(result, logs=logs)
+        facts += evidence(result, logs=True)
     facts.append(Fact("Proof", _proof(result)))
-    facts.append(Fact("Search", _certainty(result) + _cost(result)))
+    facts.append(Fact("Search", certainty(result) + cost(result)))
     return facts
 
 
@@ -89,7 +73,14 @@ def plot_blocks(result: RunResult) -> Iterator[Block]:
             yield Verbatim(draw(plot))
 
 
-def advice(result: RunResult) -> Iterator[Block]:
+def transition_blocks(result: RunResult) -> Iterator[Block]:
+    """Lay out each place where a scan saw the result change."""
+    if result.transitions:
+        yield Heading(count(len(result.transitions), "transition"))
+        yield Bullets([_transition(transition) for transition in result.transitions])
+
+
+def _advice(result: RunResult) -> Iterator[Block]:
     """Lay out how to go on, and how to avoid the failure where the search found a way."""
     onward = list(dict.fromkeys(bump.deeper for bump in result.bumps if bump.deeper))
     if result.constraint or result.latest or onward:
@@ -103,7 +94,8 @@ def advice(result: RunResult) -> Iterator[Block]:
         yield Paragraph(result.latest)
 
 
-def _title(result: RunResult) -> Line:
+def run_title(result: RunResult) -> Line:
+    """Return the line that says what a search found."""
     if result.status == "found":
         return headline(result)
     if result.status == "gradual" and result.culprits:
@@ -126,17 +118,12 @@ def _proof(result: RunResult) -> str:
     """Say what was run to confirm the answer, beyond the two sides that the evidence shows."""
     if result.proof is None:
         return ""
-    reason = short_commits(result.reason)
-    texts = []
-    for check in result.proof.checks:
-        text = short_commits(check.text)
-        is_in_reason = text[1:] in reason  # there it may begin a sentence, with a capital
-        if check.kind not in ("before", "after") and not is_in_reason:
-            texts.append(text)
-    return "; ".join(texts)
+    further = [check for check in result.proof.checks if check.kind not in ("before", "after")]
+    return "; ".join(short_commits(check.text) for check in further if not check.is_in_reason)
 
 
-def _certainty(result: RunResult) -> str:
+def certainty(result: RunResult) -> str:
+    """Say how sure the answer is, as the start of a line that `cost` ends."""
     text = ""
     if result.status == "found" and result.failure_rate:
         text += f"{min(result.confidence, _HIGHEST_CONFIDENCE):.1%} sure"
@@ -150,7 +137,8 @@ def _certainty(result: RunResult) -> str:
     return text
 
 
-def _cost(result: RunResult) -> str:
+def cost(result: RunResult) -> str:
+    """Say how many probes the search took, and how long."""
     if result.by_hand:
         return f"{count(len(result.marks), 'mark')} by hand"
     text = f"{count(result.probes.run, 'probe')} run"
@@ -174,21 +162,9 @@ def _untestable(result: RunResult) -> Iterator[Block]:
     """List the candidates that failed in some other way than the one that was hunted."""
     if not result.other_failures or result.status == "cannot-run":
         return
-    yield Heading("Untestable" if result.candidates else "Untestable, and so not blamed")
+    yield Heading("Untestable" if result.candidates or result.direction == "fixed" else "Untestable, and so not blamed")
     lines = []
     for reason, names in result.other_failures.items():
         candidates = joined([Strong(short_commits(name)) for name in names], most=6)
         lines.append([*candidates, ": ", Code(shorten(reason, 300))])
     yield Bullets(lines[:_MOST_OTHER_FAILURES])
-
-
-def _probes(result: RunResult) -> Iterator[Block]:
-    rows = []
-    for level in result.levels:
-        for trial in level.samples:
-            candidate = Code(short_commits(trial.candidate))
-            reason = Code(shorten(trial.reason, 120))
-            rows.append([level.kind, candidate, Status(trial.judgement), format_duration(trial.seconds), reason])
-    if rows:
-        table = Table(["Level", "Candidate", "Judgement", "Time", "Reason"], rows)
-        yield InFull([Heading("Probes"), table])

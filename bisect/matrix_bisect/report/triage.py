@@ -1,4 +1,4 @@
-"""A triage, ready to file. Every count is the length of the list that it heads."""
+"""A triage, as a terminal shows it. Every count is the length of the list that it heads."""
 
 from __future__ import annotations
 
@@ -10,29 +10,31 @@ from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.text import shorten
 from matrix_bisect.support.units import count, format_duration
 
-from .document import Block, Bullets, Code, Heading, InFull, Line, Paragraph, Status, Table, Verbatim
-from .filing import cases_block, environment_blocks
+from .document import Block, Bullets, Code, Heading, Line, Paragraph, Status, Table, Verbatim
+from .reproducer import reproducer_blocks
 
 # The heading of each verdict, in the order in which they are listed.
-_CONFIRMED = {"hang": "Hangs", "crash": "Crashes", "fail": "Failures", "flaky": "Flaky"}
-_RULED_OUT = {"collateral": "Collateral", "pass": "Pass alone", "skipped": "Skipped", "missing": "Missing"}
-_MOST_TRACEBACKS = 10
+CONFIRMED = {"hang": "Hangs", "crash": "Crashes", "fail": "Failures", "flaky": "Flaky"}
+RULED_OUT = {"collateral": "Collateral", "pass": "Pass alone", "skipped": "Skipped", "missing": "Missing"}
 _MOST_COMMANDS = 40
 
 
 def triage_blocks(result: TriageResult) -> Iterator[Block]:
     """Lay out the result of `bisect triage`."""
     yield Heading(_title(result), 1)
-    yield Paragraph(f"Each test ran alone, in a fresh process, under a cap of {format_duration(result.cap)}.")
+    yield Paragraph(how_tests_ran(result))
     yield Bullets(gaps(result))
-    yield from _patterns(result)
-    yield from _sections(result, _CONFIRMED, level=2)
-    if any(test.verdict in _RULED_OUT for test in result.tests):
-        yield InFull([Heading("Ruled out")])
-    yield from _sections(result, _RULED_OUT, level=3)
-    yield InFull(list(_reproducers(result)))
+    yield from pattern_blocks(result)
+    yield from _sections(result, CONFIRMED, level=2)
+    yield from _sections(result, RULED_OUT, level=3)
     yield from _next_steps(result)
-    yield InFull(environment_blocks(result.point))
+    yield from reproducer_blocks(result.reproducer)
+
+
+def how_tests_ran(result: TriageResult) -> str:
+    """Return the sentence that says what the verdicts rest on."""
+    pinned = f", pinned to a device with {result.pinned_by}" if result.pinned_by else ""
+    return f"Each test ran alone, in a fresh process{pinned}, under a cap of {format_duration(result.cap)}."
 
 
 def gaps(result: TriageResult) -> list[str]:
@@ -52,7 +54,7 @@ def _title(result: TriageResult) -> str:
     return title
 
 
-def _patterns(result: TriageResult) -> Iterator[Block]:
+def pattern_blocks(result: TriageResult) -> Iterator[Block]:
     """Lay out what the failing tests have in common: parts of their names, and their signatures."""
     if result.patterns:
         yield Heading("Pattern")
@@ -65,14 +67,15 @@ def _patterns(result: TriageResult) -> Iterator[Block]:
         yield Table(["Verdict", "Tests", "Signature"], rows)
 
 
-def _with_verdict(result: TriageResult, verdict: str) -> list[TestVerdict]:
+def with_verdict(result: TriageResult, verdict: str) -> list[TestVerdict]:
+    """Return the tests that have a verdict."""
     return [test for test in result.tests if test.verdict == verdict]
 
 
 def _sections(result: TriageResult, titles: dict[str, str], level: int) -> Iterator[Block]:
     """Lay out a section for each of these verdicts that some test has."""
     for verdict, title in titles.items():
-        tests = _with_verdict(result, verdict)
+        tests = with_verdict(result, verdict)
         if tests:
             yield Heading(f"{title} ({len(tests)})", level)
             yield from _by_scope(tests)
@@ -87,10 +90,11 @@ def _by_scope(tests: Sequence[TestVerdict]) -> Iterator[Block]:
         scopes[TestId.of(id.file, *classes)].append(test)
     for scope, members in scopes.items():
         yield Paragraph([Code(scope), f" ({len(members)})"])
-        yield Bullets([_test_line(test) for test in members])
+        yield Bullets([test_line(test) for test in members])
 
 
-def _test_line(test: TestVerdict) -> Line:
+def test_line(test: TestVerdict) -> Line:
+    """Name a test, and say what was seen of it."""
     line: list[str] = [Code(test.id)]
     if test.sibling:
         line.append(" (sibling)")
@@ -105,27 +109,13 @@ def _examples(result: TriageResult) -> list[TestVerdict]:
     return [by_id[group.tests[0]] for group in result.groups]
 
 
-def _reproducers(result: TriageResult) -> Iterator[Block]:
-    examples = _examples(result)
-    detailed = [test for test in examples[:_MOST_TRACEBACKS] if test.detail]
-    if detailed:
-        yield Heading("One of each")
-    for test in detailed:
-        yield Paragraph(Code(test.id))
-        yield Verbatim(test.detail)
-    if examples:
-        yield Heading("To reproduce them")
-        yield Verbatim("\n".join(test.reproduce for test in examples))
-
-
 def _next_steps(result: TriageResult) -> Iterator[Block]:
-    """Lay out the commands that bisect the confirmed tests, and the list of them for a tracker."""
+    """Lay out the commands that bisect the confirmed tests."""
     confirmed = []
-    for verdict in _CONFIRMED:
-        confirmed += _with_verdict(result, verdict)
+    for verdict in CONFIRMED:
+        confirmed += with_verdict(result, verdict)
     if not confirmed:
         return
     to_bisect = confirmed if len(confirmed) <= _MOST_COMMANDS else _examples(result)
     yield Heading("To find the commit")
     yield Verbatim("\n".join(test.hunt for test in to_bisect if test.hunt))
-    yield InFull([Heading("Cases"), cases_block(test.id for test in confirmed)])

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
 
 from matrix_bisect.config.command_lines import fill_command
+from matrix_bisect.config.folders import configuration_picks_markers
+from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.test_id import TestId
 
@@ -52,3 +56,31 @@ def commands_for_named_test(commands: Sequence[Command], test: str) -> tuple[Com
     if not commands or (may_run_pytest and may_be_pytests(TestId(test))):
         return (("pytest", test),)
     return select_in(commands, [test])
+
+
+def commands_to_rerun(probe: Probe, test: str | None) -> Sequence[Command]:
+    """Return the probe's commands. If only some tests are wanted, they replace the paths that pytest was given."""
+    tests = [test] if test else probe.select
+    pytest_commands = [command for command in probe.commands if is_pytest(command)]
+    if not tests or not pytest_commands:
+        return probe.commands
+    pytest = pytest_commands[0]
+    kept = [pytest[0]]
+    for previous, word in pairwise(pytest):
+        if previous in ("-k", "-m") or not _is_path_to_any(word, tests):
+            kept.append(word)
+    return [(*kept, *tests)]
+
+
+def plain_commands(probe: Probe, test: str | None, folder: Path) -> Sequence[Command]:
+    """Return what runs a probe's tests, or one test, in a folder without our plugin to pick them."""
+    commands = commands_to_rerun(probe, test)
+    names_tests = bool(test or probe.select) and all(map(is_pytest, commands))
+    if names_tests and configuration_picks_markers(folder):
+        return [(*command, "-m", "") for command in commands]
+    return commands
+
+
+def _is_path_to_any(word: str, tests: Sequence[str]) -> bool:
+    path = word.removeprefix("./").rstrip("/.")
+    return any(test.startswith(path) for test in tests)

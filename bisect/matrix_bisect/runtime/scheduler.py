@@ -204,6 +204,21 @@ class Scheduler:
         self.cancel(waiting)
         return [one.future.result().outcome for one in pending]
 
+    def run_aside(self, probe: Probe, label: str) -> Outcome:
+        """Run a probe that is no point of the user's, so that the history does not keep it. The deadline holds."""
+        number = next(self._job_numbers)
+        job = Job(self._log(number), Control(self._run_id))
+        self._emit(Event("activity", "running", label, number, activity=Activity("running"), log=str(job.log)))
+        running = self._threads.submit(self._run, probe, job)
+        try:
+            while not running.done() and not self.out_of_time:
+                futures.wait([running], min(_LONGEST_WAIT, self.deadline - time.monotonic()))
+        finally:
+            job.control.cancelled.set()
+        outcome = running.result()
+        self._emit(Event("done", outcome.reason, label, number, outcome.kind, outcome.seconds))
+        return outcome
+
     def prepare(
         self, probes: Sequence[tuple[str, Probe]], stage: ProbeStage = "resolve", ahead: Sequence[Probe] = ()
     ) -> list[Outcome]:

@@ -33,7 +33,8 @@ def put_back(progress: Progress, search: MixSearch, name: str, space_of: Callabl
     names = [culprit.name for culprit in progress.culprits if culprit.kind == search.changes.kind]
     held = ", ".join(dict.fromkeys(names))
     text = f"with {held} put back, the bad end {_what_it_did(seen, len(rest), fails=fails_at_all)}"
-    progress.add_check(Check(kind="undone", candidate="the bad end", judgement=seen.judgement, text=text))
+    check = Check(kind="undone", candidate="the bad end", judgement=seen.judgement, text=text)
+    progress.add_check(check)
     if not fails_at_all:
         return
 
@@ -44,7 +45,7 @@ def put_back(progress: Progress, search: MixSearch, name: str, space_of: Callabl
             yield space_of(rest)
         progress.leave_for_last(None)  # a constraint on one package cannot mend it
     if len(progress.culprits) == known:
-        progress.explain(as_sentence(text))
+        progress.explain(as_sentence(text), about=check)
 
 
 def _what_it_did(seen: Seen, other_changes: int, *, fails: bool) -> str:

@@ -23,6 +23,7 @@ _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypot
 _ENVIRONMENTS = {".nox", ".tox", "node_modules"}
 _NOT_SOURCE = _VERSION_CONTROL | _CACHES | _ENVIRONMENTS
 _GENERATED_MARKS = ("pyvenv.cfg", OWN_FOLDER_MARK, "conda-meta")
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys")
 
 # A tree's digest reads this many files of up to this size. The rest count by their sizes and times.
 _MOST_FILES_READ = 3000
@@ -199,3 +200,8 @@ def relative_to(path: Path, top: Path) -> str | None:
         if candidate.is_relative_to(top):
             return candidate.relative_to(top).as_posix()
     return None
+
+
+def is_of_the_system(path: Path) -> bool:
+    """Return whether a path is the same on any machine."""
+    return len(path.parts) <= 2 or any(path.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)

@@ -127,3 +127,12 @@ def shorten(text: str, width: int) -> str:
     if len(line) <= width:
         return line
     return line[: width - 1] + "…"
+
+
+def shorten_between_words(text: str, width: int) -> str:
+    """Return the text on one line of at most `width` characters. Only a very long word is cut inside."""
+    line = shorten(text, width)
+    if len(text) <= width or not line.endswith("…"):
+        return line
+    words, _, _ = line.rpartition(" ")
+    return f"{words} …" if len(words) > width // 2 else line

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import psutil
 
@@ -24,7 +23,7 @@ from matrix_bisect.executors.probe.stage import Stage
 from matrix_bisect.model.events import Event, Listener
 from matrix_bisect.model.probe import Outcome, Probe
 from matrix_bisect.model.recipe import Command
-from matrix_bisect.runners.table import is_pytest
+from matrix_bisect.runners.selection import commands_to_rerun
 from matrix_bisect.store.history import History, StoredProbe
 from matrix_bisect.support.errors import InfraError, UsageError
 from matrix_bisect.support.process import Control, Tree
@@ -75,25 +74,6 @@ def shell_command(run: str, *arguments: str) -> str:
             assignments.append(f"{name}={shlex.quote(os.path.abspath(folder))}")
     program = ["bisect"] if shutil.which("bisect") else [sys.executable, "-m", "matrix_bisect"]
     return " ".join([*assignments, shlex.join([*program, "shell", run, *arguments])])
-
-
-def commands_to_rerun(probe: Probe, test: str | None) -> Sequence[Command]:
-    """Return the probe's commands. If only some tests are wanted, they replace the paths that pytest was given."""
-    tests = [test] if test else probe.select
-    pytest_commands = [command for command in probe.commands if is_pytest(command)]
-    if not tests or not pytest_commands:
-        return probe.commands
-    pytest = pytest_commands[0]
-    kept = [pytest[0]]
-    for previous, word in pairwise(pytest):
-        if previous in ("-k", "-m") or not _is_path_to_any(word, tests):
-            kept.append(word)
-    return [(*kept, *tests)]
-
-
-def _is_path_to_any(word: str, tests: Sequence[str]) -> bool:
-    path = word.removeprefix("./").rstrip("/.")
-    return any(test.startswith(path) for test in tests)
 
 
 @contextlib.contextmanager

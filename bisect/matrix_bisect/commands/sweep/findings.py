@@ -12,7 +12,7 @@ from matrix_bisect.model.results import Finding, Sighting
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.store.history import History
 from matrix_bisect.support.serial import digest, from_data
-from matrix_bisect.support.text import shorten
+from matrix_bisect.support.text import shorten, shorten_between_words
 from matrix_bisect.support.units import count
 
 # This note stays with a finding. Its other notes are an investigation's, and the next one replaces them.
@@ -107,4 +107,5 @@ def title(signature: Signature, tests: Sequence[str], cells: Sequence[str]) -> s
         subject = tests[0].rpartition("/")[2]  # without its folders
     else:
         subject = count(len(tests), "test")
-    return f"{shorten(subject, _LONGEST_SUBJECT)}: {shorten(signature.text, _LONGEST_FAILURE)}".removeprefix(": ")
+    failure = shorten_between_words(signature.text, _LONGEST_FAILURE)
+    return f"{shorten(subject, _LONGEST_SUBJECT)}: {failure}".removeprefix(": ")

@@ -17,6 +17,7 @@ from . import causes
 from .comparison import Comparison
 from .findings import Case, Tracked, ticket_id, title
 from .investigate import Investigation, Investigator, merged_investigation
+from .reproducers import packed, place_of_reproducer, unpacked
 from .state import Sweep
 from .tickets import read_ticket
 
@@ -46,6 +47,7 @@ def work_on_ticket(state: Sweep, ticket: str) -> None:
     )
     state.shown = [investigation.applied_to(finding)]
     if state.session.options.bundle:
+        investigation = replace(investigation, packed_reproducer=packed(investigation.reproducer))
         bundles.write_finding_bundle(state.session, state.matrix, ticket_id(case), investigation)
 
 
@@ -72,6 +74,9 @@ def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Inve
     if not tracked.case or not tracked.finding.pending:
         return None
     if merged := merged_investigation(state.session.history, tracked.case):
+        if merged.reproducer and merged.packed_reproducer:
+            path = place_of_reproducer(state.session, merged.fingerprint)
+            return replace(merged, reproducer=unpacked(merged.reproducer, merged.packed_reproducer, path))
         return merged
     showed_tonight = tracked.finding.state in ALARMS or comparison.was_seen(tracked)
     if state.session.options.no_run or not showed_tonight:
@@ -80,7 +85,7 @@ def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Inve
 
 
 def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
-    """Add a command that shows the failure on this machine, and one that does so on any."""
+    """Add a command that shows the failure on this machine, one that does so on any, and a folder if it has none."""
     case = tracked.case
     assert case
     elsewhere = command_line("matrix", state.matrix, "--only", case.cell)
@@ -91,7 +96,11 @@ def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
         here = shell_command(state.session.id, case.cell, "--rerun", "--test", case.tests[0])
     else:
         here = shell_command(state.session.id, case.cell, "--rerun")
-    return replace(tracked, finding=replace(tracked.finding, reproduce=here, elsewhere=elsewhere))
+    finding = replace(tracked.finding, reproduce=here, elsewhere=elsewhere)
+    if finding.state in ALARMS and finding.reproducer is None:
+        investigator = Investigator(state.session, state.matrix, state.name, case)
+        finding = replace(finding, reproducer=investigator.tonights_reproducer())
+    return replace(tracked, finding=finding)
 
 
 def _one_test_shows_it(state: Sweep, case: Case, finding: Finding) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from matrix_bisect.commands.matrix.outcomes import metrics_of
+from matrix_bisect.commands.reproducing import with_failure
 from matrix_bisect.commands.triage.verify import Verifier
 from matrix_bisect.config.matrix import Cell, Matrix
 from matrix_bisect.config.spelling import run_words
@@ -24,8 +25,10 @@ from matrix_bisect.hunt.settings import SearchSettings
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import FAILURES, Outcome, Probe
-from matrix_bisect.model.results import Finding, RunResult, TestVerdict
+from matrix_bisect.model.results import Finding, Reproducer, RunResult, TestVerdict
 from matrix_bisect.model.test_id import TestId
+from matrix_bisect.reproducers.make import make_reproducer
+from matrix_bisect.reproducers.subject import Side, Subject, subject_of_search
 from matrix_bisect.runtime.probes import DEFAULT_CAP, cell_probe, single_test_commands
 from matrix_bisect.runtime.scheduler import usable
 from matrix_bisect.runtime.session import Session
@@ -40,6 +43,7 @@ from .earlier_nights import runs_on_good_nights
 from .findings import UNCOMMITTED_CHANGES, Case, ticket_id
 from .kept_wheels import kept_wheels
 from .last_good import SinceLastGood
+from .reproducers import place_of_reproducer
 
 _MOST_HANGS = 3  # each costs a whole cap
 _RUNS_OF_WHOLE_COMMAND = 2
@@ -56,6 +60,8 @@ class Investigation:
     search: RunResult | None = None
     notes: tuple[str, ...] = ()
     unexplained: tuple[str, ...] = ()  # tests that fail alike, and not through this culprit
+    reproducer: Reproducer | None = None
+    packed_reproducer: str = ""  # its folder, on the way from another runner
 
     def applied_to(self, finding: Finding) -> Finding:
         """Return a finding with what was learnt. Of its notes, those of an earlier investigation are replaced."""
@@ -67,6 +73,7 @@ class Investigation:
             pending=self.pending,
             verdicts=self.verdicts or finding.verdicts,
             search=search,
+            reproducer=self.reproducer or finding.reproducer,
             culprits=search.culprits if search else (),
             notes=tuple(dict.fromkeys([*kept_notes, *self.notes])),
         )
@@ -119,7 +126,29 @@ class Investigator:
             return replace(found, search=search, flaky=True)  # measured side by side, the two nights are alike
         is_unfinished = not search.levels or search.levels[-1].status == "inconclusive"
         pending = is_unfinished and self.session.scheduler.out_of_time
-        return replace(found, search=search, unexplained=unexplained, pending=pending)
+        found = replace(found, search=search, unexplained=unexplained, pending=pending)
+        if subject := subject_of_search(progress, search):
+            return replace(found, search=with_failure(search, subject), reproducer=self._reproducer(subject))
+        return found
+
+    def tonights_reproducer(self) -> Reproducer | None:
+        """Return a reproducer of the case as it failed tonight, for a finding in which no search has seen it."""
+        case = self.case
+        tests = case.tests[:1] if case.signature.kind != "lost" else ()
+        try:
+            probe = self._probe(self.matrix.cell(case.cell), tests)
+            failures = [case.signature] if case.signature.kind in FAILURES else []
+            judge = FailureJudge(targets=failures, settled=True) if failures else self._judge(tests)
+            can_run = not self.session.options.no_run and not self.session.scheduler.executor.lack(probe.recipe)
+        except (UsageError, InfraError, SetupFailed):
+            return None
+        outcome = Outcome("fail", point=case.bad, signature=case.signature, ran=not judge.judges_builds)
+        return self._reproducer(Subject(Side("bad", probe, outcome), None, judge, failures), may_run=can_run)
+
+    def _reproducer(self, subject: Subject, *, may_run: bool = True) -> Reproducer:
+        path = place_of_reproducer(self.session, self.case.fingerprint)
+        may_run = may_run and not self.session.scheduler.out_of_time
+        return make_reproducer(self.session, subject, path, may_run=may_run)
 
     def _probe(self, cell: Cell, tests: Sequence[str] = ()) -> Probe:
         """Return the probe that runs some tests in a cell, or its whole command."""
@@ -201,7 +230,7 @@ class Investigator:
         sources = known_sources(self.session, self.matrix)
         settings = SearchSettings.from_options(self.session.options, judge, sources)
         settings.command_line = self._as_a_run(judge)
-        return Progress(self.session, replace(settings, earlier=earlier))
+        return Progress(self.session, replace(settings, earlier=earlier, checks_latest=True))
 
     def _as_a_run(self, judge: Judge) -> list[str]:
         """Return the words of a `bisect run` between the commits of the two nights, if one would make this search."""

@@ -7,6 +7,7 @@ from matrix_bisect.runtime.session import Session
 
 from .inputs import read_inputs
 from .preparation import prepare
+from .reproducer import with_reproducer
 from .result import make_result
 from .steps import find_prerequisites, match_names, replay_workers, run_each_alone, run_siblings
 
@@ -22,4 +23,5 @@ def triage(session: Session) -> TriageResult:
         find_prerequisites(state, suite)
         if session.options.siblings:
             run_siblings(state, suite)
+        return with_reproducer(make_result(state), state)
     return make_result(state)

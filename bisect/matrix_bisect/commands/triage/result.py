@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from matrix_bisect.executors.devices.masks import MASKS
 from matrix_bisect.failures.signature import same_cause
 from matrix_bisect.inputs.failures.names import Suite
 from matrix_bisect.model.probe import FAILURES
@@ -13,8 +14,8 @@ from matrix_bisect.model.signature import Signature
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.search.patterns import find_patterns, siblings
 
+from .command_lines import CommandLines
 from .preparation import Triage
-from .reproducers import Reproducers
 from .steps import ids_of
 
 _WORST_FIRST = ("hang", "crash", "fail", "flaky", "collateral")
@@ -48,7 +49,14 @@ def make_result(state: Triage) -> TriageResult:
         point=state.collector.point,
         cap=state.verifier.cap,
         listed=only_listing,
+        pinned_by=_device_mask(state),
     )
+
+
+def _device_mask(state: Triage) -> str:
+    """Return the variable that gives each test its devices, if --devices names their kind."""
+    kind = (state.session.options.devices or "").partition(":")[0]
+    return MASKS.get(kind, "")
 
 
 def group_verdicts(verdicts: Iterable[TestVerdict]) -> tuple[Group, ...]:
@@ -73,10 +81,10 @@ def _group_for(verdict: str, signature: Signature, groups: list[_GrowingGroup]) 
 
 def _verdicts(state: Triage) -> list[TestVerdict]:
     verifier = state.verifier
-    reproducers = Reproducers(state.session.request, verifier.template, verifier.cap)
-    verdicts = [reproducers.add_to(verifier.verdict(test)) for test in state.tests]
+    command_lines = CommandLines(state.session.request, verifier.template, verifier.cap)
+    verdicts = [command_lines.add_to(verifier.verdict(test)) for test in state.tests]
     for test in state.siblings:
-        verdicts.append(replace(reproducers.add_to(verifier.verdict(test)), sibling=True))
+        verdicts.append(replace(command_lines.add_to(verifier.verdict(test)), sibling=True))
     for name, why in state.unmatched.items():
         verdicts.append(TestVerdict(id=name, verdict="missing", reason=why))
     return verdicts

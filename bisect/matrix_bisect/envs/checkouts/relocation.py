@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -45,7 +45,11 @@ def relocate(commands: Sequence[Command], cwd: Path, top: Path) -> tuple[Command
 
     Paths inside the repository become relative, and so mean the checkout. Those outside it become absolute.
     """
-    moves = _moves(commands, cwd, top)
+    return rewrite_paths(commands, _moves(commands, cwd, top))
+
+
+def rewrite_paths(commands: Sequence[Command], moves: Mapping[str, str]) -> tuple[Command, ...]:
+    """Return the commands with a new spelling for some paths, also where one is only part of an argument."""
     if not moves:
         return tuple(commands)
     any_path = "|".join(re.escape(text) for text in moves)
@@ -94,7 +98,7 @@ def paths_to_carry(
         if not is_in_commits and not _is_build_product(repository, path, built):
             found.add(inside)
         if inside in found:
-            waiting += _files_used_by(path, cwd, top)
+            waiting += files_used_by(path, cwd, top)
     return tuple(sorted(found))
 
 
@@ -129,7 +133,7 @@ def _is_binary(path: Path) -> bool:
         return file.read(len(_ELF_MAGIC)) == _ELF_MAGIC
 
 
-def _files_used_by(path: Path, cwd: Path, top: Path) -> list[Path]:
+def files_used_by(path: Path, cwd: Path, top: Path) -> list[Path]:
     """Return the scripts that a shell script names, or the nearby modules that a Python file needs."""
     if path.suffix == ".sh" and path.is_file():
         return _scripts_named_in(path, cwd)
@@ -147,7 +151,7 @@ def _scripts_named_in(script: Path, cwd: Path) -> list[Path]:
 def _modules_near(file: Path, cwd: Path, top: Path) -> list[Path]:
     """Return what a file imports from its own folder or from `cwd`, and each conftest.py above it."""
     paths = []
-    for name in _imported_names(file):
+    for name in imported_names(file):
         for folder in (file.parent, cwd):
             if (folder / name / "__init__.py").exists():
                 paths.append(folder / name)
@@ -158,7 +162,7 @@ def _modules_near(file: Path, cwd: Path, top: Path) -> list[Path]:
     return [path for path in paths if os.path.exists(path)]
 
 
-def _imported_names(file: Path) -> list[str]:
+def imported_names(file: Path) -> list[str]:
     """Return the first part of the name of every module that a file imports, anywhere in it."""
     tree = parse(file.read_bytes())
     if tree is None:

@@ -41,6 +41,7 @@ class Release:
     uploaded: str | None = None
     too_new: bool = False  # the installer's cutoff (exclude-newer) rules it out, so it does not fit
     rank: int = 0  # a release of a lower rank is preferred, however old, as its index comes first
+    url: str | None = None  # of any of its files
 
     def is_later_than(self, moment: str) -> bool:
         """Return whether it is known to have been uploaded after this moment."""
@@ -139,6 +140,7 @@ def _release(version: Version, offers: Sequence[_Offer], python: Python, allow_s
         uploaded=min(upload_times, default=None) or _date_of_nightly(version),
         too_new=bool(fitting) and not usable,
         rank=min(offer.rank for offer in deciding),
+        url=deciding[0].file.url,
     )
 
 

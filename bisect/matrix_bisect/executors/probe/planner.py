@@ -70,7 +70,7 @@ class Planner:
     @contextlib.contextmanager
     def plan(self, probe: Probe, hardware: tuple[str, ...], work: Path, job: Job) -> Iterator[Plan]:
         """Lend a probe's plan. Its checkouts are nobody else's meanwhile."""
-        point = Point(env=probe.recipe.env, hardware=hardware, host=platform.node())
+        point = Point(env=probe.recipe.env, hardware=hardware, host=platform.node(), machine=_describe_machine())
         if probe.recipe.packages is None:
             python = python_on_path()
             installed = {name: found.version for name, found in distributions(python.path).items()}
@@ -209,6 +209,17 @@ def _in_container(plan: Plan, container: Container) -> Plan:
 @functools.cache
 def _machine() -> tuple[object, ...]:
     """Return what could change an outcome on this machine, apart from its devices."""
+    return platform.machine(), platform.release(), os.cpu_count(), _line_of_cpu_model()
+
+
+def _describe_machine() -> str:
+    """Return words such as "Linux x86_64, AMD EPYC 9654"."""
+    cpu_model = (_line_of_cpu_model() or "").partition(":")[2].strip()
+    return ", ".join(filter(None, [f"{platform.system()} {platform.machine()}", cpu_model]))
+
+
+@functools.cache
+def _line_of_cpu_model() -> str | None:
     cpu_info = Path("/proc/cpuinfo")
-    cpu_model = re.search(r"model name.*", cpu_info.read_text(errors="replace")) if cpu_info.exists() else None
-    return platform.machine(), platform.release(), os.cpu_count(), cpu_model and cpu_model[0]
+    found = re.search(r"model name.*", cpu_info.read_text(errors="replace")) if cpu_info.exists() else None
+    return found[0] if found else None

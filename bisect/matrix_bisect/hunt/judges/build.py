@@ -33,6 +33,11 @@ class BuildJudge(Judge):
             return Judged("bad", outcome.reason)
         return Judged("untestable", f"{outcome.kind}: {outcome.reason}")
 
+    def is_shown_in(self, output: str) -> bool:
+        """Return whether what another installer printed, as it failed, may be the hunted failure."""
+        exceptions = _EXCEPTION.findall(self.failure.reason) if self.failure else []
+        return not exceptions or exceptions[-1] in output
+
     def _is_hunted(self, outcome: Outcome) -> bool:
         if self.failure is None:
             return outcome.kind in ("conflict", "unbuildable")

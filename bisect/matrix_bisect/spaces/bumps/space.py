@@ -140,9 +140,11 @@ class Bumps:
         seen = look(self.hunt, mixes.with_all_new(), label)
         is_like_the_culprit = seen.judgement == ("good" if self.fix else "bad")
         text = f"{parent} with only {new} {_what_it_did(seen)}"
-        progress.add_check(Check(kind="bump", candidate=self.parent.commit, judgement=seen.judgement, text=text))
+        check = Check(kind="bump", candidate=self.parent.commit, judgement=seen.judgement, text=text)
+        progress.add_check(check)
         if not is_like_the_culprit:
-            progress.explain(f"{short(self.culprit.commit)} moves {names}, but {text}. So nothing inside is blamed.")
+            sentence = f"{short(self.culprit.commit)} moves {names}, but {text}. So nothing inside is blamed."
+            progress.explain(sentence, about=check)
         return is_like_the_culprit
 
     def _changes(self, mixes: BumpMixes) -> Changes:

@@ -127,10 +127,11 @@ class Causes:
             progress.explain(doubt)
 
         text, is_all = self._describe_undoing(at_bad_end)
-        progress.add_check(Check(kind="undone", candidate=self._bad, judgement=at_bad_end.judgement, text=text))
+        check = Check(kind="undone", candidate=self._bad, judgement=at_bad_end.judgement, text=text)
+        progress.add_check(check)
         if is_all:
             return None
-        progress.explain(as_sentence(text))
+        progress.explain(as_sentence(text), about=check)
         return as_sentence(text)
 
     # What is known

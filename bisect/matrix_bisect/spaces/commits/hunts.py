@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from matrix_bisect.envs.checkouts.remotes import commit_page
 from matrix_bisect.hunt.checks import Seen, look
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.fallbacks import FallbackRules
@@ -89,11 +90,14 @@ class CommitHunts:
             return
         commit = culprit_of(hunt)
         pull_request = pull_request_of(self.commits.repository, commit, hunt.name_of(hunt.problem.new))
+        previous = self.commits.parent(commit, hunt.name_of(hunt.boundary.previous))
         culprit = Culprit(
             kind="commit",
             name=self.commits.name,
             value=commit,
-            previous=self.commits.parent(commit, hunt.name_of(hunt.boundary.previous)),
+            previous=previous,
+            url=commit_page(self.commits.repository.path, commit),
+            previous_url=commit_page(self.commits.repository.path, previous),
             detail=self.commits.repository.describe(commit),
             moves=moved_at_boundary(hunt),
             pull_request=pull_request.number,

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from matrix_bisect.envs.checkouts.borrowing import Lender
 from matrix_bisect.envs.checkouts.git import Repository
+from matrix_bisect.envs.checkouts.remotes import web_page
 
 _TRAILER = re.compile(
     r"^(?:Pull[- ]Request(?:[- ]resolved)?|PR-URL|Part-of|Reviewed-on): +<?"
@@ -23,7 +24,6 @@ _SUBJECTS = (
     (re.compile(r"\(!(\d+)\)$"), "-/merge_requests"),
 )
 _SQUASHED = re.compile(r"\(#(\d+)\)$")
-_SHORT_FORM = re.compile(r"(?:[^@/]+@)?([^:/]+):(?!//)(.+)")  # git@host:path
 
 
 class PullRequest(NamedTuple):
@@ -63,9 +63,9 @@ def _merge_of_branch(repository: Repository, commit: str, tip: str) -> str | Non
 def read_pull_request(message: str, remote: str) -> PullRequest:
     """Return the pull request in a message. Of several trailers the last counts, as earlier ones may be quoted."""
     if trailers := list(_TRAILER.finditer(message)):
-        return PullRequest(int(trailers[-1]["number"]), _web_page(trailers[-1]["url"]))
+        return PullRequest(int(trailers[-1]["number"]), web_page(trailers[-1]["url"]))
 
-    home = _web_page(remote)
+    home = web_page(remote)
     if requests := list(_MERGE_REQUEST.finditer(message)):
         if home and requests[-1]["project"]:
             home = urlsplit(home)._replace(path=requests[-1]["project"]).geturl()
@@ -83,19 +83,3 @@ def read_pull_request(message: str, remote: str) -> PullRequest:
 
 def _at(home: str, pages: str, number: str) -> PullRequest:
     return PullRequest(int(number), f"{home}/{pages}/{number}" if home else "")
-
-
-def _web_page(remote: str) -> str:
-    """Return the address of a remote's page, with no credentials. It is empty for a folder, or an alias of a host."""
-    if short_form := _SHORT_FORM.fullmatch(remote):
-        remote = f"ssh://{short_form[1]}/{short_form[2].lstrip('/')}"
-    try:
-        parts = urlsplit(remote.removeprefix("git+"))
-    except ValueError:
-        return ""
-    path = parts.path.rstrip("/").removesuffix(".git")
-    if parts.scheme in ("http", "https"):
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
-    if parts.scheme in ("ssh", "git") and "." in (parts.hostname or ""):
-        return f"https://{parts.hostname}{path}"
-    return ""

@@ -40,25 +40,37 @@ class WayAround:
     def search(self, progress: Progress) -> None:
         """Record a constraint with which the bad end passes, and what is known of a fix."""
         fixed_in = None
-        if progress.session.options.check_latest and not self.fix:
-            fixed_in = self._check_latest(progress)
+        newest = self._newest()
+        if newest.version == self.bad.version:
+            progress.advise(latest=f"{self.releases.package} {newest.version} is the newest release, and it fails.")
+        elif progress.settings.checks_latest and not self.fix:
+            fixed_in = self._look_for_a_fix(progress, newest)
         if progress.settings.by_hand:  # a constraint is only given once it was seen to work
             return
         verdicts = _Verdicts(progress, self)
         for specifier in self._specifiers(fixed_in, verdicts):
             if verdicts.bad_end_passes_with(specifier):
                 progress.advise(constraint=self.releases.package + specifier)
-                return
+                break
+        if self.fix:
+            self._check_that_the_fix_lasts(progress, newest, verdicts)
 
-    def _check_latest(self, progress: Progress) -> str | None:
+    def _newest(self) -> Release:
+        """Return the newest release, which is the bad end's if no later one fits."""
+        bad = Version(self.bad.version)
+        newest = newest_release(self.releases.listed, self.at_bad_end.recipe.wanted.pre or bad.is_prerelease)
+        return newest if newest and Version(newest.version) > bad else self.bad
+
+    def _check_that_the_fix_lasts(self, progress: Progress, newest: Release, verdicts: _Verdicts) -> None:
+        is_known = newest.version in verdicts.passed | verdicts.failed
+        if is_known or progress.settings.checks_latest:
+            verdict = "passes" if verdicts.all_pass([newest.version]) else "does not pass"
+            progress.advise(latest=f"The newest release, {self.releases.package} {newest.version}, {verdict}.")
+
+    def _look_for_a_fix(self, progress: Progress, newest: Release) -> str | None:
         """Record what the newest release does. Return the first later release that no longer fails."""
         releases = replace(self.releases, template=self.at_bad_end)
-        package, bad = releases.package, Version(self.bad.version)
-        newest = newest_release(releases.listed, self.at_bad_end.recipe.wanted.pre or bad.is_prerelease)
-        if newest is None or Version(newest.version) <= bad:
-            progress.advise(latest=f"There is no newer release of {package} than {self.bad.version}.")
-            return None
-
+        package = releases.package
         line = line_between(releases, self.bad.version, newest.version)
         title = f"Checking whether {package} {newest.version} has a fix"
         hunt = progress.hunt(as_candidates(line, {}, fix=True), title, stop=good_end_fails)
@@ -66,7 +78,10 @@ class WayAround:
         if status in ("found", "range") and hunt.search.passes[nodes[-1]]:
             fixed_in = line[nodes[-1]].version
             doubt = " or just before" if status == "range" else ""
-            progress.advise(latest=f"It is fixed in {package} {fixed_in}{doubt}.")
+            latest = f"It is fixed in {package} {fixed_in}{doubt}."
+            if fixed_in != newest.version:
+                latest += f" The newest release, {newest.version}, passes too."
+            progress.advise(latest=latest)
             return fixed_in
         verdict = "still fails" if status == "good-end-fails" else "could not be judged"
         progress.advise(latest=f"The newest release, {package} {newest.version}, {verdict}.")

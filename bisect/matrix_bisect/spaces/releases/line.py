@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from matrix_bisect.envs.indexes.releases import Release
 from matrix_bisect.hunt.candidates import Candidates
@@ -29,6 +30,15 @@ class Stop:
     def version(self) -> str:
         """Its version."""
         return self.release.version
+
+    @property
+    def page(self) -> str:
+        """Its page on the public index, if that is where it came from. Another index may be nobody else's business."""
+        from pip._internal.models.index import PyPI  # slow to import
+
+        if urlsplit(self.release.url or "").hostname not in (PyPI.netloc, PyPI.file_storage_domain):
+            return ""
+        return f"{PyPI.url}project/{self.package}/{self.version}/"
 
     @property
     def needs_a_forbidden_build(self) -> bool:

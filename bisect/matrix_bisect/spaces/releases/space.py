@@ -129,6 +129,8 @@ def _culprit(hunt: Hunt, before: Stop, guilty: Stop) -> Culprit:
         yanked=guilty.release.yanked,
         detail=f"released {uploaded[:10]}" if uploaded else "",
         moves=moved,
+        url=guilty.page,
+        previous_url=before.page,
     )
 
 

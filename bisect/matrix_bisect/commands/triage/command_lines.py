@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
-from matrix_bisect.config.folders import PYTEST_FILES, folders_up
+from matrix_bisect.config.folders import configuration_picks_markers
 from matrix_bisect.config.options import ENVIRONMENT, IMAGES, INDEXES, Options, long_name
 from matrix_bisect.config.project import Request
 from matrix_bisect.config.spelling import join_without_secrets, option_words
@@ -17,12 +16,9 @@ from matrix_bisect.envs.venv.pythons import python_on_path
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.results import TestVerdict
 
-_MARKER_OPTION = re.compile(r"""(^|[\s"'=])-m""")
-_LONGEST_ADDOPTS = 500  # characters that are read after the key
-
 
 @dataclass(frozen=True)
-class Reproducers:
+class CommandLines:
     """Writes the command lines of one triage."""
 
     request: Request
@@ -46,8 +42,7 @@ class Reproducers:
     @cached_property
     def _pytest(self) -> list[str]:
         command = ["python", "-m", "pytest", *self.request.command]
-        # A `-m` in the configuration deselects a test even when it is named.
-        if any(map(_MARKER_OPTION.search, _added_options(Path(self.template.folder)))):
+        if configuration_picks_markers(Path(self.template.folder)):
             command += ["-m", ""]
         return command
 
@@ -69,15 +64,3 @@ class Reproducers:
         if has_placeholder or folder == self.request.folder:
             return line
         return f"(cd {shlex.quote(os.path.relpath(folder, self.request.folder))} && {line})"
-
-
-def _added_options(folder: Path) -> list[str]:
-    """Return the texts in which options may be added to every run of pytest in a folder."""
-    texts = [os.environ.get("PYTEST_ADDOPTS", "")]
-    for above in folders_up(folder):
-        for name in PYTEST_FILES:
-            file = above / name
-            if file.suffix != ".py" and file.is_file():
-                _, _, after_key = file.read_text(errors="replace").partition("addopts")
-                texts.append(after_key[:_LONGEST_ADDOPTS])
-    return texts

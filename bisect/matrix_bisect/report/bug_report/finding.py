@@ -6,18 +6,32 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from matrix_bisect.model.results import CellResult, Finding, Sighting, SweepResult
-from matrix_bisect.support.text import shorten
+from matrix_bisect.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Fact,
+    Facts,
+    Heading,
+    Line,
+    Link,
+    Paragraph,
+    Status,
+    Table,
+    Verbatim,
+    joined,
+)
+from matrix_bisect.report.names import change, short_commits
+from matrix_bisect.report.sweep import tracker_line, unfinished_line
+from matrix_bisect.support.text import shorten_between_words
 from matrix_bisect.support.units import count
 
-from .document import Block, Bullets, Code, Fact, Facts, Heading, Line, Link, Paragraph, Status, Table, Verbatim, joined
-from .filing import cases_block, environment_blocks
-from .names import change, short_commits
-from .run import advice, plot_blocks, search_facts
-from .sweep import tracker_line, unfinished_line
+from . import search as search_sections
+from . import sections
 
 _SUMMARIES = {
     "new": "This failure is new: the cell passed it before.",
-    "new-lane": "This lane is new, so no commit is to blame. It is compared with the nearest cell that passes.",
+    "new-lane": "This lane is new, so no recent commit is to blame. It is compared with the nearest cell that passes.",
     "lost": "These tests passed before, and no longer run although their source is still there.",
 }
 _MOST_FAILURES = 15
@@ -25,28 +39,36 @@ _MOST_CASES = 200
 
 
 def draft_title(finding: Finding) -> str:
-    """Return the title of a draft. It ends with the narrowest culprit, if there is one."""
-    title = shorten(f"[{finding.state}] {finding.title}", 200)
-    if finding.culprits:
-        title += f" ({finding.culprits[-1]})"
-    return title
+    """Return the title of a draft."""
+    if finding.search and finding.culprits:
+        return sections.title(finding.title, search_sections.where(finding.search))
+    if finding.state == "new-lane" and finding.cells[0]:
+        return sections.title(finding.title, f"in the new lane {finding.cells[0]}")
+    return sections.title(finding.title)
 
 
-def draft_blocks(finding: Finding, result: SweepResult) -> Iterator[Block]:
+def finding_report(finding: Finding, result: SweepResult) -> Iterator[Block]:
     """Lay out the draft of one finding of a sweep."""
     cells = [cell for cell in result.cells if cell.id in finding.cells]
     example = _example_cell(finding, cells)
+    search = finding.search
     yield Heading(Code(draft_title(finding)), 1)
     yield from _summary(finding, cells)
+    yield from _failures(finding)
     yield from _lanes(cells)
     yield from _window(finding)
-    yield from _culprit_and_evidence(finding)
-    yield from _failures(finding)
+    if search:
+        yield from search_sections.boundary(search)
+        yield from search_sections.newest_and_workaround(search)
+    if finding.reproducer and finding.reproducer.commands:
+        yield from sections.how_to_reproduce(finding.reproducer)
+    else:
+        yield from _with_this_tool(finding, example)
+    if search:
+        yield from search_sections.proof(search)
     yield from _tracker_check(finding, result.trackers)
-    yield from environment_blocks(example.point)
-    yield from _reproducer(finding, example)
-    if finding.search:
-        yield from advice(finding.search)
+    yield from sections.environment(example.point)
+    yield sections.cases_block(finding.tests[:_MOST_CASES])
     yield Paragraph(["Fingerprint: ", Code(finding.fingerprint)])
 
 
@@ -62,13 +84,32 @@ def _summary(finding: Finding, cells: Sequence[CellResult]) -> Iterator[Block]:
     affected = count(len(cells), "lane")
     if finding.tests:
         affected = f"{count(len(finding.tests), 'test')} in {affected}"
-    yield Heading("Summary")
     summary = _SUMMARIES[finding.state]
     if finding.signature and finding.signature.kind == "slow":
         summary = f"A number has moved since earlier nights: {finding.signature.text}."
     yield Paragraph(f"{summary} It affects {affected}.")
     if finding.hardware_change:
         yield Paragraph(f"The hardware changed in the same window, so rule that out first: {finding.hardware_change}.")
+    remarks: list[Line] = [unfinished_line(finding)] if finding.pending else []
+    if finding.search and finding.search.reason:
+        remarks.append(short_commits(finding.search.reason))
+    yield Bullets([*remarks, *finding.notes])
+
+
+def _failures(finding: Finding) -> Iterator[Block]:
+    triaged = {test.id: test for test in finding.verdicts}
+    lines = []
+    for id in finding.tests[:_MOST_FAILURES]:
+        line: list[str] = [Code(id)]
+        if id in triaged:
+            test = triaged[id]
+            line += [" alone: ", Status(test.verdict or ""), " ", Code(shorten_between_words(test.reason, 200))]
+        lines.append(line)
+    yield Heading("Representative failures")
+    yield Bullets(lines)
+    if finding.signature:
+        yield Paragraph(Code(finding.signature.text))
+    yield sections.traceback(finding.detail or (finding.search.traceback if finding.search else ""))
 
 
 def _lanes(cells: Sequence[CellResult]) -> Iterator[Block]:
@@ -101,38 +142,6 @@ def _when(sighting: Sighting | None) -> Line:
     return line
 
 
-def _culprit_and_evidence(finding: Finding) -> Iterator[Block]:
-    search = finding.search
-    yield Heading("Culprit and evidence")
-    if search:
-        yield Facts(search_facts(search, logs=False))  # the reader of a filed report is on another machine
-        yield from plot_blocks(search)
-    remarks = []
-    if finding.pending:
-        remarks.append(unfinished_line(finding))
-    if search and search.reason:
-        remarks.append(short_commits(search.reason))
-    yield Bullets([*remarks, *finding.notes])
-
-
-def _failures(finding: Finding) -> Iterator[Block]:
-    triaged = {test.id: test for test in finding.verdicts}
-    lines = []
-    for id in finding.tests[:_MOST_FAILURES]:
-        line: list[str] = [Code(id)]
-        if id in triaged:
-            test = triaged[id]
-            line += [" alone: ", Status(test.verdict or ""), " ", Code(shorten(test.reason, 200))]
-        lines.append(line)
-    yield Heading("Representative failures")
-    yield Bullets(lines)
-    if finding.detail:
-        yield Verbatim(finding.detail)
-    elif finding.signature:
-        yield Verbatim(finding.signature.text)
-    yield cases_block(finding.tests[:_MOST_CASES])
-
-
 def _tracker_check(finding: Finding, trackers: Sequence[str]) -> Iterator[Block]:
     yield Heading("Tracker check")
     if trackers:
@@ -142,12 +151,8 @@ def _tracker_check(finding: Finding, trackers: Sequence[str]) -> Iterator[Block]
     yield Bullets([tracker_line(match) for match in finding.tracker])
 
 
-def _reproducer(finding: Finding, cell: CellResult) -> Iterator[Block]:
-    yield Heading("Reproducer")
-    yield Verbatim(finding.reproduce)
-    if not cell.point.key:  # the cell was never resolved
-        return
-
+def _with_this_tool(finding: Finding, cell: CellResult) -> Iterator[Block]:
+    """Lay out how to run the cell again, where there are no plainer commands."""
     # Another machine may resolve to other versions, so hold the packages that changed.
     command = finding.elsewhere
     for name, version in cell.installed.items():
@@ -155,5 +160,6 @@ def _reproducer(finding: Finding, cell: CellResult) -> Iterator[Block]:
             command += f" --override {shlex.quote(f'{name}=={version}')}"
     if cell.commit:
         command = f"git checkout {cell.commit}\n{command}"
-    yield Paragraph("On another machine, from the top of the project:")
+    yield Heading("To reproduce it")
+    yield Paragraph("With matrix-bisect, from the top of the project:")
     yield Verbatim(command)

@@ -1,0 +1,107 @@
+"""Makes the smallest reproducer that is seen to work."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from matrix_bisect.config.project import parse_variables
+from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.jobs import scratch
+from matrix_bisect.model.events import Event
+from matrix_bisect.model.results import Reproducer
+from matrix_bisect.runtime.session import Session
+from matrix_bisect.support.errors import BisectError
+from matrix_bisect.support.files import remove, tree_digest
+
+from .check import problem_with
+from .folder import CannotReproduce
+from .script import Extent, Script
+from .subject import Subject
+
+_SMALLEST_FIRST = (Extent(), Extent(whole=True), Extent(whole=True, one_test=False))
+_LONGEST_SCRIPTS = 5000  # bytes that a report shows
+_SCRIPTS = (".py", ".sh")
+# The answer stands, whatever becomes of its reproducer.
+_TROUBLE = (CannotReproduce, BisectError, SetupFailed, OSError)
+
+
+def reproducer_as_asked(session: Session, subject: Subject) -> Reproducer:
+    """Return the reproducer of a run or a triage. Only --repro gives it a folder."""
+    if not session.options.repro:
+        return _describe(session, subject)
+    return make_reproducer(session, subject, Path(session.options.repro))
+
+
+def _describe(session: Session, subject: Subject) -> Reproducer:
+    """Return the plain commands and the small scripts that show a failure. Nothing is written, or run."""
+    try:
+        return _described(next(_scripts(session, subject)))
+    except _TROUBLE as trouble:
+        return Reproducer(status="failed", reason=str(trouble))
+
+
+def make_reproducer(session: Session, subject: Subject, path: Path, *, may_run: bool = True) -> Reproducer:
+    """Write a reproducer at `path`, and check it. If none works, the smallest is left there for the user to mend."""
+    first: Reproducer | None = None
+    tried = set()
+    remove(path)
+    try:
+        for script in _scripts(session, subject):
+            with scratch() as place:
+                candidate = place / "reproducer"
+                folder = script.complete()
+                folder.write(candidate)
+                if tree_digest(candidate) in tried:
+                    continue
+                tried.add(tree_digest(candidate))
+                made = replace(_described(script), folder=str(path), holds_source=folder.holds_source)
+                if may_run and not session.options.trust_repro:
+                    session.emit(Event("step", "Trying a fuller reproducer" if first else "Checking the reproducer"))
+                    problem = problem_with(session, subject, folder, candidate)
+                    made = replace(made, status="failed" if problem else "confirmed", reason=problem or "")
+                if first is None or made.status != "failed":
+                    remove(path)
+                    shutil.copytree(candidate, path)
+                if made.status != "failed":
+                    return made
+                first = first or made
+    except _TROUBLE as trouble:
+        return first or replace(_describe(session, subject), status="failed", reason=str(trouble))
+    assert first
+    return first
+
+
+def _scripts(session: Session, subject: Subject) -> Iterator[Script]:
+    asked_for = parse_variables(session.options.env)
+    pip_would_refuse = any(side.probe.recipe.wanted.overrides for side in subject.sides)
+    for extent in _SMALLEST_FIRST:
+        if extent.whole or not pip_would_refuse:
+            yield Script(subject, extent, asked_for)
+
+
+def _described(script: Script) -> Reproducer:
+    return Reproducer(
+        commands=script.plain_commands(),
+        scripts=_small_scripts(script),
+        needs=tuple(script.folder.needs),
+        has_good_side=script.subject.good is not None,
+    )
+
+
+def _small_scripts(script: Script) -> dict[str, str]:
+    """Return the scripts that the command names and the folder has copies of, and then what they import, if short."""
+    copied = [content for name, content in script.folder.files.items() if name.startswith("files/")]
+    files = script.files
+    shown = {}
+    room = _LONGEST_SCRIPTS
+    for path in dict.fromkeys([*files.named, *files.outside, *files.needed]):
+        if path.suffix not in _SCRIPTS or path not in copied or not path.stat().st_size:
+            continue
+        room -= path.stat().st_size
+        if room < 0:
+            break
+        shown[files.name_of(path)] = path.read_text(errors="replace")
+    return shown
