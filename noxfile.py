@@ -57,6 +57,13 @@ def acceptance(session):
     session.run("pytest", "-m", "acceptance", *session.posargs)
 
 
+@nox.session(default=False, venv_backend="none")
+def slurm(session):
+    """The tests on a real Slurm, in namespaces of its own. It needs root, and uses the environment that nox is in."""
+    pytest = (sys.executable, "-m", "pytest", "-q", "-n", "3", "-m", "slurm")  # they mostly wait for the scheduler
+    session.run("tests/sealed", *pytest, "tests/executors/test_slurm.py", *session.posargs)
+
+
 @nox.session(default=False)
 def images(session):
     """Real container images. They need bubblewrap, skopeo, umoci, docker-registry and BusyBox."""

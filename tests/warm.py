@@ -36,7 +36,7 @@ _LIBRARIES = (
     "netrc",
 )
 # These are programs of their own, need an extra, or load a library that few runs use.
-_NOT_IMPORTED = {"arrays", "gpu_meter", "__main__", "hooks", "nox", "ray", "remote"}
+_NOT_IMPORTED = {"arrays", "gpu_meter", "__main__", "hooks", "nox", "ray", "remote", "slurm"}
 # Python reads these as it starts, and so do the libraries as they are imported.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "GIT_PYTHON", "COVERAGE")
 _LONGEST_REQUEST = 1 << 20

@@ -19,6 +19,7 @@ Kind = Literal["flag", "text", "list", "number", "count", "duration"]
 EXECUTORS = {
     "local": "matrix_bisect.executors.local:LocalExecutor",
     "ray": "matrix_bisect.executors.ray.executor:RayExecutor",
+    "slurm": "matrix_bisect.executors.slurm.executor:SlurmExecutor",
 }
 
 # What can run an image: each value of --runtime, and its class, which follows `envs/images/runtimes/protocol.py`.
@@ -310,6 +311,12 @@ class Options:
     health_check: str | None = _option(RUNNING, "CMD", "a command that fails when the probe's device is dead")
     executor: str = _choice(RUNNING, tuple(EXECUTORS), "where probes run (default: local)", default="local")
     ray_address: str | None = _option(RUNNING, "ADDRESS", "join this Ray cluster")
+    slurm_partition: str | None = _option(RUNNING, "NAMES", "submit Slurm jobs to these partitions, such as cpu,gpu")
+    slurm_account: str | None = _option(RUNNING, "NAME", "charge Slurm jobs to this account")
+    slurm_flag: Sequence[str] = _list(RUNNING, "FLAG", "give sbatch this flag, as in --slurm-flag=--mem=16G")
+    slurm_gpu: Sequence[str] = _list(
+        RUNNING, "LABEL=CARD", "say which card a GPU type, feature or partition has, as in big=cuda:9.0"
+    )
 
     # Output
     json: str | None = _option(OUTPUT, "FILE", "write the result as JSON; - is stdout", path=True)

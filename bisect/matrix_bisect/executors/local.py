@@ -26,6 +26,9 @@ from .probe.runner import ProbeRunner, missing_software
 class LocalExecutor:
     """Gives each probe the devices that it needs, and runs it here."""
 
+    shares_files = True
+    outlives_us = False
+
     def __init__(self, options: Options, run_id: str) -> None:
         devices = detect()
         if options.devices:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Protocol
 
 from matrix_bisect.config.options import EXECUTORS, Options
 from matrix_bisect.envs.indexes.releases import Release
@@ -20,6 +20,8 @@ class Executor(Protocol):
     The scheduler does the queueing, reuse and storing, so an executor only has to run one probe when it is asked.
     """
 
+    shares_files: ClassVar[bool]  # whether a path on this machine means the same to its probes
+    outlives_us: ClassVar[bool]  # whether its probes go on when this process is killed
     slots: int  # how many probes it can run at once
 
     def run(self, probe: Probe, job: Job) -> Outcome:
@@ -27,7 +29,9 @@ class Executor(Protocol):
         Run a probe to its end, and write its output to `job.log`. Up to `slots` threads call this at once.
 
         Trouble is an outcome and no exception: "infra" for a fault of the machine, and "cancelled" once
-        `job.control` says to stop.
+        `job.control` says to stop. If `probe.timed`, nothing else should run on its machine meanwhile.
+
+        Where probes outlive us, a resumed run passes the same `job.log` again, and the probe is then picked up.
         """
 
     def prepare(self, probes: Sequence[Probe]) -> None:
@@ -43,8 +47,13 @@ class Executor(Protocol):
         """Stop all work, and give back whatever is held."""
 
 
+def executor_class(options: Options) -> type[Executor]:
+    """Import the class of the executor that `--executor` names. Nothing is started."""
+    found: type[Executor] = pkgutil.resolve_name(EXECUTORS[options.executor])
+    return found
+
+
 def make_executor(options: Options, run_id: str) -> Executor:
-    """Import and start the executor that `--executor` names."""
-    executor_class = pkgutil.resolve_name(EXECUTORS[options.executor])
-    executor: Executor = executor_class(options, run_id)
-    return executor
+    """Start the executor that `--executor` names."""
+    start: Callable[..., Executor] = executor_class(options)
+    return start(options, run_id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matrix_bisect.model.probe import Outcome, Probe, Shortcut
@@ -50,22 +50,25 @@ class Prober:
         return max(0, int(limit) - len(self.busy))
 
     def replay(self) -> None:
-        """Add the outcomes that this search had before its run was interrupted."""
+        """Add the outcomes that this search had before its run was interrupted, and take up the probes that it left."""
         records = self._scheduler.replayed(self._step)
-        if not records:
+        left_running = self._scheduler.left_running(self._step)
+        if not records and not left_running:
             return
         nodes = {name: node for node, name in enumerate(self._evidence.candidates.names)}
         for record in records:
-            if record.label in nodes:
-                self._add(ProbeRequest(nodes[record.label]), record)
-            elif record.candidate in nodes:
-                self._add(ProbeRequest(nodes[record.candidate], fallback=True), record)
+            if request := _request_for(record.label, record.candidate, nodes):
+                self._add(request, record)
+        for left in left_running:
+            if request := _request_for(left.label, left.candidate, nodes):
+                self.start(request)
 
     def probe_for(self, request: ProbeRequest) -> Probe:
         """Return the probe that a request stands for."""
         probe = self._evidence.candidates.probe_with(request.node, fallback=request.fallback)
         avoid = self._shortcuts_to_avoid(request)
-        return replace(probe, avoid=avoid, footprint="footprint" not in avoid and self._wants_footprint(request, probe))
+        footprint = "footprint" not in avoid and self._wants_footprint(request, probe)
+        return replace(probe, avoid=avoid, footprint=footprint, timed=self._evidence.judge.takes_measurements)
 
     def start(self, request: ProbeRequest, ahead: Sequence[ProbeRequest] = ()) -> None:
         """Start a probe. Those in `ahead` are prepared while it runs."""
@@ -174,3 +177,12 @@ class Prober:
             return False
         is_rescue = request.fallback and not self._evidence.fallbacks.everywhere
         return is_rescue or fault.code is Reason.BAD_FILE
+
+
+def _request_for(label: str, candidate: str, nodes: Mapping[str, int]) -> ProbeRequest | None:
+    """Return the request that a probe's label stands for. `nodes` has the node of each candidate's name."""
+    if label in nodes:
+        return ProbeRequest(nodes[label])
+    if candidate in nodes:
+        return ProbeRequest(nodes[candidate], fallback=True)
+    return None

@@ -19,6 +19,8 @@ _NEED = re.compile(
     """,
     re.VERBOSE,
 )
+# The hardware of a point whose probe ended before a cluster had given it a node.
+UNSEEN_HARDWARE = ("unknown, as no job ran",)
 _MAKERS = {"cuda": "NVIDIA", "xpu": "Intel"}
 _COMPARE = {
     ">=": operator.ge,

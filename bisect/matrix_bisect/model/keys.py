@@ -21,6 +21,7 @@ NOT_IN_AN_OUTCOME = {
     "known_points": "it only says where to stop",
     "avoid": "an outcome lists the shortcuts that it took",
     "footprint": "an outcome lists it among its shortcuts",
+    "timed": "it only says what may run beside it, and a timed probe takes no stored outcome",
     "undo": "the point's key has the files that came of it",
     "recipe.packages": "the point's key has what they resolved to",
     "recipe.project.commit": "the point's key has its files",

@@ -127,6 +127,7 @@ class Probe:
     server: Server | None = None
     footprint: bool = False  # record what its Python processes load and execute
     candidate: str = ""  # what a search runs it for, where its label says more than that
+    timed: bool = False  # its numbers are compared with those of other probes, so it needs one machine to itself
 
     @property
     def programs(self) -> tuple[Command, ...]:

@@ -70,7 +70,8 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
     wanted = _with_requirement_options(recipe.wanted, session)
     of_matrix = wanted.image.reference if wanted.image else None
     image = image_option(options, options.image or options.bad_image or of_matrix)
-    if options.base_env and not image and options.executor == "local" and not Path(options.base_env, "bin").is_dir():
+    sees_our_files = not image and session.scheduler.shares_files
+    if options.base_env and sees_our_files and not Path(options.base_env, "bin").is_dir():
         raise UsageError(f"--base-env {options.base_env} is not an environment: it has no bin folder")
     recipe = replace(
         recipe,

@@ -16,7 +16,7 @@ from typing import Literal
 
 from matrix_bisect.config.options import Options
 from matrix_bisect.envs.jobs import Job
-from matrix_bisect.executors.protocol import Executor, make_executor
+from matrix_bisect.executors.protocol import Executor, executor_class, make_executor
 from matrix_bisect.model.events import Activity, ActivityKind, Event, Listener
 from matrix_bisect.model.probe import SAYS_NOTHING, Outcome, Probe, ProbeStage
 from matrix_bisect.store.history import History, StoredProbe
@@ -27,6 +27,7 @@ from matrix_bisect.support.secrets import public_variables
 
 from .fingerprints import Fingerprints
 from .reuse import Obtained, StoredOutcomes
+from .under_way import Started, UnderWay
 
 # How often a stored outcome may stand in for a run, within one step.
 Reuse = Literal["never", "once", "freely"]
@@ -78,6 +79,7 @@ class Scheduler:
         self._job_numbers = itertools.count(1)
         self._pending: set[Pending] = set()
         self._before_interruption: dict[str, list[StoredProbe]] = defaultdict(list)  # by step
+        self._under_way = UnderWay(history, run_id)
         self._resources = contextlib.ExitStack()
 
     @cached_property
@@ -89,6 +91,11 @@ class Scheduler:
     @cached_property
     def _threads(self) -> futures.ThreadPoolExecutor:
         return self._resources.enter_context(futures.ThreadPoolExecutor(self.executor.slots))
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether probes see the files of this machine. The executor is not started to find out."""
+        return executor_class(self._options).shares_files
 
     @property
     def out_of_time(self) -> bool:
@@ -103,7 +110,8 @@ class Scheduler:
     def resume(self) -> None:
         """Take up the outcomes that this run had stored before it was interrupted."""
         self.stored.forgo_earlier_runs()
-        for row, record in self._history.probes(self._run_id).items():
+        records = self._history.probes(self._run_id)
+        for row, record in records.items():
             outcome = record.outcome
             # `bisect gc` may have removed the log, which --match and --metric would read again.
             has_lost_its_log = outcome.ran and outcome.log and not Path(outcome.log).exists()
@@ -114,7 +122,9 @@ class Scheduler:
                 record = replace(record, origin="reused")
             self._before_interruption[record.step].append(record)
             self.stored.mark_used(record.step, row)
+        stored_logs = {record.outcome.log for record in records.values()}
         taken = [int(log.stem) for log in self._logs.glob("*.log") if log.stem.isdigit()]
+        taken += self._under_way.resume(lambda number: str(self._log(number)) in stored_logs)
         self._job_numbers = itertools.count(max(taken, default=0) + 1)
 
     def step(self, name: str, title: str = "") -> str:
@@ -131,6 +141,10 @@ class Scheduler:
     def replayed(self, step: str) -> list[StoredProbe]:
         """Hand over all that an interrupted run had learnt in this step."""
         return self._before_interruption.pop(step, [])
+
+    def left_running(self, step: str) -> list[Started]:
+        """Return the probes that a killed run left running in this step. `submit` picks them up."""
+        return self._under_way.left(step)
 
     def job(self) -> Job:
         """Return a log and a way to cancel, for work that is no probe."""
@@ -158,7 +172,8 @@ class Scheduler:
             replayed.future.set_result(earlier)
             return replayed
 
-        number = next(self._job_numbers)
+        left = self._under_way.take(step, label)
+        number = left.number if left else next(self._job_numbers)
         log = self._log(number)
         last_activity: ActivityKind = "running" if probe.stage == "run" else "building"
 
@@ -171,6 +186,10 @@ class Scheduler:
         fingerprint = None
         if probe.stage == "run" and probe.recipe.packages:
             fingerprint = self._fingerprints.of(probe)
+        if left:
+            reuse = "never"
+            if left.fingerprint != fingerprint:  # it began among other files or variables, so no other run may use it
+                fingerprint = None
         record = StoredProbe(step, label, probe, Outcome("cancelled"))
         job = Job(log, control)
         pending = Pending(control, self._threads.submit(self._work, record, job, number, fingerprint, reuse, describe))
@@ -243,6 +262,9 @@ class Scheduler:
         """Get a probe's outcome, store it, and announce it. This runs in a thread of its own."""
         if job.control.cancelled.is_set():
             return record
+        outlives_us = self.executor.outlives_us and record.probe.stage == "run"
+        if outlives_us:
+            self._under_way.add(Started(number, record.step, record.label, record.candidate, fingerprint))
         if fingerprint and reuse != "never":
             obtained = self._reuse_or_run(record, job, fingerprint, again=reuse == "freely")
         else:
@@ -254,6 +276,8 @@ class Scheduler:
         record = replace(record, outcome=outcome, origin=obtained.origin)
         if outcome.kind != "cancelled":
             self._store(record, fingerprint)
+        if outlives_us:
+            self._under_way.remove(number)
         status, text = _status_shown(record), outcome.reason
         if status and (numbers := describe(outcome)):
             # One run is neither good nor bad, and "pass" would look like a verdict.

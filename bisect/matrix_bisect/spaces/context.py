@@ -42,7 +42,7 @@ class SearchContext:
         """Return the template on top of the environment on PATH, unless the user has asked for another."""
         options = self.session.options
         has_chosen = options.with_ or options.requirement or options.python or options.base_env
-        if self.matrix or has_chosen or self.template.recipe.image or options.executor != "local":
+        if self.matrix or has_chosen or self.template.recipe.image or not self.session.scheduler.shares_files:
             return self.template
         try:
             # The run may go on in a new shell, where the user's environment is not active.

@@ -16,6 +16,8 @@ from pathlib import Path
 import platformdirs
 
 OWN_FOLDER_MARK = ".bisect-folder"
+LOGS_IN_USE = ".in-use"  # a lock among the logs of a run, which is reserved by probes that may outlive the run
+LONGEST_RESERVATION = 30 * 24 * 3600  # in seconds; by then its holder was surely lost
 
 # Folders that hold no source are known by their names, or by something in them.
 _VERSION_CONTROL = {".git", ".hg"}
@@ -111,8 +113,30 @@ def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
         except BlockingIOError:
             held = False
         else:
-            held = True
+            held = shared or not _is_reserved(path)
         yield held
+
+
+def reserve(path: Path, holder: Path) -> None:
+    """Have a lock count as shared by somebody for as long as the file `holder` exists, even after we have died."""
+    folder = _reservations(path)
+    folder.mkdir(exist_ok=True)
+    for link in folder.iterdir():
+        if not link.exists():
+            link.unlink(missing_ok=True)
+    (folder / uuid.uuid4().hex).symlink_to(holder)
+
+
+def _reservations(path: Path) -> Path:
+    return path.with_name(f"{path.name}.reserved")
+
+
+def _is_reserved(path: Path) -> bool:
+    for link in _reservations(path).glob("*"):
+        with suppress(FileNotFoundError):
+            if time.time() - link.stat().st_mtime < LONGEST_RESERVATION:
+                return True
+    return False
 
 
 def is_locked(path: Path) -> bool:

@@ -49,6 +49,25 @@ _doubtful: set[str] = set()  # those of `_known` that may well be harmless
 _readable: set[str] = set()  # texts that people must be able to read
 
 
+@dataclass(frozen=True)
+class Learnt:
+    """The secrets of one process, for another that works for it."""
+
+    known: frozenset[str]
+    doubtful: frozenset[str]
+
+
+def learnt() -> Learnt:
+    """Return the secrets that this process masks."""
+    return Learnt(frozenset(_known.copy()), frozenset(_doubtful.copy()))
+
+
+def take_over(secrets: Learnt) -> None:
+    """Mask what another process masks."""
+    _known.update(secrets.known)
+    _doubtful.update(secrets.doubtful)
+
+
 def learn(text: str) -> None:
     """Remember the credentials in any URL of `text`, so that they are masked even out of context."""
     found = [value for _, value in _QUERY.findall(text)]

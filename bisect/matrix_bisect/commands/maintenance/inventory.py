@@ -21,13 +21,13 @@ from matrix_bisect.envs.venv.cache import build_lock
 from matrix_bisect.runtime.session import RUN_LOCK
 from matrix_bisect.store.history import History
 from matrix_bisect.support.errors import BisectError
-from matrix_bisect.support.files import OWN_FOLDER_MARK
+from matrix_bisect.support.files import LOGS_IN_USE, LONGEST_RESERVATION, OWN_FOLDER_MARK
 
 ENVIRONMENT = "environment"
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 _CACHE_ENTRIES = frozenset(
     {"base", "bytecode", "checkouts", "downloads", "empty", "envs", "fetched", "layouts", "locks", "repos", "tmp"}
-    | {"images", "uv", "warm", "wheels", "work", OWN_FOLDER_MARK}
+    | {"images", "jobs", "uv", "warm", "wheels", "work", OWN_FOLDER_MARK}
 )
 
 # Patterns for the names that we give.
@@ -69,7 +69,7 @@ class Inventory:
     def take(cls, cache: Path, home: Path) -> Inventory:
         """Look through the cache, and through the folder of the history."""
         # In this order: a probe's temporary files exist only while its work folder does.
-        temporary = _temporary_folders(cache)
+        temporary = [*_temporary_folders(cache), *_forgotten_jobs(cache)]
         work = _work_folders(cache)
         stored = [*_items_with_a_lock(cache), *_items_under_our_mark(cache)]
         stored.sort(key=lambda item: _last_used(item.path))
@@ -110,6 +110,14 @@ def _temporary_folders(cache: Path) -> list[Item]:
         if has_test_events or (is_abandoned and _is_our_scratch(path, cache)):
             items.append(Item("temporary folder", path, needs_quiet=True))
     return items
+
+
+def _forgotten_jobs(cache: Path) -> list[Item]:
+    """Return the folders of the Slurm jobs whose run was killed long ago, and never resumed."""
+    if not _is_marked(cache / "jobs"):
+        return []
+    folders = _folders(cache / "jobs", f"{_RUN_ID}-.+")
+    return [Item("job folder", path) for path in folders if time.time() - _last_used(path) > LONGEST_RESERVATION]
 
 
 def _is_our_scratch(folder: Path, cache: Path) -> bool:
@@ -169,7 +177,7 @@ def _logs(home: Path) -> list[Item]:
     items = []
     for path in _folders(home / "logs", _RUN_ID):
         if (path / RUN_LOCK).exists():
-            items.append(Item("log folder", path, (path / RUN_LOCK,)))
+            items.append(Item("log folder", path, (path / RUN_LOCK, path / LOGS_IN_USE)))
     items += [Item("log folder", path) for path in _folders(home / "logs", f"merged-{_DIGEST}")]
     return sorted(items, key=lambda item: (item.path.name in unfinished, _last_used(item.path)))
 

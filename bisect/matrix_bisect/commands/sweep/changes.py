@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from matrix_bisect.config.references import Reference
+from matrix_bisect.model.hardware import UNSEEN_HARDWARE
 from matrix_bisect.model.pins import moves, pins_at
 from matrix_bisect.model.probe import Point
 from matrix_bisect.model.results import CellResult
@@ -22,6 +23,8 @@ def changes_between(before: CellResult, after: CellResult) -> dict[str, tuple[st
 def hardware_change(before: Point, after: Point) -> str:
     """Return how the hardware has changed. It is empty if it has not, or if either point is unknown."""
     if before.hardware == after.hardware or not before.key or not after.key:
+        return ""
+    if UNSEEN_HARDWARE in (before.hardware, after.hardware):
         return ""
     # Older releases did not record the driver of an Intel card.
     if list(before.hardware) == [model.partition(", driver ")[0] for model in after.hardware]:

@@ -36,7 +36,7 @@ def kept_wheels(history: History, matrix: str) -> Path:
 def keep_wheels(state: Sweep) -> None:
     """Download those of tonight's wheels that may vanish, and remove the ones that no search can need any more."""
     session = state.session
-    if session.options.no_run or session.options.executor != "local":
+    if session.options.no_run or not session.scheduler.shares_files:
         return
     folder = kept_wheels(session.history, state.name)
     resolver = Resolver()

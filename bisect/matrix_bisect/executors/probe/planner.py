@@ -167,7 +167,7 @@ def _assembled_plan(point: Point, builds: PointBuilds, checked_out: _CheckedOut,
     variables = recipe.env | dict.fromkeys(recipe.unset)
     point = replace(
         point,
-        key=digest(assembly.key, trees, variables, point.hardware, _machine()),
+        key=digest(assembly.key, trees, variables, point.hardware, machine()),
         python=resolution.python.version,
         installed=resolution.versions,
         revisions=revisions,
@@ -193,7 +193,7 @@ def _plan_for_image_alone(
     point: Point, recipe: Recipe, container: Container, project: Checkout | None, work: Path
 ) -> Plan:
     variables = recipe.env | dict.fromkeys(recipe.unset)
-    point = replace(point, key=digest(project and project.tree, variables, point.hardware, _machine()))
+    point = replace(point, key=digest(project and project.tree, variables, point.hardware, machine()))
     if project and project.commit:
         point = replace(point, revisions={"": project.commit})
     if base := base_of(container):
@@ -207,7 +207,7 @@ def _in_container(plan: Plan, container: Container) -> Plan:
 
 
 @functools.cache
-def _machine() -> tuple[object, ...]:
+def machine() -> tuple[object, ...]:
     """Return what could change an outcome on this machine, apart from its devices."""
     return platform.machine(), platform.release(), os.cpu_count(), _line_of_cpu_model()
 

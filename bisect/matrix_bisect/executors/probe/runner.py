@@ -91,13 +91,17 @@ class ProbeRunner:
             except Cancelled:
                 outcome = Outcome("cancelled", point=point)
             except (OSError, BisectError) as error:
-                outcome = Outcome("infra", _describe_fault(error), point)
+                outcome = Outcome("infra", describe_fault(error), point)
         return replace(
             outcome,
             reason=redact(outcome.reason),
             build_seconds=max(0.0, time.monotonic() - started - outcome.seconds),
             log=str(job.log) if job.log.exists() else None,
         )
+
+    def run_on_stage(self, probe: Probe, plan: Plan, stage: Stage, job: Job, held: Sequence[Device]) -> Outcome:
+        """Run the commands of a probe that is prepared. A subclass may send this one step to another machine."""
+        return run_and_check(probe, stage, job, held, self._health_check)
 
     def _carry_out(self, probe: Probe, plan: Plan, job: Job, held: Sequence[Device]) -> Outcome:
         """Go as far as the probe asks."""
@@ -106,9 +110,7 @@ class ProbeRunner:
         with self._preparer.stage(probe, plan, job, private=self._must_copy_files) as stage:
             if probe.stage == "install":
                 return _installed(stage)
-            stage = replace(stage, variables=stage.variables | mask_variables(held))
-            outcome = _run_commands(probe, stage, job)
-            check_machine(outcome, stage, job, held, self._health_check)
+            outcome = self.run_on_stage(probe, plan, stage, job, held)
             damage = stage.lease.damage() if stage.lease else None
         if not damage:
             return outcome
@@ -139,6 +141,14 @@ def _installed(stage: Stage) -> Outcome:
     return replace(outcome, packages=packages, contents=contents_of(stage.container))
 
 
+def run_and_check(probe: Probe, stage: Stage, job: Job, held: Sequence[Device], health_check: Command) -> Outcome:
+    """Run a probe's commands on these devices. Raise SetupFailed or DeviceDied if the machine made them fail."""
+    stage = replace(stage, variables=stage.variables | mask_variables(held))
+    outcome = _run_commands(probe, stage, job)
+    check_machine(outcome, stage, job, held, health_check)
+    return outcome
+
+
 def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
     """Run the probe's commands. A new environment borrows bytecode from older ones first, and lends its own after."""
     environment = stage.environment
@@ -153,7 +163,8 @@ def _run_commands(probe: Probe, stage: Stage, job: Job) -> Outcome:
     return replace(outcome, point=stage.point, notes=notes, cold=is_cold, shortcuts=shortcuts)
 
 
-def _describe_fault(error: Exception) -> str:
+def describe_fault(error: Exception) -> str:
+    """Return the reason of the "infra" outcome that an error leads to."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full: {error}"
     return str(error)

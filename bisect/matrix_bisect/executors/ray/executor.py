@@ -64,6 +64,9 @@ class _Dispatch:
 class RayExecutor:
     """Runs probes on the nodes of a Ray cluster, or of a private one on this machine."""
 
+    shares_files = False
+    outlives_us = False
+
     def __init__(self, options: Options, run_id: str) -> None:
         self._options = options
         self._packer = Packer()
@@ -153,8 +156,7 @@ class RayExecutor:
         probe, upload = self._packer.pack(probe)
         notes += upload.notes
         # Timings can be compared only on one machine, so a timed search does not go where its environment is.
-        is_timed = self._options.slower_than or self._options.metric or self._options.measure
-        environment_key = "" if is_timed else digest(recipe.packages, recipe.project, recipe.dependency)
+        environment_key = "" if probe.timed else digest(recipe.packages, recipe.project, recipe.dependency)
         return _Dispatch(probe, upload, job, demand, environment_key, notes)
 
     def _run_somewhere(self, dispatch: _Dispatch) -> Outcome:

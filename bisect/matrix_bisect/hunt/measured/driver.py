@@ -62,6 +62,7 @@ class MeasuredHunt(Hunt):
         self._is_a_side_question = stop is not None
         self._prober.replay()
         try:
+            self._await_the_probe()  # which a killed run may have left running
             while True:
                 self._think()
                 if answer := self._cannot_run(is_final=False):
@@ -260,6 +261,11 @@ class MeasuredHunt(Hunt):
         if self.session.scheduler.out_of_time or not prober.room:
             return False
         prober.start(request)
+        return self._await_the_probe()
+
+    def _await_the_probe(self) -> bool:
+        """Wait until no probe is running. Return False if the time is up first."""
+        prober = self._prober
         while prober.running and not self.session.scheduler.out_of_time:
             prober.collect()
         return not prober.running
