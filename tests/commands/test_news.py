@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from datetime import date, timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from matrix_bisect.commands.sweep import causes
 from matrix_bisect.commands.sweep.lanes import Lane
 from matrix_bisect.commands.sweep.old_ids import with_tonights_ids
 from matrix_bisect.commands.sweep.state import Sweep
+from matrix_bisect.commands.sweep.tonight import failing_since
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import make_request
 from matrix_bisect.model.results import CellResult, Culprit
@@ -126,6 +128,19 @@ def test_a_matrix_with_other_options_is_no_night_of_the_sweep(night, monkeypatch
     night.history.start_run("old", "matrix", "2026-01-02", {"options": {"env": []}})
     night.history.add_cell(state.name, "old", "2026-01-02", cell({A: "pass"}))
     assert [one.run for one in Sweep.begin(session).nights_of("arch=old")] == ["old", "none"]
+    session.close()
+
+
+def test_a_cell_is_red_since_the_night_after_its_last_pass_however_long_ago(night, monkeypatch):
+    monkeypatch.setenv("BISECT_HOME", str(night.history.home))
+    session = Session(make_request("sweep", Options(matrix=str(night.folder / "m.toml")), cwd=night.folder))
+    state = Sweep.begin(session)
+    statuses = ["fail", "pass", "crash", "infra", *["fail"] * 100]
+    for number, status in enumerate(statuses):
+        day = str(date(2020, 1, 1) + timedelta(days=number))
+        night.history.add_cell(state.name, day, day, cell({}, status=status))
+    since = {status: failing_since(state, cell({}, status=status)) for status in ("hang", "known", "pass")}
+    assert since == {"hang": "2020-01-03", "known": state.time, "pass": ""}
     session.close()
 
 

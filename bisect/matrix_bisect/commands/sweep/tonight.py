@@ -64,7 +64,7 @@ def take_merged_cells(state: Sweep) -> None:
 def compare_with_history(state: Sweep) -> Comparison:
     """Sort tonight's failures into findings, and give each its state."""
     lanes = {cell.id: _make_lane(state, cell) for cell in state.cells}
-    state.cells = [replace(lane.cell, since=_failing_since(state, lane.cell)) for lane in lanes.values()]
+    state.cells = [replace(lane.cell, since=failing_since(state, lane.cell)) for lane in lanes.values()]
     tests: list[str] = []
     for cell in state.cells:
         tests += [test.id for test in cell.tests]
@@ -108,7 +108,7 @@ def _make_lane(state: Sweep, cell: CellResult) -> Lane:
     return Lane(history, cell, earlier, state.matrix.root, wrapped=not all(map(is_pytest, commands)))
 
 
-def _failing_since(state: Sweep, cell: CellResult) -> str:
+def failing_since(state: Sweep, cell: CellResult) -> str:
     """Return since when a cell has failed on every night that it ran, however long ago that is."""
     alike = ("known",) if cell.status == "known" else CELL_FAILURES
     if cell.status not in alike:
