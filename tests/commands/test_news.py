@@ -15,7 +15,7 @@ from matrix_bisect.commands.sweep.state import Sweep
 from matrix_bisect.commands.sweep.tonight import failing_since
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.project import make_request
-from matrix_bisect.model.results import CellResult, Culprit
+from matrix_bisect.model.results import CellResult, Culprit, SweepResult
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.report import jobs
 from matrix_bisect.report.matrix import grid
@@ -141,6 +141,20 @@ def test_a_cell_is_red_since_the_night_after_its_last_pass_however_long_ago(nigh
         night.history.add_cell(state.name, day, day, cell({}, status=status))
     since = {status: failing_since(state, cell({}, status=status)) for status in ("hang", "known", "pass")}
     assert since == {"hang": "2020-01-03", "known": state.time, "pass": ""}
+    session.close()
+
+
+def test_a_note_says_which_of_the_searches_it_is_about(night, monkeypatch):
+    monkeypatch.setenv("BISECT_HOME", str(night.history.home))
+    session = Session(make_request("sweep", Options(), cwd=night.folder))
+    session.note("a disk is slow")
+    for subject in ("one", "another"):
+        with session.noting_about(subject):
+            session.note("a disk is slow")
+            session.note("the pins matter")
+    session.note("the end")
+    notes = session.stamp(SweepResult()).notes
+    assert notes == ("a disk is slow", "one: the pins matter", "another: the pins matter", "the end")
     session.close()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +69,7 @@ class Session:
         self.used_sources: set[str] = set()  # each --source that a search has gone into
         self._listener = listener
         self._notes: list[str] = []
+        self._subject = ""  # of the notes that are given now
 
         with contextlib.ExitStack() as resources:
             self.history = resources.enter_context(History())
@@ -104,9 +105,20 @@ class Session:
 
     def note(self, text: str) -> None:
         """Tell the user something, now and in the result. The same note is given only once."""
+        if self._subject and text not in self._notes:
+            text = f"{self._subject}: {text}"
         if text not in self._notes:
             self._notes.append(text)
             self.emit(Event("note", text))
+
+    @contextlib.contextmanager
+    def noting_about(self, subject: str) -> Iterator[None]:
+        """Begin each note of a piece of work with its subject, as one run may do several such pieces."""
+        self._subject = subject
+        try:
+            yield
+        finally:
+            self._subject = ""
 
     def memo(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """Compute a value once for the whole run. Use it for what may move before the run is resumed, such as HEAD."""

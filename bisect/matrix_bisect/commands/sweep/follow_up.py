@@ -81,7 +81,9 @@ def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Inve
     showed_tonight = tracked.finding.state in ALARMS or comparison.was_seen(tracked)
     if state.session.options.no_run or not showed_tonight:
         return None
-    return Investigator(state.session, state.matrix, state.name, tracked.case).investigate()
+    subject = tracked.case.signature.test or tracked.case.cell or tracked.case.fingerprint
+    with state.session.noting_about(f"in the search for {subject}"):
+        return Investigator(state.session, state.matrix, state.name, tracked.case).investigate()
 
 
 def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
