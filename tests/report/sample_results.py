@@ -38,7 +38,7 @@ MARKUP = "</pre></title></script>\"'><img src=x onerror=window.hit=1><script>win
 HOSTILE = f"{MARKUP}\x1b[31m\x00\u202e"
 STATUSES = ("pass", "known", *results.CELL_FAILURES, "unavailable", "infra", "listed")
 DSL = "nvidia-cutlass-dsl"
-TEST = "test/test_gemm.py::test_swiglu[bf16]"
+TEST = TestId("test/test_gemm.py::test_swiglu[bf16]")
 FAILURE = Signature(
     "fail",
     "AttributeError: module 'cutlass.cute' has no attribute 'make_fragment'",
@@ -138,7 +138,7 @@ def nightly_cells(folder: Path) -> tuple[CellResult, ...]:
         cell = {"status": "pass", "point": POINT, "seconds": 380.0 + int(sha(id)[:2], 16), "log": log(folder, id)}
         tests = [probe.TestResult(TestId(f"test/test_norm.py::test_rms[{number}]"), "pass") for number in range(20)]
         if cutlass == "latest" and arch != "sm_90a":
-            tests.append(probe.TestResult(TestId(TEST), "fail", signature=FAILURE, detail=f"E   {FAILURE.text}"))
+            tests.append(probe.TestResult(TEST, "fail", signature=FAILURE, detail=f"E   {FAILURE.text}"))
             cell |= {"status": "fail", "reason": "1 test failed", "job_urls": ("https://ci.example/jobs/7",)}
         elif (cutlass, arch) == ("4.5.0", "sm_100a"):
             tests.append(probe.TestResult(TestId("test/test_arch.py::test_family_arch"), "crash"))
@@ -405,4 +405,4 @@ def poisoned(value: Any, folder: Path) -> Any:
         return {poisoned(key, folder): poisoned(item, folder) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(poisoned(item, folder) for item in value)
-    return f"javascript:{value}{HOSTILE}" if isinstance(value, str) else value
+    return type(value)(f"javascript:{value}{HOSTILE}") if isinstance(value, str) else value

@@ -13,6 +13,7 @@ from matrix_bisect.model.results import (
     CellResult,
     Level,
     MatrixResult,
+    NextProbe,
     RunResult,
     SweepResult,
     TableResult,
@@ -20,7 +21,7 @@ from matrix_bisect.model.results import (
     TrialSummary,
 )
 from matrix_bisect.model.signature import Signature
-from matrix_bisect.report.html import chart, grid, logs, lookup, marks, page, strip, words, write_site
+from matrix_bisect.report.html import chart, entries, grid, logs, lookup, marks, outline, page, strip, words, write_site
 from report import sample_results as samples
 
 
@@ -288,3 +289,39 @@ def test_a_level_without_probes_or_a_range_draws_no_band():
 
 def test_confidence_is_never_rounded_up_to_certainty():
     assert [words.percent(share) for share in (0.25, 0.996, 0.99999, 1)] == ["25%", "99.6%", ">99.9%", "100%"]
+
+
+def test_what_is_left_among_merged_branches_is_their_count_and_not_the_width_of_the_band(tmp_path):
+    run = samples.run_result(tmp_path)
+    commits = run.levels[1]
+    assert "Merged branches" not in page(run)
+    merged = replace(commits, samples=(replace(commits.samples[0], suspects=7), *commits.samples[1:]))
+    assert [row.left for row in chart.rows(merged)[:2]] == [7, 93]
+    assert "Merged branches" in page(replace(run, levels=(merged,)))
+
+
+def test_a_known_failure_does_not_claim_to_have_begun_tonight(tmp_path):
+    sweep = samples.sweep_result(tmp_path)
+    known, ongoing, _ = sweep.findings
+    text = page(replace(sweep, findings=(replace(known, since=sweep.started), ongoing)))
+    assert set(re.findall(r"since (\d[\d-]+)", text)) == {"2026-07-10"}
+
+
+def test_the_culprit_leads_the_list_of_changes(tmp_path):
+    new = samples.sweep_result(tmp_path).findings[-1]
+    (entry,) = outline.findings([replace(new, changes=dict(reversed(new.changes.items())))])
+    assert entry.changes == [samples.DSL, "numpy", "cuda-python"]
+
+
+def test_a_cell_that_hangs_leads_to_its_hang(tmp_path):
+    sweep = samples.morning_sweep(tmp_path)
+    hanging = replace(sweep.cells[-1], status="hang")
+    entry = entries.cell_entries([hanging], outline.findings(sweep.findings[:2]))[hanging.id]
+    assert entry.cause.finding.signature.kind == "hang"
+
+
+def test_a_search_that_waits_says_what_to_judge_and_offers_no_report():
+    probe = NextProbe(label="1.2", value="1.2", command="bisect shell 7 1.2", shell="", point="1.2", kind="version")
+    text = " ".join(Parsed(page(RunResult(status="waiting", by_hand=True, next=(probe,)))).text.split())
+    assert "bisect shell 7 1.2" in text and "bisect mark good 1.2" in text and "after 0 marks by hand" in text
+    assert "Bug report" not in text

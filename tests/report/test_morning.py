@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from matrix_bisect.model.results import ProbeCount
+from matrix_bisect.report.outputs import FORMATS
 from report import sample_results as samples
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -89,6 +90,9 @@ def test_a_real_night_with_a_crash_and_a_lost_test(bisect, repo, index, open_pag
     expect(finding.locator("mark")).to_contain_text("in launch")
     finding.get_by_label("log of lib=latest").click()
     expect_to_see(tab.locator("mark", has_text="in launch"))
+    tab.go_back()
+    reproducer = tab.locator(".finding:target .draft p code").inner_text()
+    assert (tmp_path / "out" / reproducer / "run.sh").is_file()
 
 
 def test_a_stack_opens_at_its_frame_and_has_only_whole_lines(visit, morning):
@@ -168,6 +172,14 @@ def test_a_draft_is_read_and_copied_in_the_page(visit, morning, over):
         tab.get_by_text(button).press("Enter")
         expect(tab.locator(":focus")).to_have_text("Copied")
         assert pasted(tab) == text
+
+
+def test_a_search_and_a_triage_have_their_bug_reports_too(visit, tmp_path):
+    for result in (samples.run_result(tmp_path), samples.triage_result(tmp_path)):
+        tab = visit(result, over="http")
+        tab.get_by_text("Copy report").click()
+        expect(tab.get_by_text("Copied")).to_be_visible()
+        assert pasted(tab) == FORMATS["markdown"](result)
 
 
 @over_both

@@ -60,7 +60,10 @@ def test_a_culprit_inside_a_merged_branch_or_the_merge_with_first_parent(bisect,
     good = repo.commits(3)[0]
     merge = repo.merge("side")
     repo.commits(2)
-    assert culprit_of(bisect("run", "--good", good, "--bad", "HEAD", *QUICK)) == culprit
+    result = bisect("run", "--good", good, "--bad", "HEAD", *QUICK)
+    assert culprit_of(result) == culprit
+    suspects = [sample["suspects"] for sample in result.json["levels"][0]["samples"]]
+    assert (suspects[0], suspects[-1]) == (10, 1)
     assert culprit_of(bisect("run", "--good", first, "--first-parent", *QUICK)) == merge
 
 

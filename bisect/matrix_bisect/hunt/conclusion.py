@@ -12,6 +12,7 @@ from matrix_bisect.search.scan import transitions
 from .driver import Hunt
 from .explanations import trial_reason, why_no_culprit
 from .subsets import MixSearch
+from .trials import Suspects, Trial
 
 
 @dataclass(frozen=True)
@@ -173,20 +174,23 @@ def _transitions(hunt: Hunt) -> tuple[Transition, ...]:
 
 def _trial_summaries(hunt: Hunt) -> tuple[TrialSummary, ...]:
     evidence = hunt.evidence
-    return tuple(
-        TrialSummary(
-            candidate=hunt.name_of(trial.node),
-            position=trial.node,
-            judgement=evidence.counted[trial].judgement,
-            outcome=trial.outcome.kind,
-            reason=trial_reason(hunt, trial),
-            seconds=trial.outcome.seconds,
-            measure=evidence.judge.value(trial.outcome),
-            readings=evidence.judge.readings(trial.outcome),
-            reused=trial.origin != "run",
-            log=trial.outcome.log,
-            left=hunt.left_after.get(trial, (0, 0)),
-        )
-        for trial in evidence.trials
-        if trial in evidence.counted
+    return tuple(_trial_summary(hunt, trial) for trial in evidence.trials if trial in evidence.counted)
+
+
+def _trial_summary(hunt: Hunt, trial: Trial) -> TrialSummary:
+    evidence = hunt.evidence
+    left = hunt.left_after.get(trial, Suspects())
+    return TrialSummary(
+        candidate=hunt.name_of(trial.node),
+        position=trial.node,
+        judgement=evidence.counted[trial].judgement,
+        outcome=trial.outcome.kind,
+        reason=trial_reason(hunt, trial),
+        seconds=trial.outcome.seconds,
+        measure=evidence.judge.value(trial.outcome),
+        readings=evidence.judge.readings(trial.outcome),
+        reused=trial.origin != "run",
+        log=trial.outcome.log,
+        left=(left.first, left.last),
+        suspects=left.number,
     )

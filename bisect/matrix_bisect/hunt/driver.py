@@ -26,7 +26,7 @@ from .guide import Guide
 from .prober import Prober
 from .proof import Misled, Prover
 from .settings import SearchSettings
-from .trials import ProbeRequest, Trial
+from .trials import ProbeRequest, Suspects, Trial
 
 _MOST_FLUKES = 3  # more failures than this beside each other are no luck
 
@@ -89,7 +89,7 @@ class Hunt:
         self.remark = ""  # what must be said beside a culprit
         self.differences: tuple[OutputDifference, ...] = ()  # across the boundary, where outputs were compared
         self.has_drifted = False
-        self.left_after: dict[Trial, tuple[int, int]] = {}  # the first and last node that could still be the culprit
+        self.left_after: dict[Trial, Suspects] = {}
         self._checks_ends = checks_ends
         self._proves = proves
         self._guide = Guide(self.evidence, earlier, scan=scan)
@@ -205,7 +205,7 @@ class Hunt:
         self.answer = self.search.best_so_far()
         left = self.answer.nodes or (0,)
         for trial in evidence.trials:
-            self.left_after.setdefault(trial, (left[0], left[-1]))
+            self.left_after.setdefault(trial, Suspects.of(self.answer.nodes))
         self.session.emit(Event("progress", f"{count(len(left), 'candidate')} left", seconds=self._seconds_left()))
 
     def _seconds_left(self) -> float | None:

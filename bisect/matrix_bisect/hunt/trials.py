@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.model.probe import FAILURES, Outcome, Shortcut
@@ -16,6 +17,20 @@ class ProbeRequest:
     full_cap: bool = False  # give it all the time that the user allows
     clean: bool = False  # take no shortcut
     built_apart: bool = False  # build it once from scratch, where no other candidate is built
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """The nodes that could still be the culprit. In a history with merges, not all between the first and last are."""
+
+    first: int = 0
+    last: int = 0
+    number: int = 0
+
+    @classmethod
+    def of(cls, nodes: Sequence[int]) -> Suspects:
+        """Sum up some nodes, which are in order."""
+        return cls(nodes[0], nodes[-1], len(nodes)) if nodes else cls()
 
 
 @dataclass(frozen=True, eq=False)

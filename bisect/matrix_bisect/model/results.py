@@ -149,6 +149,7 @@ class TrialSummary:
     reused: bool = False
     log: str | None = None
     left: tuple[int, int] = (0, 0)  # the first and last position that could still be the culprit
+    suspects: int = 0  # how many of those could; where a history has merges, some between them are cleared
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from matrix_bisect.hunt.explanations import what_ran_out
 from matrix_bisect.hunt.judges.base import Judged
 from matrix_bisect.hunt.judges.number import Target
 from matrix_bisect.hunt.proof import Misled
-from matrix_bisect.hunt.trials import ProbeRequest
+from matrix_bisect.hunt.trials import ProbeRequest, Suspects
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.numbers import Series, Shift
 from matrix_bisect.model.probe import Signature
@@ -183,7 +183,7 @@ class MeasuredHunt(Hunt):
         self._label()
         if left:
             for trial in evidence.trials:
-                self.left_after.setdefault(trial, (left[0], left[-1]))
+                self.left_after.setdefault(trial, Suspects.of(left))
             self.session.emit(Event("progress", f"{count(len(left), 'candidate')} left"))
 
     def _question(self, metric: str) -> Question:

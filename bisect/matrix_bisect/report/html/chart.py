@@ -50,6 +50,11 @@ class Row:
         return "lucky pass" if self.is_lucky else self.trial.judgement
 
     @property
+    def band_has_gaps(self) -> bool:
+        """Whether some of the candidates under its band are cleared."""
+        return 0 < self.trial.suspects < _Span(*self.trial.left).size
+
+    @property
     def failure(self) -> Signature | None:
         """The kind of failure that its log shows, if any."""
         return Signature(self.trial.outcome, "") if self.trial.outcome in FAILURES else None
@@ -123,7 +128,7 @@ def _round_rows(level: Level, round: _Round, first_number: int) -> Iterator[Row]
             trial=trial,
             x=view.middle_of(trial.position),
             band=_band(suspects, view) if suspects else None,
-            left=suspects.size if suspects else None,
+            left=(trial.suspects or suspects.size) if suspects else None,
             culprits=[view.middle_of(culprit) for culprit in round.culprits],
             scale=scale,
             heading=scale if at == 0 or zooms else "",

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from matrix_bisect.model.results import Finding
+from matrix_bisect.model.results import Finding, Reproducer, RunResult, TriageResult
+from matrix_bisect.report import bug_report
+from matrix_bisect.report.bug_report.search import search_report
+from matrix_bisect.report.bug_report.triage import triage_report
+from matrix_bisect.report.triage import CONFIRMED
 from matrix_bisect.support.files import relative_to
 from matrix_bisect.support.text import read_tail
 
@@ -17,9 +21,10 @@ _LARGEST = 1 << 20  # in bytes; far more than a tracker takes
 class Draft:
     """A report that is ready to file."""
 
-    title: str
     text: str
-    address: str | None  # of its file, if that lies inside the site
+    title: str = ""  # unless the text begins with it
+    address: str | None = None  # of its file, if that lies inside the site
+    reproducer: str = ""  # the folder that goes with it
 
 
 def read_draft(site: Path | None, finding: Finding) -> Draft | None:
@@ -34,4 +39,26 @@ def read_draft(site: Path | None, finding: Finding) -> Draft | None:
         return None
     title = read_tail(file.with_suffix(".title"), _LARGEST).strip()
     inside = site and relative_to(file, site.resolve())
-    return Draft(title, text, quote(inside, errors="surrogateescape") if inside else None)
+    if not inside:
+        return Draft(text, title)
+    has_reproducer = file.with_suffix(".repro").is_dir()
+    reproducer = str(Path(inside).with_suffix(".repro")) if has_reproducer else ""
+    return Draft(text, title, quote(inside, errors="surrogateescape"), reproducer)
+
+
+def search_draft(result: RunResult) -> Draft | None:
+    """Return what --markdown writes for a search, if it has something to blame."""
+    if not result.culprits and result.status != "range":
+        return None
+    return Draft(bug_report.write(search_report(result)), reproducer=_folder_of(result.reproducer))
+
+
+def triage_draft(result: TriageResult) -> Draft | None:
+    """Return what --markdown writes for a triage, if some test is at fault."""
+    if not any(test.verdict in CONFIRMED for test in result.tests):
+        return None
+    return Draft(bug_report.write(triage_report(result)), reproducer=_folder_of(result.reproducer))
+
+
+def _folder_of(reproducer: Reproducer | None) -> str:
+    return reproducer.folder if reproducer and reproducer.status != "failed" else ""

@@ -96,7 +96,7 @@ def cell_entries(cells: Sequence[CellResult], findings: Sequence[FindingEntry] =
             outcomes=outcomes[cell.id],
             failing=failing,
             silent=_silent_tests(cell, [entry.finding for entry in by_cell[cell.id]]),
-            findings=by_cell[cell.id],
+            findings=_own_failure_first(by_cell[cell.id], cell),
             most_tests=_share(_TESTS_IN_ALL, failing_cells if failing else cells_with_lists, least=3, most=100),
             most_tracebacks=_share(_TRACEBACKS_IN_ALL, failing_cells, least=1, most=10),
         )
@@ -106,6 +106,16 @@ def cell_entries(cells: Sequence[CellResult], findings: Sequence[FindingEntry] =
 def statuses_of(finding: Finding, entries: dict[str, CellEntry]) -> list[str]:
     """Return the statuses of the cells that a finding hits."""
     return list(dict.fromkeys(entries[id].cell.status for id in finding.cells if id in entries))
+
+
+def _own_failure_first(findings: Sequence[FindingEntry], cell: CellResult) -> list[FindingEntry]:
+    """Among findings of one state, put first those that give the cell its status: a cell that hangs leads to a hang."""
+
+    def urgency(entry: FindingEntry) -> tuple[int, bool]:
+        signature = entry.finding.signature
+        return rank(entry.finding.state), signature is None or signature.kind != cell.status
+
+    return sorted(findings, key=urgency)
 
 
 def _share(total: int, sharers: int, *, least: int, most: int) -> int:

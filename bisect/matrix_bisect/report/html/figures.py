@@ -33,6 +33,11 @@ class Figure:
         return max(self.level.size - 1, 0)
 
     @property
+    def has_branches(self) -> bool:
+        """Whether it lines up commits of several branches, so that a good one may stand after a bad one."""
+        return self.level.kind == "commit" and any(row.band_has_gaps for row in (*self.first, *self.folded))
+
+    @property
     def plots(self) -> list[Plot]:
         """The measurements along the candidates. The project, the Python and the pins have no order to plot."""
         return [] if self.level.kind == "side" else plots(self.level)

@@ -22,6 +22,17 @@ class FindingEntry:
     finding: Finding
     anchor: str
 
+    @property
+    def since(self) -> str:
+        """When it first showed. Known failures and faults of the machine are not followed, so they have no date."""
+        return "" if self.finding.state in ("known", "infra") else self.finding.since
+
+    @property
+    def changes(self) -> list[str]:
+        """The names of what changed since the last good night. The culprits come first."""
+        blamed = {culprit.name for culprit in self.finding.culprits}
+        return sorted(self.finding.changes, key=lambda name: name not in blamed)
+
 
 def tally(statuses: Iterable[str | None]) -> dict[str, int]:
     """Return how often each status occurs, the most urgent first."""

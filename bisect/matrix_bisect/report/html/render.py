@@ -24,7 +24,7 @@ from matrix_bisect.support.text import printable, shorten
 from matrix_bisect.support.units import count, format_duration
 
 from . import grid, outline, strip, words
-from .drafts import read_draft
+from .drafts import read_draft, search_draft, triage_draft
 from .entries import cell_entries, statuses_of
 from .figures import figures
 from .logs import CopiedLogs, EmbeddedLogs, Log
@@ -105,6 +105,8 @@ def _jinja() -> Environment:
         cell_entries=cell_entries,
         statuses_of=statuses_of,
         lookup=lookup,
+        search_draft=search_draft,
+        triage_draft=triage_draft,
         figures=figures,
         evidence=evidence,
         other_shifts=other_shifts,

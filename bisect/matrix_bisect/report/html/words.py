@@ -154,6 +154,15 @@ def since(cell: CellResult) -> str:
     return f"{colour} since {day(cell.since)}"
 
 
+def probes(own: int, repeats: int) -> str:
+    """Return how many rows a chart has. Some may repeat a probe of the chart above."""
+    if not repeats:
+        return count(own, "probe")
+    if not own:
+        return f"{count(repeats, 'probe')} from above"
+    return f"{count(own, 'probe')}, and {repeats} from above"
+
+
 def untestable(result: RunResult) -> int:
     """Return how many candidates could not be tested. One may be listed under several reasons."""
     return len({name for names in result.other_failures.values() for name in names})
