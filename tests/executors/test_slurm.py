@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
 from kit import alive, project_files, wait_for, write
+from kit.engine import Engine
+from kit.images import Images, Registry
 from slurm import Node, Slurm
 
 pytestmark = pytest.mark.slurm
@@ -194,3 +197,63 @@ def test_triage_tells_a_hang_from_a_bystander(bisect, slurm):
     options = ("--with", "pytest", "--timeout", "2s", "--repeats", "1")
     result = bisect("triage", bisect.folder / "failed.txt", *ON_SLURM, *options)
     assert result.by_id("tests", "verdict") == {"test_it.py::test_hangs": "hang", "test_it.py::test_fine": "pass"}
+
+
+def test_a_sweep_finds_the_release_that_broke_the_night(bisect, slurm, index):
+    matrix = 'root = ".."\ncommand = ["pytest"]\naxes.edge = { package = "edge", values = ["latest"] }'
+    write(bisect.cwd, {"matrices/default.toml": matrix, "test_it.py": "import edge\ndef test_it(): edge.work()"})
+    sweep = ("sweep", *ON_SLURM, "--deterministic", "--repeats", "1", "--out", bisect.folder / "out")
+    index.add("edge", "1", OK)
+    assert bisect(*sweep).json["findings"] == []
+    for version, code in (("2", OK), ("3", BROKEN), ("4", BROKEN)):
+        index.add("edge", version, code)
+    (found,) = bisect(*sweep).json["findings"]
+    assert (found["state"], found["tests"], found["culprits"][-1]["value"]) == ("new", ["test_it.py::test_it"], "3")
+
+
+def test_a_job_runs_further_probes_that_have_the_same_needs_but_none_after_a_crash(bisect, slurm, board):
+    text = """
+        command = ["sh", "-c", "echo $SLURM_JOB_ID >> $BOARD/jobs; eval $END"]
+        axes.gpu.values = [{ name = "none" }, { name = "ampere", requires = "cuda:A100" }]
+        axes.end = { env = "END", values = ["true", "false", "kill -SEGV $$", "exit 0"] }
+    """
+    write(bisect.cwd, {"matrices/default.toml": text})
+    result = bisect("matrix", *ON_SLURM, "-j", "1")
+    assert list(result.by_id().values()) == ["pass", "fail", "crash", "pass"] * 2
+    jobs = signed_in(board, "jobs")
+    assert [jobs.index(job) for job in jobs] == [0, 0, 0, 3, 4, 4, 4, 7]
+    wait_for(lambda: not slurm.jobs())
+    assert {slurm.field(job, "State") for job in jobs} == {"COMPLETED"}
+
+
+@pytest.mark.parametrize("runtime", ["pyxis", "apptainer"])
+def test_an_image_is_pulled_here_and_started_in_the_job(bisect, slurm, index, tmp_path, runtime):
+    index.add("lib", "1", OK)
+    index.add("lib", "2", BROKEN)
+    check = """
+        import os, lib
+        print(open("/etc/tag").read(), os.environ["CUDA_VISIBLE_DEVICES"])
+        lib.work()
+    """
+    text = """
+        root = ".."
+        command = ["python", "check.py"]
+        axes.lib = { package = "lib", values = ["1", "2"] }
+        axes.gpu.values = [{ name = "hopper", requires = "cuda>=9.0", devices = 2 }]
+    """
+    write(bisect.cwd, {"matrices/default.toml": text, "check.py": check})
+    with (
+        contextlib.closing(Engine(tmp_path / "engine")) as engine,
+        contextlib.closing(Registry(tmp_path / "registry")) as registry,
+    ):
+        if runtime == "apptainer":  # it is then chosen unasked, and Docker is not
+            (engine.programs / "enroot").unlink()
+        bisect.env |= registry.env | {"PATH": f"{engine.programs}:{bisect.env['PATH']}"}
+        image = registry.push(Images(tmp_path / "oci").add("nightly", base="python"), "team/app:1")
+        cells = bisect("matrix", *ON_SLURM, "--image", image, "-j", "1").json["cells"]
+    assert [cell["status"] for cell in cells] == ["pass", "fail"]
+    assert Path(cells[0]["log"]).read_text() == "nightly 0,1\n"
+    calls = [" ".join(call) for call in engine.calls()]
+    assert sum(call.startswith(("enroot import", "apptainer build")) for call in calls) == 1
+    last = {"pyxis": "srun --overlap .* --nodelist=hopper .*image.sqsh ", "apptainer": "apptainer exec .*image.sif "}
+    assert re.match(last[runtime], calls[-1])

@@ -1,6 +1,7 @@
 """What `--executor slurm` decides without a cluster. tests/executors/test_slurm.py has a real one."""
 
 import os
+import threading
 import time
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import pytest
 from kit import write
 from matrix_bisect.config.options import Options
 from matrix_bisect.executors.devices.demand import Demand
-from matrix_bisect.executors.slurm import following, queue
+from matrix_bisect.executors.slurm import following, queue, spares
 from matrix_bisect.executors.slurm.cards import parse_declarations
 from matrix_bisect.executors.slurm.cluster import Cluster
 from matrix_bisect.executors.slurm.flags import Flags, submitted_variables
@@ -100,7 +101,7 @@ def test_bad_settings_are_refused(options, words):
 
 def test_slurm_is_given_no_secret_and_nothing_of_the_job_that_we_are_in(monkeypatch):
     left_out = {"HF_TOKEN": "hunter2-hunter2", "INDEX": "https://ci:hunter2@example.org", "SLURM_MEM_PER_CPU": "1"}
-    kept = {"SLURM_CONF": "/etc/slurm.conf", "SBATCH_QOS": "high", "OMP_NUM_THREADS": "2"}
+    kept = {"SLURM_CONF": "/etc/slurm.conf", "SBATCH_QOS": "high", "OMP_NUM_THREADS": "2", "BISECT_CACHE": "/a"}
     monkeypatch.setattr(os, "environ", left_out | kept)
     assert submitted_variables() == kept
 
@@ -205,3 +206,14 @@ def test_one_listing_serves_every_job_for_a_while(tmp_path, squeue, monkeypatch)
     assert all(jobs.since(before) for _ in range(100))
     assert jobs.since(time.monotonic()) is None  # a job that is newer than the listing is not taken for forgotten
     assert (tmp_path / "calls").read_text() == "squeue\n"
+
+
+def test_an_order_is_withdrawn_from_a_spare_job_that_does_not_take_it(tmp_path, squeue, monkeypatch):
+    monkeypatch.setattr(spares, "_SECONDS_TO_TAKE_AN_ORDER", 0)
+    first, second = (JobFolder.create("run", tmp_path / name) for name in ("0001.log", "0002.log"))
+    first.id = "7"
+    spare = first.create_spare()
+    second.leave_order("an order", None)
+    assert not spares.hand_over(second, spare)
+    assert spares.wait_for_a_successor(spare, threading.Event()) is None
+    assert second.take_order() is None

@@ -28,6 +28,7 @@ class LocalExecutor:
 
     shares_files = True
     outlives_us = False
+    runtimes = ()
 
     def __init__(self, options: Options, run_id: str) -> None:
         devices = detect()

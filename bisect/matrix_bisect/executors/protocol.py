@@ -22,6 +22,7 @@ class Executor(Protocol):
 
     shares_files: ClassVar[bool]  # whether a path on this machine means the same to its probes
     outlives_us: ClassVar[bool]  # whether its probes go on when this process is killed
+    runtimes: ClassVar[tuple[str, ...]]  # those that may run an image unasked; with none, each machine chooses
     slots: int  # how many probes it can run at once
 
     def run(self, probe: Probe, job: Job) -> Outcome:

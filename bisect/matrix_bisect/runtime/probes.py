@@ -15,7 +15,9 @@ from matrix_bisect.config.matrix_file import load_matrix
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.parsing import parse_requirement
 from matrix_bisect.config.project import Request, matrix_path, parse_variables, seconds
+from matrix_bisect.envs.images.runtimes.protocol import first_usable_runtime
 from matrix_bisect.envs.resolving.locks import apply_lock
+from matrix_bisect.executors.protocol import executor_class
 from matrix_bisect.inputs.packages.places import locate_requirement
 from matrix_bisect.inputs.packages.requirements import read_requirements
 from matrix_bisect.model.image import Image
@@ -94,7 +96,10 @@ def with_options(recipe: Recipe, session: Session) -> Recipe:
 
 def image_option(options: Options, reference: str | None) -> Image | None:
     """Return an image that is run as the options say, if there is a reference."""
-    return Image(reference, options.runtime, tuple(options.mount)) if reference else None
+    if not reference:
+        return None
+    runtime = options.runtime or first_usable_runtime(executor_class(options).runtimes)
+    return Image(reference, runtime, tuple(options.mount))
 
 
 def _with_requirement_options(wanted: Packages, session: Session) -> Packages:

@@ -70,7 +70,7 @@ class Planner:
     @contextlib.contextmanager
     def plan(self, probe: Probe, hardware: tuple[str, ...], work: Path, job: Job) -> Iterator[Plan]:
         """Lend a probe's plan. Its checkouts are nobody else's meanwhile."""
-        point = Point(env=probe.recipe.env, hardware=hardware, host=platform.node(), machine=_describe_machine())
+        point = Point(env=probe.recipe.env, hardware=hardware, host=platform.node(), machine=describe_machine())
         if probe.recipe.packages is None:
             python = python_on_path()
             installed = {name: found.version for name, found in distributions(python.path).items()}
@@ -212,7 +212,7 @@ def machine() -> tuple[object, ...]:
     return platform.machine(), platform.release(), os.cpu_count(), _line_of_cpu_model()
 
 
-def _describe_machine() -> str:
+def describe_machine() -> str:
     """Return words such as "Linux x86_64, AMD EPYC 9654"."""
     cpu_model = (_line_of_cpu_model() or "").partition(":")[2].strip()
     return ", ".join(filter(None, [f"{platform.system()} {platform.machine()}", cpu_model]))

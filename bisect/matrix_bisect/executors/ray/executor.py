@@ -66,6 +66,7 @@ class RayExecutor:
 
     shares_files = False
     outlives_us = False
+    runtimes = ()
 
     def __init__(self, options: Options, run_id: str) -> None:
         self._options = options

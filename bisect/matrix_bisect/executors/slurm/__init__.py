@@ -6,6 +6,6 @@ local executor does. Only a probe's commands run in its job.
 
 The `executor` asks the `cluster` where a probe fits, by the `cards` that its nodes have. The `runner` prepares the
 probe, leaves an order in a job's `folder`, and submits the job with the user's `flags`. On the node, the `worker`
-carries the order out, while the driver is `following` it through the folder and the `queue`. Only `commands` calls
-Slurm.
+carries the order out, while the driver is `following` it through the folder and the `queue`. The job may then
+wait among the `spares` for another order. Only `commands` calls Slurm.
 """

@@ -39,6 +39,8 @@ class SlurmExecutor:
 
     shares_files = True
     outlives_us = True
+    # These keep an image in BISECT_CACHE, where the nodes see it. Docker and Podman would keep it on this machine.
+    runtimes = ("pyxis", "apptainer", "bwrap")
 
     def __init__(self, options: Options, run_id: str) -> None:
         if options.devices not in (None, "auto"):
@@ -62,8 +64,9 @@ class SlurmExecutor:
         if probe.stage == "run" and (lack := self._cluster.lack(demand)):
             return Outcome("unavailable", lack)
         notes: list[str] = []
-        for _ in range(_MOST_LOSSES):
+        for losses in range(_MOST_LOSSES):
             dispatch = self._dispatch(probe, demand)
+            dispatch.needs_a_new_job = losses > 0  # a spare one has used up some of its time limit
             try:
                 outcome = self._pick_up(job, dispatch) or self._run_anew(probe, job, dispatch)
             except Cancelled:
@@ -94,7 +97,7 @@ class SlurmExecutor:
         # These are jobs of a killed run that were not wanted again, and any that did not stop when they were told to.
         left = JobFolder.of_run(self._run_id)
         with contextlib.suppress(SlurmFailed):
-            commands.cancel([folder.id for folder in left if folder.id])
+            commands.cancel([folder.id for folder in left if folder.id and not folder.is_spare])
         for folder in left:
             folder.remove()
         self._runner.close()
@@ -116,7 +119,7 @@ class SlurmExecutor:
             if not folder.id or not job.log.exists():
                 folder.remove()
                 continue
-            outcome = self._runner.follow(folder, job, dispatch)
+            outcome = self._runner.follow(folder, job, dispatch, is_picked_up=True)
             return replace(outcome, reason=redact(outcome.reason), log=str(job.log))
         return None
 

@@ -12,11 +12,12 @@ from matrix_bisect.config.options import Options
 from matrix_bisect.executors.devices.masks import MASKS
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.support.errors import UsageError
+from matrix_bisect.support.files import cache_folder
 from matrix_bisect.support.secrets import public_value
 
 from .cluster import Placement
 
-_SPARE_MINUTES = 5  # beyond a probe's cap, for the job to start and to save its files
+_SPARE_MINUTES = 5  # beyond a probe's cap, for the job to start, to run other probes first, and to save its files
 # The short forms of the flags that we look at.
 _LONG_FORMS = {
     "-a": "--array",
@@ -124,4 +125,4 @@ def submitted_variables() -> dict[str, str]:
             continue
         if name.startswith(_TO_REACH_SLURM) or public_value(name, value) == value:
             variables[name] = value
-    return variables
+    return variables | {"BISECT_CACHE": str(cache_folder())}  # a job has another working folder

@@ -8,6 +8,7 @@ The folder through which the driver and one job speak. Only its owner can open i
     under-way   While it is there, the probe's checkout and environment are reserved.
     report      What came of the order.
     output      What Slurm and the worker printed.
+    successor   Only in a spare folder: the name of the folder with the job's next order.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from matrix_bisect.model.recipe import Command
 from matrix_bisect.support.files import cache_folder, make_own_folder, remove, write_atomically
 from matrix_bisect.support.secrets import Learnt
 from matrix_bisect.support.text import read_tail
+
+_SPARE = "spare"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Node:
     name: str = ""  # in Slurm
     hardware: tuple[str, ...] = ()
     key: str = ""  # equal for two nodes that should behave the same
+    machine: str = ""  # as in a point
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Report:
 
     result: Outcome | Lost
     node: Node = field(default_factory=Node)
+    spare: JobFolder | None = None  # where the job waits for another order
 
 
 class JobFolder:
@@ -95,6 +100,19 @@ class JobFolder:
         pattern = f"{run_id}-{log.stem if log else '*'}-*"
         return [cls(path) for path in (cache_folder() / "jobs").glob(pattern)]
 
+    def create_spare(self) -> JobFolder:
+        """Make the folder in which this one's job waits for another order. It belongs to the run, and to no log."""
+        run_id, _, suffix = self.path.name.rsplit("-", 2)
+        spare = JobFolder(self.path.with_name(f"{run_id}-{_SPARE}-{suffix}"))
+        spare.path.mkdir(mode=0o700)
+        spare.id = self.id
+        return spare
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether its job only waits for another order, and ends by itself once the folder is gone."""
+        return f"-{_SPARE}-" in self.path.name
+
     def remove(self) -> None:
         """Remove the folder. A job that finds it gone stops."""
         remove(self.path)
@@ -105,6 +123,11 @@ class JobFolder:
         """Write what the job needs to start."""
         self.set_cap(cap)
         self._write("order", pickle.dumps(order))
+
+    @property
+    def has_order(self) -> bool:
+        """Whether no job has taken the order yet."""
+        return self._has("order")
 
     def withdraw_order(self) -> bool:
         """Take the order back. Return False if the job has taken it already."""
@@ -183,10 +206,26 @@ class JobFolder:
     def node(self, name: str) -> None:
         self._write("started", name.encode())
 
+    @property
+    def successor(self) -> JobFolder | None:
+        """The folder that the driver has named for the job's next order."""
+        name = self._read("successor")
+        return JobFolder(self.path.with_name(name.decode())) if name else None
+
+    @successor.setter
+    def successor(self, folder: JobFolder) -> None:
+        with contextlib.suppress(OSError):  # the job may be removing this folder
+            self._write("successor", folder.path.name.encode())
+
+    def _has(self, name: str) -> bool:
+        # NFS remembers for a minute that a file was missing, but looks again when its folder is listed.
+        with contextlib.suppress(OSError):
+            return name in os.listdir(self.path)
+        return False
+
     def _read(self, name: str) -> bytes | None:
         with contextlib.suppress(OSError):
-            # NFS remembers for a minute that a file was missing, but looks again when its folder is listed.
-            if name in os.listdir(self.path):
+            if self._has(name):
                 return (self.path / name).read_bytes()
         return None
 

@@ -51,6 +51,11 @@ class Follower:
         self._report_is_due = math.inf
         self._activity: Activity | None = None
 
+    @property
+    def is_queued(self) -> bool:
+        """Whether the job has yet to start."""
+        return self._folder.has_order
+
     def wait(self) -> Report:
         """Return the job's report, or one that says why it has none. Its folder is removed once it has stopped."""
         try:

@@ -49,7 +49,7 @@ class Nodes:
             node = latest or _UNSEEN
         point = outcome.point
         key = point.key and point.key + _suffix(node)
-        point = replace(point, key=key, hardware=node.hardware, host=node.name or point.host)
+        point = replace(point, key=key, hardware=node.hardware, host=node.name or point.host, machine=node.machine)
         return replace(outcome, point=point, notes=notes)
 
     def learn_of_loss(self, demand: Demand, node: Node | None, lost: Lost) -> list[str]:

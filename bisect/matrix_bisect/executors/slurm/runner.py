@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
@@ -28,6 +29,7 @@ from .flags import submitted_variables
 from .folder import JobFolder, Lost, Node, Order
 from .following import Follower
 from .queue import SECONDS_BETWEEN_LISTINGS, Queue
+from .spares import SpareJobs, hand_over
 
 _OUR_CODE = Path(__file__).parents[3]  # the folder that holds our package
 # Its arguments are that folder, and the job's folder.
@@ -51,6 +53,7 @@ class Dispatch:
     demand: Demand
     cards: list[Device]
     flags: list[str]
+    needs_a_new_job: bool = False
     node: Node | None = None
     seconds: float = 0.0  # from the job's submission to its report
 
@@ -64,6 +67,7 @@ class SlurmRunner(ProbeRunner):
         self._queue = Queue(run_id)
         self._dispatches: dict[Path, Dispatch] = {}  # by the probe's log
         self._followed: set[Follower] = set()
+        self._spares = SpareJobs()
 
     def run_as_job(self, probe: Probe, job: Job, dispatch: Dispatch) -> Outcome:
         """Prepare a probe, and run it. The time in the queue counts as no time of its own."""
@@ -79,24 +83,16 @@ class SlurmRunner(ProbeRunner):
         dispatch = self._dispatches[job.log]
         began = time.monotonic()
         job.log.touch()
-        folder = JobFolder.create(self._run_id, job.log)
-        try:
-            # Our own locks end if we are killed, while the job goes on.
-            for lock in (job.log.with_name(LOGS_IN_USE), *_locks_of(plan, stage)):
-                reserve(lock, folder.under_way)
-            order = self._order(probe, plan, stage, job, dispatch)
-            folder.leave_order(order, job.control.cap)
-            folder.id = self._submit(folder, order, dispatch.flags, job)
-        except BaseException:
-            folder.remove()  # if Slurm did take the job, that finds no order
-            raise
-        outcome = self.follow(folder, job, dispatch)
+        order = self._order(probe, plan, stage, job, dispatch)
+        locks = [job.log.with_name(LOGS_IN_USE), *_locks_of(plan, stage)]
+        folder = self._give_to_a_job(order, locks, dispatch, job)
+        outcome = self.follow(folder, job, dispatch, is_picked_up=False)
         dispatch.seconds += time.monotonic() - began
         if not outcome.ran:
             return replace(outcome, point=stage.point)
         return outcome
 
-    def follow(self, folder: JobFolder, job: Job, dispatch: Dispatch) -> Outcome:
+    def follow(self, folder: JobFolder, job: Job, dispatch: Dispatch, *, is_picked_up: bool) -> Outcome:
         """Return the outcome of a job that has been submitted, by this process or by one that was killed."""
         follower = Follower(folder, self._queue, job.control)
         self._followed.add(follower)
@@ -105,6 +101,12 @@ class SlurmRunner(ProbeRunner):
         finally:
             self._followed.remove(follower)
         dispatch.node = report.node
+        if report.spare:
+            # A killed run may have given its job other flags. And a job of ours in the queue may need these resources.
+            if is_picked_up or any(other.is_queued for other in self._followed.copy()):
+                report.spare.remove()
+            else:
+                self._spares.keep(report.spare, dispatch.flags)
         if isinstance(report.result, Lost):
             raise JobLost(follower.id, report.result)
         return report.result
@@ -123,6 +125,31 @@ class SlurmRunner(ProbeRunner):
             own_variables=frozenset([*changed, *probe.recipe.env]),
             submitted_variables=submitted_variables(),
         )
+
+    def _give_to_a_job(self, order: Order, locks: Sequence[Path], dispatch: Dispatch, job: Job) -> JobFolder:
+        """Give an order to a spare job, or else to a new one. Return the folder through which to follow it."""
+        if not dispatch.needs_a_new_job and (spare := self._spares.take(dispatch.flags)):
+            with self._folder_with(order, locks, job) as folder:
+                if hand_over(folder, spare):
+                    return folder
+            folder.remove()  # the new job gets another, in case the spare one is only slow
+        self._spares.dismiss()  # they may hold what the new job needs
+        with self._folder_with(order, locks, job) as folder:
+            folder.id = self._submit(folder, order, dispatch.flags, job)
+        return folder
+
+    @contextlib.contextmanager
+    def _folder_with(self, order: Order, locks: Sequence[Path], job: Job) -> Iterator[JobFolder]:
+        """Make a job's folder with an order in it. It stays, unless the block raises."""
+        folder = JobFolder.create(self._run_id, job.log)
+        try:
+            for lock in locks:  # our own hold on them ends if we are killed, while the job goes on
+                reserve(lock, folder.under_way)
+            folder.leave_order(order, job.control.cap)
+            yield folder
+        except BaseException:
+            folder.remove()  # if Slurm did take the job, that finds no order
+            raise
 
     def _submit(self, folder: JobFolder, order: Order, flags: Sequence[str], job: Job) -> str:
         """Submit the job, and return its id. At the user's limit of jobs, wait until one of ours has ended."""

@@ -1,4 +1,4 @@
-"""The program of each job. It runs one probe's commands on the node, and needs no network."""
+"""The program of each job. It runs the commands of probes on the node, and needs no network."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import shutil
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from matrix_bisect.envs.jobs import Job
 from matrix_bisect.executors.devices.detection import detect
 from matrix_bisect.executors.devices.masks import inherited_mask
 from matrix_bisect.executors.probe.health import DeviceDied
-from matrix_bisect.executors.probe.planner import machine
+from matrix_bisect.executors.probe.planner import describe_machine, machine
 from matrix_bisect.executors.probe.runner import describe_fault, run_and_check
 from matrix_bisect.model.hardware import Device
 from matrix_bisect.model.probe import Outcome
@@ -26,7 +27,7 @@ from matrix_bisect.support.errors import BisectError
 from matrix_bisect.support.process import Cancelled, Control
 from matrix_bisect.support.serial import digest
 
-from . import commands
+from . import commands, spares
 from .commands import SlurmFailed
 from .flags import is_of_an_allocation
 from .folder import JobFolder, Lost, Node, Order, Report
@@ -38,36 +39,49 @@ _STOPPED = Lost("Slurm stopped it, as it does on preemption, scancel and the tim
 
 
 def main(path: str) -> None:
-    """Carry out the order in a job's folder, and leave a report there."""
+    """Carry out the order in a job's folder, and then those that the driver hands over."""
+    began = time.monotonic()
     folder = JobFolder(Path(path))
-    worker = Worker(folder)
-    signal.signal(signal.SIGTERM, lambda *_: worker.control.cancelled.set())
-    signal.signal(signal.SIGCONT, lambda *_: worker.was_suspended.set())
-    if order := folder.take_order():
-        folder.leave_report(worker.carry_out(order))
-    elif not folder.report():
+    worker = Worker()
+    order = folder.take_order()
+    if not order and not folder.report():
         folder.leave_report(Report(Lost("it was put back in the queue")))
+    while order:
+        report = worker.carry_out(folder, order)
+        # After a crash or a hang, Slurm's epilog gets its chance to check the node.
+        ended_plainly = isinstance(report.result, Outcome) and report.result.kind in ("pass", "fail")
+        if ended_plainly and time.monotonic() - began < spares.OLDEST_AGE:
+            with contextlib.suppress(OSError):
+                report = replace(report, spare=folder.create_spare())
+        folder.leave_report(report)
+        successor = report.spare and spares.wait_for_a_successor(report.spare, worker.is_ending)
+        if not successor:
+            return
+        folder = successor
+        order = folder.take_order()
 
 
 class Worker:
-    """Carries out one order."""
+    """Carries out one job's orders, one after the other, and listens to Slurm's signals."""
 
-    def __init__(self, folder: JobFolder) -> None:
-        self._folder = folder
+    def __init__(self) -> None:
         self._id = os.environ["SLURM_JOB_ID"]
-        self._node = Node(os.environ.get("SLURMD_NODENAME") or platform.node())
+        self._node = Node(os.environ.get("SLURMD_NODENAME") or platform.node(), machine=describe_machine())
         # The mark is not the run's, as `resume` ends the processes with that one, and this node may be its machine.
-        self.control = Control(f"slurm-{self._id}")
-        self.was_suspended = threading.Event()
+        self._control = Control(f"slurm-{self._id}")
+        self.is_ending = self._control.cancelled
+        self._was_suspended = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: self.is_ending.set())
+        signal.signal(signal.SIGCONT, lambda *_: self._was_suspended.set())
 
-    def carry_out(self, order: Order) -> Report:
+    def carry_out(self, folder: JobFolder, order: Order) -> Report:
         """Run the probe, and return what came of it."""
-        self._folder.id = self._id
-        self._folder.node = self._node.name
+        folder.id = self._id
+        folder.node = self._node.name
         secrets.take_over(order.secrets)
-        self._read_cap()
-        threading.Thread(target=self._follow_the_driver, daemon=True).start()
-        result = self._result_of(order)
+        self._was_suspended.clear()
+        with self._following_the_driver(folder):
+            result = self._result_of(order)
         if self._was_stopped():
             result = _STOPPED
         return Report(result, self._node)
@@ -86,14 +100,16 @@ class Worker:
             return Outcome("infra", describe_fault(error), point)
 
         has_hung = any(part == "hang" for part in (outcome.kind, *(test.outcome for test in outcome.tests)))
-        if self.was_suspended.is_set() and (has_hung or order.probe.timed):
+        if self._was_suspended.is_set() and (has_hung or order.probe.timed):
             return Lost("it was suspended, and that time would count against the command")
         return replace(outcome, chosen=order.chosen)
 
     def _run(self, order: Order) -> Outcome:
         stage = order.stage
         needed = [order.log, stage.cwd]
-        if stage.environment:
+        if stage.container:
+            needed.append(stage.container.folder)
+        elif stage.environment:
             needed.append(stage.environment.prefix / "bin/python")
         for path in needed:
             if not os.path.exists(path):
@@ -104,7 +120,7 @@ class Worker:
         hardware = tuple(dict.fromkeys(device.model for device in held or visible))
         self._node = replace(self._node, hardware=hardware, key=digest(hardware, machine()))
         stage = replace(stage, variables=variables_on_the_node(order))
-        return run_and_check(order.probe, stage, Job(order.log, self.control), held, order.health_check)
+        return run_and_check(order.probe, stage, Job(order.log, self._control), held, order.health_check)
 
     def _devices_held(self, order: Order, visible: list[Device]) -> list[Device]:
         """Return the probe's devices. The vendor's tool has the last word on what they are, and not Slurm's labels."""
@@ -124,16 +140,30 @@ class Worker:
         remedy = "--slurm-gpu says which nodes have which card"
         raise SetupFailed("unavailable", f"{demand}; on {self._node.name}, Slurm gave it {models}; {remedy}")
 
-    def _follow_the_driver(self) -> None:
-        while not self.control.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
-            self._read_cap()
+    @contextlib.contextmanager
+    def _following_the_driver(self, folder: JobFolder) -> Iterator[None]:
+        """During the block, take over each new cap, and stop if the driver says so."""
+        is_done = threading.Event()
 
-    def _read_cap(self) -> None:
+        def follow() -> None:
+            while not is_done.wait(_SECONDS_BETWEEN_LOOKS):
+                self._read_cap(folder)
+
+        self._read_cap(folder)
+        thread = threading.Thread(target=follow)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            thread.join()
+
+    def _read_cap(self, folder: JobFolder) -> None:
         with contextlib.suppress(OSError):  # a fault of the file system is no wish of the driver's
             try:
-                self.control.cap = self._folder.cap()
+                self._control.cap = folder.cap()
             except FileNotFoundError:
-                self.control.cancelled.set()
+                self.is_ending.set()
 
     def _was_stopped(self) -> bool:
         """
@@ -141,7 +171,7 @@ class Worker:
 
         Its signal may reach the command before us, and would then pass for a crash. So the controller is asked.
         """
-        if self.control.cancelled.is_set():
+        if self.is_ending.is_set():
             return True
         try:
             listed = commands.list_jobs(f"--jobs={self._id}").get(self._id)
@@ -149,7 +179,7 @@ class Worker:
             listed = None
         if listed is None:
             time.sleep(_SECONDS_FOR_A_SIGNAL)
-            return self.control.cancelled.is_set()
+            return self.is_ending.is_set()
         return listed.has_ended or listed.state == "COMPLETING" or listed.is_preempted
 
 
@@ -160,6 +190,8 @@ def variables_on_the_node(order: Order) -> dict[str, str]:
     set_here = {name: value for name, value in os.environ.items() if order.submitted_variables.get(name) != value}
     for name in order.probe.recipe.unset:
         set_here.pop(name, None)
+    if order.stage.container:  # the node's PATH, TMPDIR and the like name folders that an image lacks
+        set_here = {name: value for name, value in set_here.items() if is_of_an_allocation(name)}
     return inherited | set_here | own
 
 

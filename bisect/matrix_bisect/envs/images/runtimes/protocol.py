@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pkgutil
 import shutil
 from collections.abc import Sequence
@@ -83,6 +84,14 @@ def find_runtime(name: str | None) -> Runtime:
             return runtime
         lacks.append(f"{candidate}: {lack}")
     raise SetupFailed("unavailable", f"needs a container runtime ({'; '.join(lacks)})")
+
+
+def first_usable_runtime(names: Sequence[str]) -> str | None:
+    """Return the first of these that this machine has. If it has none, return the first, which will say why not."""
+    for name in names:
+        with contextlib.suppress(SetupFailed):
+            return find_runtime(name).name
+    return names[0] if names else None
 
 
 def runtimes_on_path() -> list[str]:
