@@ -33,6 +33,20 @@ def timed_with_cpu(work):
     return result, seconds, after.children_user + after.children_system - before.children_user - before.children_system
 
 
+def write_waiting_matrix(folder, probes, seconds):
+    """Write `matrix.toml`, whose cells do nothing but wait."""
+    values = [str(number) for number in range(probes)]
+    matrix = f'command = ["sleep", "{seconds}"]\naxes.number = {{ env = "NUMBER", values = {values} }}\n'
+    (folder / "matrix.toml").write_text(matrix)
+
+
+def report_throughput(work, taken, ideal, goal):
+    """Print how close a time came to the ideal one, and return the exit status."""
+    print(f"{work}: {taken:.1f} s, ideally {ideal:.0f} s")
+    print(f"{ideal / taken:.1%} of the ideal throughput (the goal is {goal:.0%})")
+    return 0 if ideal / taken >= goal else 1
+
+
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

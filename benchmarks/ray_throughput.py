@@ -10,10 +10,10 @@ import json
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from harness import report_throughput, write_waiting_matrix
 
+# isort: split
 from cluster import HOW, Cluster, is_sealed
 from kit import Bisect
 
@@ -25,9 +25,7 @@ def main() -> int:
         sys.exit(f"Ray probes outside addresses as it starts, so run this as: {HOW}")
     with tempfile.TemporaryDirectory() as folder:
         bisect = Bisect(folder)
-        values = json.dumps([str(number) for number in range(PROBES)])
-        matrix = f'command = ["sleep", "{WAIT}"]\naxes.number = {{ env = "NUMBER", values = {values} }}\n'
-        (bisect.cwd / "matrix.toml").write_text(matrix)
+        write_waiting_matrix(bisect.cwd, PROBES, WAIT)
         with contextlib.closing(Cluster(bisect.env)) as cluster:
             for number in range(NODES):
                 cluster.add(f"node{number}", cpus=SLOTS // NODES)
@@ -38,10 +36,8 @@ def main() -> int:
             taken = time.monotonic() - started
     if process.returncode or [cell["status"] for cell in json.loads(out)["cells"]] != ["pass"] * PROBES:
         sys.exit(f"the matrix did not pass:\n{err}")
-    ideal = PROBES * WAIT / SLOTS
-    print(f"{PROBES} probes of {WAIT} s on {SLOTS} slots across {NODES} nodes: {taken:.1f} s, ideally {ideal:.0f} s")
-    print(f"{ideal / taken:.1%} of the ideal throughput (the goal is {GOAL:.0%})")
-    return 0 if ideal / taken >= GOAL else 1
+    work = f"{PROBES} probes of {WAIT} s on {SLOTS} slots across {NODES} nodes"
+    return report_throughput(work, taken, PROBES * WAIT / SLOTS, GOAL)
 
 
 if __name__ == "__main__":

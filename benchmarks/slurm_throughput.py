@@ -7,10 +7,9 @@ its default settings. Further arguments go to `bisect matrix`.
 """
 
 import contextlib
-import json
 import sys
 
-from harness import timed, workplace
+from harness import report_throughput, timed, workplace, write_waiting_matrix
 from kit import Bisect
 from slurm import HOW, Node, Slurm, can_start
 
@@ -22,17 +21,13 @@ def main() -> int:
         sys.exit(f"this starts Slurm, so run it by: {HOW}")
     with workplace() as folder, contextlib.closing(Slurm([Node("node", SLOTS)])) as slurm:
         bisect = Bisect(folder)
-        values = json.dumps([str(number) for number in range(PROBES)])
-        matrix = f'command = ["sleep", "{WAIT}"]\naxes.number = {{ env = "NUMBER", values = {values} }}\n'
-        (bisect.cwd / "matrix.toml").write_text(matrix)
+        write_waiting_matrix(bisect.cwd, PROBES, WAIT)
         options = ("--executor", "slurm", "-j", SLOTS, *sys.argv[1:])
         result, taken = timed(lambda: bisect("matrix", "matrix.toml", *options, env=slurm.access))
     if list(result.by_id().values()) != ["pass"] * PROBES:
         sys.exit(f"the matrix did not pass:\n{result.err}")
-    ideal = PROBES * WAIT / SLOTS
-    print(f"{PROBES} probes of {WAIT} s on {SLOTS} slots: {taken:.1f} s, ideally {ideal:.0f} s")
-    print(f"{ideal / taken:.1%} of the ideal throughput (the goal is {GOAL:.0%})")
-    return 0 if ideal / taken >= GOAL else 1
+    work = f"{PROBES} probes of {WAIT} s on {SLOTS} slots"
+    return report_throughput(work, taken, PROBES * WAIT / SLOTS, GOAL)
 
 
 if __name__ == "__main__":
