@@ -12,9 +12,10 @@ SEEDS = {
     13: {"unbuildable", "merges", "-j"},
     39: {"machine breaks"},
     40: {"flaky bug"},
+    3089: {"stale build", "stale cache", "--deterministic"},  # the stale build fills the cache
 }
 # Here the answer does not depend on which run an accident hits, so it must also be found.
-STEADY_SEEDS = {13, 24, 31}
+STEADY_SEEDS = {13, 24, 31, 3089}
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,7 @@ class Hunt:
         self._do_without_a_compiler()
         review = self.prover.review()
         while isinstance(review, Misled):
-            self._drop(review.shortcuts, f"{review.words} misled at {self.name_of(review.node)}")
+            self._drop(review.tainted, f"{review.words} misled at {self.name_of(review.node)}")
             review = self.prover.review()
         return review
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix_bisect.model.probe import SHORTCUTS, Judgement, Shortcut
+from matrix_bisect.model.probe import BUILD_SHORTCUTS, IMITATIONS, SHORTCUTS, Judgement, Shortcut
 from matrix_bisect.runners.obstacles import find_obstacle
 from matrix_bisect.search.boundary import Answer, Search
 
@@ -50,6 +50,13 @@ class Misled:
     def words(self) -> str:
         """The shortcuts, as a note names them."""
         return " and ".join(words for shortcut, words in _WORDS.items() if shortcut in self.shortcuts)
+
+    @property
+    def tainted(self) -> frozenset[Shortcut]:
+        """The shortcuts to do without. A stale build has also left its code in the compile caches of its runs."""
+        if self.shortcuts.isdisjoint(BUILD_SHORTCUTS + IMITATIONS):
+            return self.shortcuts
+        return self.shortcuts | {"warm-cache"}
 
 
 @dataclass(frozen=True)
