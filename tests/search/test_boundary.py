@@ -208,8 +208,24 @@ def test_a_parent_that_failed_once_is_run_again_before_it_spoils_the_answer():
     problem = Problem(graph, old=good_end, before={fork})
     seen = [(good_end, "good")] * 8 + [(branch, "bad"), (merge, "bad")] * 8 + [(fork, "bad")]
     assert Search(problem, seen).propose() == [fork]
-    assert Search(problem, [*seen, (fork, "good")]).answer().previous == fork
+    assert Search(problem, [*seen, (fork, "good")]).propose() == [fork]  # one pass does not outweigh it
+    assert Search(problem, seen + [(fork, "good")] * 3).answer().previous == fork
     assert Search(problem, seen + [(fork, "bad")] * 3).answer().nodes == (fork, branch)
+
+
+def test_a_fix_on_one_branch_does_not_put_a_flaky_failure_on_the_first_commit_of_another():
+    parents = {"broke": ["old"], "fork": ["broke"], "fix": ["fork"], "innocent": ["fork"], "new": ["innocent", "fix"]}
+    graph, names = Graph.walk("new", parents)
+    node = names.index
+    seen = [(node("fix"), "good")] * 30 + [(node("old"), "good")]
+    seen += [(node(name), result) for name in ("innocent", "new") for result in ("good", "bad") * 15]
+    seen += [(node("fork"), "good"), (node("fork"), "bad")]
+    assert Search(Problem(graph), seen).propose() == [node("fork")]
+
+    failing = Search(Problem(graph), seen + [(node("fork"), "bad")] * 2).answer()
+    assert (failing.status, failing.nodes) == ("range", (node("fork"), node("innocent")))
+    passing = Search(Problem(graph), seen + [(node("fork"), "good")] * 12).answer()
+    assert (passing.status, passing.nodes) == ("found", (node("innocent"),))
 
 
 def test_the_ends_are_checked():

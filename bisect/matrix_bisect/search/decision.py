@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .forks import fails_like_culprit, needs_runs_of_its_own
 from .knowledge import Knowledge
 from .problem import Answer, retries_at_bad_end, runs_to_rule_out
 
@@ -92,10 +93,12 @@ def _settle_culprit(known: Knowledge, culprit: int) -> Decision:
         return untried
 
     # The order of the parents decides which is the predecessor, and never the order or the number of the runs.
-    agreeing = [parent for parent in parents if known.as_old[parent]]
-    unconfirmed = [parent for parent in parents if not known.as_old[parent]]
+    agreeing = [parent for parent in parents if known.as_old[parent] and not fails_like_culprit(known, parent, culprit)]
+    unconfirmed = [parent for parent in parents if parent not in agreeing]
     contrary = [parent for parent in unconfirmed if known.as_new[parent]]
-    if again := [parent for parent in contrary if _may_be_luck(known, parent)]:
+    if again := [parent for parent in contrary if not known.as_old[parent] and _may_be_luck(known, parent)]:
+        return again
+    if again := [parent for parent in agreeing if needs_runs_of_its_own(known, parent, culprit)]:
         return again
 
     confidence = known.chance_of([culprit])

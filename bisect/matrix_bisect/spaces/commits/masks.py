@@ -57,7 +57,8 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
     if first == hunt.problem.good or first in hunt.candidates.before:
         return None
     gap = middle_of_widest_gap(hunt)
-    later = [first_to_rewrite(repository, hunt.name_of(node), bad) for node in dict.fromkeys([last, first])]
+    later = [_merge_of_a_fix(hunt, first, last)]
+    later += [first_to_rewrite(repository, hunt.name_of(node), bad) for node in dict.fromkeys([last, first])]
     later.append(None if gap is None else hunt.name_of(gap))
     tried = {hunt.name_of(trial.node) for trial in hunt.evidence.trials}
     for commit in dict.fromkeys(later):
@@ -66,6 +67,17 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
         if look_at(hunt, commits, commit).judgement == "good":
             return commit
     return None
+
+
+def _merge_of_a_fix(hunt: Hunt, first: int, last: int) -> str | None:
+    """If a range begins at a failing fork whose other branch passes, return the commit where the branches meet."""
+    search, ancestors = hunt.search, hunt.candidates.graph.ancestors
+    passing = [node for node in search.passes if not search.fails[node] and ancestors(node)[first]]
+    if not search.fails[first] or not passing:
+        return None
+    mended = max(passing, key=search.passes.__getitem__)
+    after_both = range(max(mended, last), hunt.problem.new + 1)
+    return next(hunt.name_of(node) for node in after_both if ancestors(node)[mended] and ancestors(node)[last])
 
 
 def _begins_with_a_failure(hunt: Hunt) -> bool:
