@@ -13,6 +13,7 @@ from kit import Repo, write
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.checkouts.relocation import paths_to_carry, relocate
 from matrix_bisect.envs.checkouts.slots import Checkouts
+from matrix_bisect.envs.checkouts.undoing import files_to_spare
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.model.recipe import Build, Edit, Source
@@ -120,6 +121,23 @@ def test_a_commit_is_undone_in_spite_of_the_changelog_but_not_of_other_conflicts
         assert [(checkout.top / name).read_text() for name in ("lib.py", "CHANGES.md")] == ["X = 1", "third"]
     with pytest.raises(SetupFailed, match="be reverted"), use(repo, repo.commit({"lib.py": "X = 3"}), edits=undo):
         pass
+
+
+def test_a_commit_is_undone_except_in_the_files_where_that_conflicts(use, repo):
+    lines = "{}\n\n\n\n{}\n".format
+    repo.commit({"lib.py": lines("X = 1", "Y = 1"), "version": "1", "gone": "1", "back": "1"})
+    culprit = repo.commit({"lib.py": lines("X = 2", "Y = 1"), "version": "2", "gone": "2", "back": "2", "new*": "1"})
+    repo.git("rm", "gone")
+    later = repo.commit({"lib.py": lines("X = 2", "Y = 2"), "version": "3", "back": "1", "new*": "2"})
+    spared = files_to_spare(Repository(repo.path), culprit, later)
+    assert spared == ("gone", "new*", "version")
+    undo = (Edit("undo", ".", culprit, spared=spared),)
+    with use(repo, later, edits=undo) as checkout:
+        assert not (checkout.top / "gone").exists()
+        texts = [(checkout.top / name).read_text() for name in ("lib.py", "version", "new*")]
+        assert texts == [lines("X = 1", "Y = 2"), "3", "2"]
+    with use(repo, culprit, edits=undo) as checkout:  # where they would revert, they are spared all the same
+        assert [(checkout.top / name).read_text() for name in ("back", "version", "new*")] == ["1", "2", "1"]
 
 
 def test_paths_in_a_command_come_to_mean_the_checkout(repo, tmp_path):

@@ -69,6 +69,40 @@ def test_a_break_is_followed_past_a_rewrite_of_its_harmless_lines(bisect, repo):
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [again])
 
 
+def test_a_conflict_in_a_harmless_file_does_not_hide_that_a_break_was_mended(bisect, repo):
+    check = FAIL + "sh one && sh two || fail broken"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true", "version": "1"})
+    repo.commit({"one": "false", "version": "2"})
+    again = repo.commit({"one": "true", "two": "false"})
+    repo.commit({"version": "3"})
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [again])
+    assert "undone except in version, where that conflicts" in result.json["proof"]["checks"][-1]["text"]
+
+
+def test_a_break_is_not_undone_in_part_if_its_cause_is_in_the_file_that_conflicts(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true", "other": "1"})
+    culprit = repo.commit({"state": "false", "other": "2"})
+    repo.commit({"state": "false # tidied"})
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [culprit])
+    assert "could not be undone" in result.json["reason"]
+
+
+def test_a_mended_break_is_undone_on_a_branch_that_lacks_its_fix(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "sh one && sh two || fail broken", "one": "true", "two": "true"})
+    repo.commit({"one": "false"})
+    repo.commits(6)
+    repo.git("branch", "side")
+    repo.commit({"one": "true"})
+    repo.git("checkout", "-q", "side")
+    repo.commit()
+    culprit = repo.commit({"two": "false"})
+    repo.git("checkout", "-q", "main")
+    repo.merge("side")
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [culprit])
+
+
 def test_a_stale_build_does_not_hide_a_rare_failure_at_the_bad_end(bisect, repo):
     build = '[ -e app ] || { cp header app; echo >> "$BISECT_HOME.builds"; }'
     check = FAIL + COUNT + "sh app || [ $run != 5 ] || fail broken"

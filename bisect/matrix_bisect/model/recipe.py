@@ -88,8 +88,9 @@ class Edit:
     """
     One change to the checkout of a commit.
 
-    "undo" reverts the commit `value` in the folder `path`. "submodule" puts the submodule at `path` at the commit
-    `value`. "text" writes `value` in place of the word `old`, on one line of the file `path`.
+    "undo" reverts the commit `value` in the folder `path`, except in the `spared` files. "submodule" puts the
+    submodule at `path` at the commit `value`. "text" writes `value` in place of the word `old`, on one line of the
+    file `path`.
     """
 
     kind: Literal["undo", "submodule", "text"]
@@ -98,6 +99,7 @@ class Edit:
     repository: str = ""  # one that has the commit, where that is a submodule's
     old: str = ""
     line: int = 0  # from 1
+    spared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

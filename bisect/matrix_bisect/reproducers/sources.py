@@ -11,7 +11,7 @@ from matrix_bisect.envs.checkouts.carrying import has_test, support_paths
 from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.checkouts.remotes import public_remote
 from matrix_bisect.envs.project.folders import project_folder
-from matrix_bisect.model.recipe import Source
+from matrix_bisect.model.recipe import Edit, Source
 
 from .files import UserFiles, publishable_files
 from .folder import LARGEST, CannotReproduce, Folder, Step, shell_line
@@ -122,9 +122,16 @@ def _check_out(source: Source, side: Side, folder: Folder) -> Step:
     for edit in source.edits:
         if edit.kind != "undo" or not edit.path:
             raise CannotReproduce("the two sides are checkouts in which a pin was moved")
-        lines.append(f"{git}/{shlex.quote(edit.path)} revert --no-commit --mainline 1 {edit.value}")
-        plain.append(f"git revert --no-commit {edit.value}")
+        lines.append(_undoing(f"{git}/{shlex.quote(edit.path)}", edit))
+        plain.append(_undoing("git", edit))
     return Step(lines, plain)
+
+
+def _undoing(git: str, edit: Edit) -> str:
+    if not edit.spared:
+        return f"{git} revert --no-commit --mainline 1 {edit.value}"
+    spared = shlex.join(f":(exclude,literal){path}" for path in edit.spared)
+    return f"{git} diff --binary {edit.value} {edit.value}~ -- {spared} | {git} apply --3way"
 
 
 def _fits_in_an_archive(repository: Repository, commit: str) -> bool:

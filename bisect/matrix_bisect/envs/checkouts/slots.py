@@ -190,21 +190,21 @@ class Checkouts:
         if edit.kind == "undo":
             if not edit.path:
                 raise SetupFailed("conflict", f"{edit.value[:10]} cannot be reverted, as the project fetches it itself")
-            return self._undo(edit.value, place, use)
+            return self._undo(edit, place, use)
         stage_submodule(top, edit)
         return self._check_out(Repository(Path(edit.repository)), edit.value, place, use)
 
-    def _undo(self, commit: str, top: Path, use: _Use) -> bool:
+    def _undo(self, edit: Edit, top: Path, use: _Use) -> bool:
         """Revert a commit, and put back the submodules that it moved. Return whether build products were kept."""
         lender, checkout = self._lent[top], Repository(top)
         before = staged_submodules(checkout)
-        undo(checkout, commit)
+        undo(checkout, edit.value, edit.spared)
         after = staged_submodules(checkout)
         if after == before:
             return False
 
         # The commit may have removed a submodule, which only its parent declares.
-        declared = [*submodules_at(lender, f"{commit}^"), *submodules_at(lender, checkout.commit("HEAD"))]
+        declared = [*submodules_at(lender, f"{edit.value}^"), *submodules_at(lender, checkout.commit("HEAD"))]
         leftovers = False
         for path, submodule in {one.path: one for one in declared}.items():
             if (path in before, before.get(path)) == (path in after, after.get(path)):

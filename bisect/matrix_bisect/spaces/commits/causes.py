@@ -8,14 +8,18 @@ A search finds one commit at which the failure begins. That is not yet the answe
 - The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
   as those would hide a fix. If it passes, the break is nobody's concern today. A break that no longer reverts
   may have been mended in another of its places, so the first rewrite of each of those is run too.
+
+A break often conflicts only in files that have no part in it, such as its tests or a version number. It is then undone
+in its other files, once that was seen to be enough at the break itself.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from matrix_bisect.envs.checkouts.undoing import files_to_spare
 from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.explanations import as_sentence
@@ -23,8 +27,9 @@ from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Check
+from matrix_bisect.support.units import count
 
-from .history import short
+from .history import Commits, short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
 from .rewrites import first_to_rewrite, rewrites_of
 
@@ -48,6 +53,7 @@ class _Break:
     rewrite: str | None  # the first later commit that changes its lines
     later_rewrites: list[str] | None = None  # of its other lines, once they have been looked for
     mended_by: str | None = None
+    was_split: bool = False  # whether it was tried to undo only a part of it
 
     @property
     def rewrites(self) -> list[str]:
@@ -90,7 +96,7 @@ class Causes:
             if passing := self._look_for_fixes():
                 return PassesAgain(passing)
             at_bad_end = self._undo_at_bad_end(self._open)
-            if not at_bad_end.outcome.ran and self._find_later_rewrites():
+            if not at_bad_end.outcome.ran and (self._spare_harmless_files() or self._find_later_rewrites()):
                 continue
             stretch = self._stretch_with_another_break(at_bad_end)
             if stretch is None:
@@ -191,7 +197,7 @@ class Causes:
         """Look up the rewrites that follow the first of each open break. Return whether any is new."""
         unexamined = [one for one in self._open if one.later_rewrites is None]
         for one in unexamined:
-            rewrites = rewrites_of(self._repository, one.commit, self._bad)
+            rewrites = rewrites_of(self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
             one.later_rewrites = list(islice(rewrites, 1, _MOST_REWRITES))
         return any(one.later_rewrites for one in unexamined)
 
@@ -233,6 +239,27 @@ class Causes:
         if (self._bad, tuple(undone)) not in self._seen:
             first.session.emit(Event("step", f"Undoing {short(*undone)} at the bad end"))
         return self._look(self._bad, undone)
+
+    def _spare_harmless_files(self) -> bool:
+        """From now on undo a break only where it still reverts, if that ends its failure. Return whether one does."""
+        for one in self._open:
+            if one.was_split:
+                continue
+            one.was_split = True
+            spared = files_to_spare(self._repository, one.commit, self._bad)
+            commits = replace(self._commits, spared={**self._commits.spared, one.commit: spared})
+            if spared and self._passes_once_undone(one, commits):
+                self._commits = commits
+                self._seen = {key: seen for key, seen in self._seen.items() if one.commit not in key[1]}
+                one.rewrite = first_to_rewrite(self._repository, one.commit, self._bad, spared)
+                one.later_rewrites = None
+                return True
+        return False
+
+    def _passes_once_undone(self, one: _Break, commits: Commits) -> bool:
+        undone = self._undone_at(one.commit, self._breaks)
+        label = f"{one.commit} partly undone"
+        return look_at(one.hunt, commits.without(undone), one.commit, label).judgement == "good"
 
     def _stretch_with_another_break(self, at_bad_end: Seen) -> tuple[str, str] | None:
         """Return a commit that passes with the known breaks undone, and a later one that fails all the same."""
@@ -295,8 +322,14 @@ class Causes:
         commits = [one.commit for one in self._breaks]
         breaks = [one for one in self._open if one.rewrite not in commits]
         if undoing_ended_the_failure:
-            return [one for one in breaks if not self._may_have_landed_again(one)]
+            return [one for one in breaks if not self._may_have_landed_again(one) and not self._may_be_needless(one)]
         return [one for one in breaks if one.rewrite is None or self._outlived_its_rewrites(one)]
+
+    def _may_be_needless(self, one: _Break) -> bool:
+        """Return whether a break was rewritten, and the failure at the bad end ends just as well without undoing it."""
+        if one.rewrite is None or one is self._open[-1]:  # the last was found because the failure remained
+            return False
+        return self._undo_at_bad_end([other for other in self._open if other is not one]).judgement != "bad"
 
     def _may_have_landed_again(self, one: _Break) -> bool:
         """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""
@@ -334,7 +367,7 @@ class Causes:
                 f"commit {commits} could not be undone at the bad end, so a later commit may have the same fault",
                 False,
             )
-        subject = f"with {commits} undone, the bad end"
+        subject = f"with {commits} undone{self._except_where_spared()}, the bad end"
         if at_bad_end.judgement == "bad":
             return f"{subject} still fails in the same way, so there is another cause", False
         if new_failures(outcome, self._first.evidence.outcome_at(self._first.problem.good)):
@@ -342,3 +375,9 @@ class Causes:
         if at_bad_end.judgement == "good":
             return f"{subject} was good", True
         return f"{subject} could not be judged: {outcome.reason}", False
+
+    def _except_where_spared(self) -> str:
+        spared = sorted({path for commit in self.undone for path in self._commits.spared.get(commit, ())})
+        if not spared:
+            return ""
+        return f" except in {spared[0] if len(spared) == 1 else count(len(spared), 'file')}, where that conflicts"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -39,6 +39,7 @@ class Commits:
     dated: Callable[[str], Probe | None] = lambda commit: None  # with the dependencies of its day
     # Where they are checked out: a submodule's folder, or the top. None if the project fetches them by itself.
     folder: str | None = "."
+    spared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by commit: files that undoing it leaves alone
 
     @cached_property
     def _ranges(self) -> Ranges:
@@ -61,6 +62,13 @@ class Commits:
             remedy = UNSHALLOW if self.repository.is_shallow else "Choose ends from one history"
             raise UsageError(f"{short(good, bad)} have no common ancestor. {remedy}")
         return base
+
+    def has_branches_beside(self, old: str, new: str) -> bool:
+        """Return whether some of the commits that are searched between two others do not descend from the older."""
+        counting = ("rev-list", "--count", f"{old}..{new}")
+        if self.first_parent:
+            return False
+        return self.repository.run(*counting) != self.repository.run(*counting, "--ancestry-path")
 
     def between(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Candidates:
         """Return the commits from `old` to its descendant `new`. None in the history of `also_before` is blamed."""
@@ -106,16 +114,19 @@ class Commits:
             return self.open_at(commit, undone, mended_by or {})[::-1]
 
         def reverting(probe: Probe, commit: str) -> Probe:
-            if self.folder == ".":
+            if self.folder == "." and self.spared.keys().isdisjoint(undone):
                 return replace(probe, undo=(*to_undo(commit), *probe.undo))
-            repository = str(self.repository.path) if self.folder else ""
-            return probe.with_edits(*(Edit("undo", self.folder or "", one, repository) for one in to_undo(commit)))
+            return probe.with_edits(*map(self._undoing, to_undo(commit)))
 
         def dated(commit: str) -> Probe | None:
             probe = self.dated(commit)
             return probe and reverting(probe, commit)
 
         return replace(self, probe=lambda commit: reverting(self.probe(commit), commit), dated=dated)
+
+    def _undoing(self, commit: str) -> Edit:
+        repository = "" if self.folder in (".", None) else str(self.repository.path)
+        return Edit("undo", self.folder or "", commit, repository, spared=self.spared.get(commit, ()))
 
     def open_at(self, commit: str, breaks: Sequence[str], mended_by: Mapping[str, str]) -> tuple[str, ...]:
         """Return the breaks that a commit has in its history, without those whose mending it has too."""

@@ -16,18 +16,19 @@ _MOST_LINES = 30
 _MOST_FILES = 200
 
 
-def first_to_rewrite(repository: Repository, commit: str, tip: str) -> str | None:
-    """Return the first later commit that adds or removes a line which `commit` changed."""
-    return next(rewrites_of(repository, commit, tip), None)
+def first_to_rewrite(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> str | None:
+    """Return the first later commit that adds or removes a line which `commit` changed, in a file not ignored."""
+    return next(rewrites_of(repository, commit, tip, ignored), None)
 
 
-def rewrites_of(repository: Repository, commit: str, tip: str) -> Iterator[str]:
+def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> Iterator[str]:
     """Yield each later commit that is the first to add or remove some line which `commit` changed, oldest first."""
-    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *_NOT_PROSE)[:_MOST_FILES]
+    left_out = [*_NOT_PROSE, *(f":(top,exclude,literal){path}" for path in ignored)]
+    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *left_out)[:_MOST_FILES]
     if not files:
         return
     paths = [literal(file) for file in files]
-    lines = _most_telling(_changed_lines(repository, commit, _NOT_PROSE))
+    lines = _most_telling(_changed_lines(repository, commit, left_out))
     while rewrite := _next_to_change(repository, lines, paths, f"{commit}..{tip}"):
         yield rewrite
         rewritten = "\n".join(_changed_lines(repository, rewrite, paths))

@@ -20,6 +20,7 @@ from .fixes import added_the_test, earlier_pass, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .masks import Unmasked, pass_after_range, search_past_masks
+from .rewrites import first_to_rewrite
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class CommitSpace:
         elif unmasked := search_past_masks(hunts, hunt):
             yield from self._conclude_unmasked(hunts, unmasked)
         elif later := pass_after_range(self.commits, hunt):
-            progress.session.note(f"it broke among untestable commits, but {short(later)} passes again")
+            progress.session.note(
+                f"it broke at a commit that could not be pinned down, but {short(later)} passes again"
+            )
             yield replace(self, good=later, bad=bad_end_of(hunt), fix=None)
         elif not hunt.is_found or hunt.scan:
             hunts.conclude(hunt)
@@ -95,11 +98,7 @@ class CommitSpace:
         causes = Causes(hunts, hunt, bad, self.other_causes)
         at_bad_end = causes.follow()
         if isinstance(at_bad_end, PassesAgain):
-            later = at_bad_end.commit
-            progress.session.note(
-                f"{short(culprit_of(hunt))} broke it in the same way, but {short(later)} passes again"
-            )
-            yield replace(self, commits=hunts.commits, good=later, bad=bad, fix=None)
+            yield self._after_mended_break(hunts, culprit_of(hunt), at_bad_end.commit, bad)
             return
         still_fails = causes.conclude(at_bad_end)
 
@@ -110,6 +109,16 @@ class CommitSpace:
                 yield CommitSpace(hunts.commits, good, bad, None, causes.undone)
             if len(progress.culprits) > known:
                 progress.take_back([still_fails])
+
+    def _after_mended_break(self, hunts: CommitHunts, broke: str, passes: str, bad: str) -> CommitSpace:
+        """Return the commits after one that passes again. Branches that forked before the fix still have the break."""
+        commits, note = hunts.commits, hunts.progress.session.note
+        note(f"{short(broke)} broke it in the same way, but {short(passes)} passes again")
+        if commits.has_branches_beside(passes, bad):
+            mending = first_to_rewrite(commits.repository, broke, passes) or passes
+            note(f"on branches that lack {short(mending)}, the search undid {short(broke)}")
+            commits = commits.without([broke], mended_by={broke: mending})
+        return replace(self, commits=commits, good=passes, bad=bad, fix=None)
 
     def _conclude_unmasked(self, hunts: CommitHunts, unmasked: Unmasked) -> Iterator[Space]:
         """Name the culprit that other failures hid. Name the first of those too, if the bad end still has it."""
