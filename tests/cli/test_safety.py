@@ -45,6 +45,7 @@ def test_gc_cleans_a_cache_of_an_older_release_and_what_killed_runs_left(tmp_pat
     names = (f"work/{OWN_FOLDER_MARK}", f"locks/{KEY}.lock", f"repos/{KEY}.lock")
     doomed = (f"wheels/{KEY}/a.whl", f"repos/{KEY}/HEAD", "uv/archive-v0/a", "tmp/tmpabcdefgh/1.1/plan.json")
     cache = write(tmp_path / "cache", dict.fromkeys((*names, *doomed, "work/0123456789ab/use.lock"), "x"))
+    write(cache, {"uv/CACHEDIR.TAG": "Signature: 8a477f597d28d172789f06886806bc55"})
     monkeypatch.setenv("BISECT_CACHE", str(cache))
     monkeypatch.setenv("BISECT_HOME", str(tmp_path / "home"))
     with lock(cache / "work/0123456789ab/use.lock", shared=True):

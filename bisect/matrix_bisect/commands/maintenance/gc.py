@@ -112,6 +112,8 @@ class _Cleaner:
 
     def empty_uv_cache(self, item: Item) -> None:
         """Ask uv to empty its cache, which it refuses while another uv is at work."""
+        if not (item.path / "CACHEDIR.TAG").exists():
+            return  # uv has never used the folder, and would refuse to clean it
         # Environments keep their files, which are hard links.
         size = _total_size([item])
         command = [find_uv_bin(), "cache", "clean", "--quiet", "--no-config", "--cache-dir", str(item.path)]
