@@ -300,10 +300,17 @@ def test_what_is_left_among_merged_branches_is_their_count_and_not_the_width_of_
     assert "Merged branches" in page(replace(run, levels=(merged,)))
 
 
-def test_a_known_failure_does_not_claim_to_have_begun_tonight(tmp_path):
+def test_the_last_row_of_a_range_counts_what_the_answer_lists(tmp_path):
+    releases = samples.run_result(tmp_path).levels[0]
+    assert chart.rows(replace(releases, status="range", candidates=("4.7.2", "4.8.0")))[-1].left == 2
+
+
+def test_only_an_open_finding_is_said_to_be_so_since_its_first_night(tmp_path):
     sweep = samples.sweep_result(tmp_path)
     known, ongoing, _ = sweep.findings
-    text = page(replace(sweep, findings=(replace(known, since=sweep.started), ongoing)))
+    fixed = replace(ongoing, state="fixed", since="2026-07-01T02:00:00Z")
+    text = page(replace(sweep, findings=(replace(known, since=sweep.started), ongoing, fixed)))
+    assert "began 2026-07-01" in text
     assert set(re.findall(r"since (\d[\d-]+)", text)) == {"2026-07-10"}
 
 

@@ -253,7 +253,7 @@ def test_untestable_commits_are_counted_and_all_listed(visit, tmp_path):
     commits = tuple(map(samples.sha, range(40)))
     reasons = {"the build failed": commits[:37], "no such module": commits[36:]}
     tab = visit(replace(samples.run_result(tmp_path), other_failures=reasons))
-    for text in ("40 candidates in all", "37 the build failed"):
+    for text in ("40 candidates in all", "37 candidates: the build failed"):
         expect(tab.locator("#answer")).to_contain_text(text)
     tab.get_by_text("33 more").click()
     expect(tab.get_by_text(commits[30][:10])).to_be_visible()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Level, TrialSummary
@@ -105,6 +105,9 @@ def rows(level: Level) -> list[Row]:
         if level.status == "found" and not culprits:
             culprits = _culprit(trials)
         drawn += _round_rows(level, _Round(name, trials, size, culprits), first_number=len(drawn) + 1)
+    if drawn and level.status == "range" and level.candidates:
+        # The answer may count more than the search did, such as a good end that could not be tested.
+        drawn[-1] = replace(drawn[-1], left=len(level.candidates))
     return drawn
 
 

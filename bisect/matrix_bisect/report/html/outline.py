@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrix_bisect.model.results import Finding, TestVerdict
 
-from .words import rank
+from .words import day, rank
 
 MOST_VERDICTS = 1000
 MOST_GROUPS = 200
@@ -24,8 +24,12 @@ class FindingEntry:
 
     @property
     def since(self) -> str:
-        """When it first showed. Known failures and faults of the machine are not followed, so they have no date."""
-        return "" if self.finding.state in ("known", "infra") else self.finding.since
+        """When it first showed, in words. Known failures and faults of the machine are not followed, and have none."""
+        finding = self.finding
+        if not finding.since or finding.state in ("known", "infra"):
+            return ""
+        word = "began" if finding.state == "fixed" else "since"
+        return f"{word} {day(finding.since)}"
 
     @property
     def changes(self) -> list[str]:

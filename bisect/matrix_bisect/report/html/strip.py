@@ -83,7 +83,10 @@ def _when(nights: Sequence[Night], began_earlier: bool) -> str:
         return f"more than {count(len(nights), 'night')}, up to {newest}"
     if len(nights) == 1:
         return newest
-    return f"{count(len(nights), 'night')}, {day(nights[-1].time)} to {newest}"
+    oldest = day(nights[-1].time)
+    if oldest == newest:
+        return f"{len(nights)} times on {newest}"
+    return f"{count(len(nights), 'night')}, {oldest} to {newest}"
 
 
 def _label(nights: Sequence[Night]) -> str:
