@@ -14,6 +14,7 @@ from matrix_bisect.model.results import (
     Level,
     MatrixResult,
     NextProbe,
+    ProbeCount,
     RunResult,
     SweepResult,
     TableResult,
@@ -21,7 +22,20 @@ from matrix_bisect.model.results import (
     TrialSummary,
 )
 from matrix_bisect.model.signature import Signature
-from matrix_bisect.report.html import chart, entries, grid, logs, lookup, marks, outline, page, strip, words, write_site
+from matrix_bisect.report.html import (
+    chart,
+    entries,
+    figures,
+    grid,
+    logs,
+    lookup,
+    marks,
+    outline,
+    page,
+    strip,
+    words,
+    write_site,
+)
 from report import sample_results as samples
 
 
@@ -332,3 +346,17 @@ def test_a_search_that_waits_says_what_to_judge_and_offers_no_report():
     text = " ".join(Parsed(page(RunResult(status="waiting", by_hand=True, next=(probe,)))).text.split())
     assert "bisect shell 7 1.2" in text and "bisect mark good 1.2" in text and "after 0 marks by hand" in text
     assert "Bug report" not in text
+
+
+def test_runs_from_earlier_in_the_sweep_do_not_hide_the_probes_that_no_chart_has(tmp_path):
+    run = samples.run_result(tmp_path)
+    releases = run.levels[0]
+    verified = tuple(replace(trial, reused=True) for trial in releases.samples[:2])
+    releases = replace(releases, samples=verified + releases.samples[2:])
+    counts = figures.figures(replace(run, levels=(releases,), probes=ProbeCount(run=3)))
+    assert (counts.probes, counts.reused, counts.levels[0].probes, counts.uncharted) == (5, 2, 4, 1)
+
+
+def test_a_matrix_file_is_named_by_the_end_of_its_path():
+    assert words.file_label("/builds/7/shop/matrices/gpu.toml") == "shop/matrices/gpu.toml"
+    assert words.file_label("gpu.toml") == "gpu.toml"

@@ -63,7 +63,7 @@ class Figures:
 def figures(run: RunResult) -> Figures:
     """Return the charts of a search."""
     numbers: dict[str, int] = {}  # of the probes so far, by their logs
-    charted = 0
+    charted = reused_in_charts = 0
     levels = []
     for level in run.levels:
         numbered = []
@@ -73,13 +73,15 @@ def figures(run: RunResult) -> Figures:
                 numbered.append(replace(row, number=numbers[log], is_repeat=True))
                 continue
             charted += 1
+            reused_in_charts += row.trial.reused
             numbered.append(replace(row, number=charted))
             if log:
                 numbers[log] = charted
         levels.append(_figure(level, numbered))
-    # An outcome that another search of the same sweep shared is in a chart, and not in the result's counts.
-    probes = max(run.probes.run + run.probes.reused, charted)
-    return Figures(levels, probes, reused=probes - run.probes.run, uncharted=probes - charted)
+    # An outcome from earlier in the same sweep is in a chart, and not in the result's counts.
+    reused = max(run.probes.reused, reused_in_charts)
+    probes = max(run.probes.run + reused, charted)
+    return Figures(levels, probes, reused, uncharted=probes - charted)
 
 
 def _figure(level: Level, all_rows: Sequence[Row]) -> Figure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from matrix_bisect.model.results import ALARMS, CELL_FAILURES, CellResult, Level, RunResult, SweepResult
 from matrix_bisect.report.headline import headline
@@ -66,6 +67,7 @@ _HEADLINES = {
 # What a level searches, where that is not its kind with an "s".
 _PLURALS = {"axis": "axes", "version": "releases"}
 
+_PARTS_OF_A_PATH = 3  # as in "project/matrices/default.toml"
 _LEADING_COMMIT = re.compile(r"^([0-9a-f]{10})[0-9a-f]{30,54}\b")  # the group is the part that is shown
 _TIMESTAMP = re.compile(r"^(?P<day>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d)[\d:.]*Z$")
 _WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f]+", re.IGNORECASE)  # with no space or control character
@@ -124,6 +126,11 @@ def level_title(level: Level) -> str:
 def brief(name: str | None) -> str:
     """Return a commit by its first ten digits, and any other name as it is."""
     return _LEADING_COMMIT.sub(r"\1", name or "")
+
+
+def file_label(path: str) -> str:
+    """Return the end of a matrix file's path. The rest differs from one CI runner to the next."""
+    return str(PurePath(*PurePath(path).parts[-_PARTS_OF_A_PATH:]))
 
 
 def moment(stamp: str) -> str:
