@@ -8,6 +8,7 @@ starts a container (under bubblewrap) that is no descendant of the client, and t
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -20,15 +21,18 @@ _CLIENT = """#!{python} -IS
 import json, os, socket, sys
 with socket.socket(socket.AF_UNIX) as engine:
     engine.connect({socket!r})
-    socket.send_fds(engine, [json.dumps([os.path.basename(sys.argv[0]), *sys.argv[1:]]).encode()], [1, 2])
+    message = [os.getcwd(), os.path.basename(sys.argv[0]), *sys.argv[1:]]
+    socket.send_fds(engine, [json.dumps(message).encode()], [1, 2])
     sys.exit(engine.recv(1)[0])
 """
-_OF_BOTH_ENGINES = "rm init pull name entrypoint network ipc security-opt user group-add device volume interactive tty"
+_OF_BOTH_ENGINES = (
+    "rm init pull name entrypoint network ipc security-opt log-driver user group-add device volume interactive tty"
+)
 _OF_PYXIS = "container-image container-mounts no-container-mount-home no-container-entrypoint container-writable"
 _OPTIONS = {
     "docker": f"{_OF_BOTH_ENGINES} gpus",
     "podman": _OF_BOTH_ENGINES,
-    "apptainer": "cleanenv pid no-mount writable-tmpfs pwd scratch nv bind",
+    "apptainer": "cleanenv pid no-mount writable-tmpfs pwd scratch workdir nv bind",
     "srun": f"overlap nodes ntasks nodelist export quiet pty {_OF_PYXIS}",
     "enroot": "rw rc env mount",
 }
@@ -58,6 +62,11 @@ class Engine:
         self._server = socket.create_server(address, family=socket.AF_UNIX)
         threading.Thread(target=self._serve, daemon=True).start()
 
+    def build(self, source, name):
+        """Put an image into the store, as `docker build` would."""
+        folder = self._unpack(source)
+        self._store[name] = self._store[f"sha256:{folder.name}"] = folder
+
     def calls(self):
         """Return the command lines so far."""
         return list(self._calls)
@@ -80,10 +89,10 @@ class Engine:
 
     def _answer(self, client):
         message, (out, err), _, _ = socket.recv_fds(client, 1 << 20, 2)
-        words = json.loads(message)
+        cwd, *words = json.loads(message)
         self._calls.append(words)
         try:
-            status = self._carry_out(words, out, err)
+            status = self._carry_out(words, cwd, out, err)
         except (LookupError, ValueError, subprocess.CalledProcessError) as error:
             os.write(err, f"{words[0]}: {error}".encode())
             status = 125
@@ -95,14 +104,25 @@ class Engine:
             except OSError:
                 return  # it was killed
 
-    def _carry_out(self, words, out, err):
+    def _carry_out(self, words, cwd, out, err):
         match words:
             case ["docker", "info", _]:
                 os.write(out, b"28.0.0 [name=seccomp,profile=builtin]")
             case ["srun", "--help"]:
                 os.write(out, b"--container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH")
             case ["docker" | "podman", "image", "inspect", name]:
-                os.write(out, json.dumps([{"Id": self._store[name].name, "RepoDigests": [name]}]).encode())
+                image = {"Id": self._store[name].name, "RepoDigests": [name] if "@" in name else []}
+                os.write(out, json.dumps([image]).encode())
+            case ["docker" | "podman", "image", "ls", _, repository]:
+                names = [name.rpartition(":") for name in self._store]
+                os.write(out, "".join(f"{repository} {tag}\n" for of, _, tag in names if of == repository).encode())
+            case ["podman", "pull", "--quiet", source] if source.startswith("oci:"):
+                if not re.fullmatch(r"oci:[a-z\d]+([/._-][a-z\d]+)*", source):  # it names the image after the path
+                    raise ValueError("invalid reference format")
+                self.build(f"oci:{cwd}/{source.removeprefix('oci:')}", "loaded")
+                os.write(out, b"loaded")
+            case ["podman", "tag", old, new]:
+                self._store[new] = self._store[old]
             case ["docker" | "podman", "pull", "--quiet", name]:
                 self._store[name] = self._unpack(f"docker://{name}")
             case ["docker", "load-from", source, name]:
@@ -110,6 +130,8 @@ class Engine:
             case ["docker" | "podman", "rm", "--force", _]:
                 pass  # so that a test sees a container end without it
             case ["apptainer", "build", "--force", file, source]:
+                if source.startswith("oci:") and not os.path.isdir(source.removeprefix("oci:")):  # it takes no tag
+                    raise ValueError("no such file or directory")
                 Path(file).write_text(str(self._unpack(source)))
             case ["enroot", "import", "--output", file, source]:
                 Path(file).write_text(str(self._unpack(source.replace("#", "/").replace(":sha256", "@sha256"))))

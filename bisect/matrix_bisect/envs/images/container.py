@@ -135,7 +135,9 @@ class Container:
         name = f"bisect-{uuid.uuid4().hex[:12]}"
         folder = self.folder / "running" / name
         inner = ("/bin/sh", str(INSIDE / "start.sh"), str(folder))
-        instance = _Instance(self.runtime.command(Start(self.image, name, inner, self._mounts(), interactive)), folder)
+        instance = _Instance(
+            self.runtime.command(Start(self.image, folder, inner, self._mounts(), interactive)), folder
+        )
         folder.mkdir(mode=0o700, parents=True)
         try:
             (folder / "command").write_bytes(os.fsencode(self._script(argv, cwd, env)))

@@ -20,6 +20,7 @@ _PASSED_IN = re.compile(
 # A runtime or its shell sets these, and not the image.
 _NOT_THE_IMAGES = re.compile(
     r"_|(OLD)?PWD|SHLVL|HOME|HOSTNAME|TMPDIR|PS1|PROMPT_COMMAND|container|GPU_DEVICE_ORDINAL"
+    r"|NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES)"
     r"|(BISECT|APPTAINER|SINGULARITY|SLURMD?|SRUN|PMIX?|ENROOT|PYXIS)_.*"
 )
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -14,7 +14,6 @@ from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.model.reason import Reason
 from matrix_bisect.support.errors import did_you_mean
 
-ONLY_TAG = "image"  # in the folders that we make
 _TAG_KEY = "org.opencontainers.image.ref.name"
 
 
@@ -51,13 +50,14 @@ def source_of(pinned: Reference) -> Iterator[str]:
         "mediaType": content.get("mediaType", f"application/vnd.oci.image.{kind}.v1+json"),
         "digest": pinned.digest,
         "size": manifest.stat().st_size,
-        "annotations": {_TAG_KEY: ONLY_TAG},
     }
-    with scratch() as view:
+    with scratch() as around:
+        view = around / "matrix-bisect"  # Podman names the image after it
+        view.mkdir()
         (view / "blobs").symlink_to(pinned.folder / "blobs")
         (view / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
         (view / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [entry]}))
-        yield f"oci:{view}:{ONLY_TAG}"
+        yield f"oci:{view}"  # Apptainer would take a tag for a part of the path
 
 
 def _read_json(file: Path) -> dict[str, Any]:

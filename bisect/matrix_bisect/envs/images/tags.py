@@ -23,8 +23,9 @@ def list_tags(reference: Reference) -> list[str] | None:
     if shutil.which("skopeo"):
         return list(json.loads(ask(what, "skopeo", "list-tags", f"docker://{reference.repository}"))["Tags"])
     if shutil.which("podman"):
-        options = ("--list-tags", f"--limit={_MOST_TAGS}", "--format={{.Tag}}")
-        return ask(what, "podman", "search", *options, reference.repository).decode().split()
+        options = ("--list-tags", f"--limit={_MOST_TAGS}", "--format=json")
+        found = json.loads(ask(what, "podman", "search", *options, reference.repository)) or []
+        return [tag for repository in found for tag in repository["Tags"]]
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +18,15 @@ _SECONDS_TO_ANSWER = 120
 _SECONDS_TO_PULL = 4 * 3600.0
 _LONGEST_MESSAGE = 600
 _UNKNOWN_TO_THE_REGISTRY = ("manifest unknown", "blob unknown")  # the errors of the OCI distribution specification
+_LOG_LINE = re.compile(r'^time="[^"]*" level=\w+ msg="(?P<message>.*)" *$', re.MULTILINE)  # as skopeo writes an error
 
 
-def ask(what: str, *command: str | Path, seconds: float | None = _SECONDS_TO_ANSWER) -> bytes:
+def ask(what: str, *command: str | Path, seconds: float | None = _SECONDS_TO_ANSWER, cwd: Path | None = None) -> bytes:
     """Return the output of a quick command. `what` completes "cannot ..." in the error."""
     try:
-        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False)
+        ended = subprocess.run(
+            command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise fault(what, str(error)) from None
     if ended.returncode:
@@ -42,6 +46,7 @@ def work(what: str, command: Sequence[str | Path], job: Job) -> None:
 
 def fault(what: str, said: str) -> SetupFailed:
     """Return the failure for what a program said. Its last lines hold the cause."""
+    said = _LOG_LINE.sub(lambda line: line["message"].replace('\\"', '"'), said)
     message = " ".join(said.strip().splitlines()[-3:])
     is_gone = any(words in message.lower() for words in _UNKNOWN_TO_THE_REGISTRY)
     code = Reason.BAD_FILE if is_gone else Reason.OTHER

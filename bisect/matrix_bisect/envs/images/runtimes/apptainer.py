@@ -31,7 +31,7 @@ class Apptainer(Runtime):
     def command(self, start: Start) -> list[str]:
         # Its usual mounts of the home folder and of /tmp would hide what the image has there.
         words = ["apptainer", "exec", "--cleanenv", "--pid", "--no-mount=home,cwd,tmp", "--writable-tmpfs", "--pwd=/"]
-        words.append("--scratch=/tmp")
+        words += ["--scratch=/tmp", f"--workdir={start.folder}"]  # without a folder, /tmp would hold 64 MB
         if gpus.has_nvidia():
             words.append("--nv")
         words += [f"--bind={mount.as_option}" for mount in start.mounts]

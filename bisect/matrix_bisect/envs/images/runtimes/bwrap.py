@@ -10,7 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from matrix_bisect.config.references import Reference
-from matrix_bisect.envs.images.folders import ONLY_TAG, source_of
+from matrix_bisect.envs.images.folders import source_of
 from matrix_bisect.envs.images.tools import ask, work
 from matrix_bisect.envs.jobs import Job
 from matrix_bisect.support.files import remove, write_atomically
@@ -19,6 +19,7 @@ from . import gpus
 from .protocol import Runtime, Start
 
 LAYERS = "layers"  # beside the folders of the images, which share what is in it
+_TAG = "image"  # in the OCI folders that we make
 _DRIVER = "/run/matrix-bisect-driver"
 _OF_THIS_MACHINE = ("/sys", "/etc/resolv.conf", "/etc/hosts")
 
@@ -39,11 +40,11 @@ class Bubblewrap(Runtime):
         layers.mkdir(exist_ok=True)
         with source_of(pinned) as source:
             options = ["--quiet", "--remove-signatures", f"--dest-shared-blob-dir={layers}"]
-            work(what, ["skopeo", "copy", *options, source, f"oci:{layout}:{ONLY_TAG}"], job)
+            work(what, ["skopeo", "copy", *options, source, f"oci:{layout}:{_TAG}"], job)
         remove(layout / "blobs")
         (layout / "blobs").symlink_to(layers)
-        work(what, ["umoci", "raw", "unpack", "--rootless", f"--image={layout}:{ONLY_TAG}", folder / "root"], job)
-        config = ask(what, "skopeo", "inspect", "--config", f"oci:{layout}:{ONLY_TAG}")
+        work(what, ["umoci", "raw", "unpack", "--rootless", f"--image={layout}:{_TAG}", folder / "root"], job)
+        config = ask(what, "skopeo", "inspect", "--config", f"oci:{layout}:{_TAG}")
         write_atomically(folder / "config.json", config)
         return str(folder)
 

@@ -39,6 +39,12 @@ class _Engine(Runtime):
                 return _id_of(local)
             raise
 
+    def stored_tags(self, reference: Reference) -> list[str]:
+        options = ("--format={{.Repository}} {{.Tag}}", reference.repository)
+        listing = ask(f"list {reference.repository}", self.name, "image", "ls", *options).decode()
+        rows = [line.partition(" ") for line in listing.splitlines()]
+        return [tag for repository, _, tag in rows if _is_repository_of(reference, repository) and tag != "<none>"]
+
     def pull(self, pinned: Reference, folder: Path, job: Job) -> str:
         if pinned.is_folder:
             name = f"localhost/matrix-bisect:{pinned.digest.removeprefix('sha256:')}"
@@ -57,6 +63,7 @@ class _Engine(Runtime):
         words = [self.name, "run", "--rm", "--init", "--pull=never", f"--name={start.name}", f"--entrypoint={program}"]
         # A server of --serve must be reached, and 64 MB of shared memory are too few for a data loader.
         words += ["--network=host", "--ipc=host", "--security-opt=label=disable"]
+        words.append("--log-driver=none")  # the engine's own log would keep the secrets that ours masks
         words += self._user_and_gpus()
         words += [f"--device={device}" for device in gpus.other_devices()]
         words += [f"--volume={mount.as_option}" for mount in start.mounts]
@@ -86,11 +93,9 @@ class _Engine(Runtime):
     def _pin_by_pulling(self, reference: Reference, job: Job) -> str | None:
         work(f"pull {reference}", [self.name, "pull", "--quiet", str(reference)], job)
         pulled = self._inspect(str(reference)) or {}
-        # It may be in several repositories, and the store may spell the start of their names in another way.
-        ending = reference.repository.removeprefix("docker.io/").removeprefix("library/")
-        for name in pulled.get("RepoDigests") or []:
+        for name in pulled.get("RepoDigests") or []:  # it may be in several repositories
             repository, _, digest = name.partition("@")
-            if f"/{repository}".endswith(f"/{ending}"):
+            if _is_repository_of(reference, repository):
                 return str(digest)
         return None
 
@@ -138,8 +143,10 @@ class Podman(_Engine):
         return options
 
     def _load(self, what: str, source: str, name: str, job: Job) -> None:
-        image_id = ask(what, "podman", "pull", "--quiet", source, seconds=None).decode().split()[-1]
-        ask(what, "podman", "tag", image_id, name)
+        # It wants the path to be a valid name for an image, which one with `.cache` in it is not.
+        folder = Path(source.removeprefix("oci:"))
+        pulled = ask(what, "podman", "pull", "--quiet", f"oci:{folder.name}", seconds=None, cwd=folder.parent)
+        ask(what, "podman", "tag", pulled.decode().split()[-1], name)
 
 
 @functools.cache
@@ -150,6 +157,12 @@ def _security_options() -> str | None:
     except SetupFailed:
         return None
     return None if answer.startswith(" ") else answer  # some clients answer even so, with no version
+
+
+def _is_repository_of(reference: Reference, stored_name: str) -> bool:
+    """Return whether a store means this repository. It may add a registry to the name, or leave Docker Hub out."""
+    ending = reference.repository.removeprefix("docker.io/").removeprefix("library/")
+    return f"/{stored_name}".endswith(f"/{ending}")
 
 
 def _id_of(image: dict[str, Any]) -> str:

@@ -39,10 +39,15 @@ class Start:
     """One container to start."""
 
     image: str  # as `Runtime.pull` returned it
-    name: str  # no other container has it
+    folder: Path  # ours, for this container alone
     command: Command  # takes the place of the image's own entry point
     mounts: Sequence[Mount]
     interactive: bool  # it reads our standard input
+
+    @property
+    def name(self) -> str:
+        """No other container has this name."""
+        return self.folder.name
 
 
 class Runtime(Protocol):
@@ -59,6 +64,10 @@ class Runtime(Protocol):
     def pin(self, reference: Reference, job: Job) -> str | None:
         """Return the digest of a tag, if it has a way of its own to find that."""
         return None
+
+    def stored_tags(self, reference: Reference) -> list[str]:
+        """Return the tags of an image's repository that it has on this machine, if it keeps images by tag."""
+        return []
 
     def pull(self, pinned: Reference, folder: Path, job: Job) -> str:
         """Get an image unless it is here already, and return its name for `Start`. Its files may go in `folder`."""

@@ -43,7 +43,7 @@ class Pyxis(Runtime):
     def command(self, start: Start) -> list[str]:
         if "SLURM_JOB_ID" not in os.environ:
             return _with_enroot(start)
-        words = ["srun", "--overlap", "--nodes=1", "--ntasks=1", "--export=NONE", "--quiet"]
+        words = ["srun", "--overlap", "--nodes=1", "--ntasks=1", f"--export={','.join(_for_gpu_hook())}", "--quiet"]
         if node := os.environ.get("SLURMD_NODENAME"):  # we watch its processes, so it must run beside us
             words.append(f"--nodelist={node}")
         if start.interactive and sys.stdin.isatty():
@@ -60,12 +60,20 @@ class Pyxis(Runtime):
 
 def _with_enroot(start: Start) -> list[str]:
     words = ["enroot", "start", "--rw", "--rc", str(INSIDE / "no_entry_point.sh")]
-    if not gpus.has_nvidia():  # or else its hook would look for the driver that a CUDA image asks for
-        words += ["--env", "NVIDIA_VISIBLE_DEVICES=void"]
+    for variable in _for_gpu_hook():
+        words += ["--env", variable]
     for mount in start.mounts:
         paths, _, mode = mount.as_option.rpartition(":")
+        paths = paths.replace(" ", r"\040")  # it becomes a line of fstab
         words += ["--mount", f"{paths}:none:x-create=auto,rbind,{mode}"]
     return [*words, "--", start.image, *start.command]
+
+
+def _for_gpu_hook() -> list[str]:
+    """Return the variables that tell enroot whether to add the driver. Left to itself, it does what the image asks."""
+    if gpus.has_nvidia():
+        return ["NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=all"]
+    return ["NVIDIA_VISIBLE_DEVICES=void"]
 
 
 @functools.cache
