@@ -151,6 +151,21 @@ def test_each_runtime_pulls_by_digest_and_gets_no_variable_on_its_command_line(
     assert calls[-1][0] == {"pyxis": "enroot", "pyxis in a job": "srun"}.get(runtime, runtime)
 
 
+@pytest.mark.parametrize("runtime", ["podman", "apptainer"])
+def test_an_oci_folder_is_loaded(bisect, images, engine, runtime):
+    command = ["grep", "loaded", "/etc/tag"]
+    assert one_cell(bisect, images.add("loaded"), command, "--runtime", runtime)["status"] == "pass"
+
+
+def test_images_that_were_built_here_and_never_pushed(bisect, images, registry, engine):
+    name = f"{registry.host}/unpushed"
+    for number in (1, 2, 3):
+        engine.build(images.add(f"unpushed{number}"), f"{name}:{number}")
+    ends = ["--good", f"image:{name}:1", "--bad", f"image:{name}:3", "--runtime", "docker", "--deterministic"]
+    assert bisect("run", *ends, "--", "grep", "-q", "1", "/etc/tag").culprits() == [("image", name, "2")]
+    assert not [call for call in engine.calls() if call[1] == "pull"]
+
+
 def test_gc_removes_images(bisect, images):
     assert one_cell(bisect, images.reference("shell"), "true", "--runtime", "bwrap")["status"] == "pass"
     assert list(bisect.cache.glob("images/*/root/bin/busybox"))

@@ -43,6 +43,10 @@ def test_nightlies_in_a_registry_with_gaps_and_a_pruned_tag(in_bwrap, images, re
     assert result.json["candidates"] == ["libcudnn 9.1 -> 9.2", "bash 5 -> 8"]
     assert "libcudnn 9.1 -> 9.2" in result.json["reason"]
 
+    result = in_bwrap("run", *ends(f"{name}:nightly-2026-07-03", f"{name}:nightly-2026-07-09"), "--", *HEALTHY)
+    assert result.status == 2
+    assert "no tag nightly-2026-07-03; the nearest that it has: nightly-2026-07-02, nightly-2026-07-04" in result.err
+
     registry.close()
     result = in_bwrap("run", *ends(f"{name}:nightly-2026-07-01", f"{name}:nightly-2026-07-09"), "--", *HEALTHY)
     assert (result.status, result.json["culprits"]) == (3, [])
@@ -69,6 +73,7 @@ def test_from_two_tags_to_the_release_and_its_commit(in_bwrap, bisect, images, i
         ("version", "lib", "1.2"),
         ("commit", "lib", commits["1.2"]),
     ]
+    assert "with lib put back, the bad image was good" in [check["text"] for check in result.json["proof"]["checks"]]
     again = bisect.sh(result.json["reproduce"])
     assert (again.status, "the widget lost its shape" in again.err) == (1, True)
 
@@ -105,6 +110,44 @@ def test_an_innocent_package_is_not_blamed_for_another_build_or_the_system(in_bw
     result = in_bwrap("run", *ends(good, bad), "--", *USES_LIB)
     assert [kind for kind, _, _ in result.culprits()] == ["image"]
     assert result.json["candidates"] == ["libnccl2 2.20 -> 2.21", "lib 1.0 (another build)", "vim 8 -> 9"]
+
+
+def test_a_path_of_the_bad_image_is_not_blamed_and_its_second_cause_is_told(in_bwrap, images, tmp_path):
+    code = "import os, plugin\ndef work():\n    if {} or os.path.exists('/etc/broken'): raise ValueError('no shape')"
+
+    def image(number, files, nccl):
+        lib = make_wheel(tmp_path, "lib", f"{number}.0", code.format(number == 2))
+        files |= {f"opt/v{number}/plugin.py": ""}
+        more = {"files": files, "env": {"PYTHONPATH": f"/opt/v{number}"}, "system": {"libnccl2": nccl}}
+        return images.add(f"twice-{number}", base="python", wheels=[lib], **more)
+
+    result = in_bwrap("run", *ends(image(1, {}, "2.20"), image(2, dict(BROKEN), "2.21")), "--no-index", "--", *USES_LIB)
+    assert result.culprits()[1:] == [("pin", "lib", "2.0"), ("version", "lib", "2.0")]
+    assert "With lib put back, the bad image still fails" in result.json["reason"]
+    assert (result.json["candidates"], result.json["constraint"]) == (["libnccl2 2.20 -> 2.21", "$PYTHONPATH"], None)
+
+
+@pytest.mark.parametrize("runs_here", [True, False])
+def test_by_hand(bisect, images, runs_here):
+    tags = [f"hand-{runs_here}-{number}" for number in range(5)]
+    good, *_, bad = (images.add(tag, env={"MODE": "fast" if tag >= tags[3] else "safe"}) for tag in tags)
+    offered = {tag: f"{images.reference(tag)}@{images.digest(tag)}" for tag in tags}
+    runtime = "bwrap" if runs_here else "pyxis"
+    check = ["sh", "-c", 'test "$MODE" = safe']
+    result = bisect("run", "--by-hand", "--runtime", runtime, *ends(good, bad)[:-1], "--", *check)
+    assert not list(bisect.cache.glob("images/*/root"))
+
+    while result.json["status"] == "waiting":
+        (probe,) = result.json["next"]
+        if probe["kind"] == "image":
+            assert probe["image"] == offered[probe["label"]]
+            images.add(probe["label"], env={"MODE": "the tag has moved"})
+        passes = bisect.typed(probe["command"]).status == 0 if runs_here else probe["label"] < tags[3]
+        result = bisect("mark", "good" if passes else "bad")
+    inside = [("variable", "MODE", "fast")] if runs_here else []
+    assert result.culprits() == [("image", f"oci:{images.folder}", tags[3]), *inside]
+    assert offered[tags[3]].endswith("@" + result.json["culprits"][0]["detail"])
+    assert ("needs a container runtime" in result.json["reason"]) != runs_here
 
 
 @pytest.mark.parametrize("guilty", ["code", "image"])

@@ -73,6 +73,7 @@ def _next_probe(run_id: str, offer: Offer, offered: Sequence[Question]) -> NextP
         name=offer.name,
         detail=offer.detail,
         requirements=probe.recipe.wanted.requirements,
+        image=probe.recipe.image.reference if probe.recipe.image else "",
     )
 
 

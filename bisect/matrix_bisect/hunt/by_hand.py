@@ -13,6 +13,7 @@ from typing import Any
 from matrix_bisect.model.probe import Judgement, Outcome, Probe
 from matrix_bisect.model.results import MarkWord
 from matrix_bisect.runtime.marks import Offer, Waiting
+from matrix_bisect.runtime.probes import with_image_pinned
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.search.choice import Costs
@@ -142,7 +143,7 @@ class HuntByHand(Hunt):
 
     def _offer(self, node: int) -> Offer:
         candidates = self.candidates
-        probe = _to_enter(candidates.probe(node), self.settings)
+        probe = _to_enter(self.session, self.settings, candidates.probe(node))
         return Offer(self._questions[node], probe, candidates.name, candidates.detail(node))
 
     def _resolve_boundary(self) -> None:
@@ -165,13 +166,13 @@ def marked_outcome(session: Session, settings: SearchSettings, probe: Probe, lab
     question = session.marks.question("check", label)
     marks = session.marks.use([question])
     if len(marks) <= after:
-        raise Waiting([Offer(question, _to_enter(probe, settings))])
+        raise Waiting([Offer(question, _to_enter(session, settings, probe))])
     return _OUTCOMES[marks[after].word]
 
 
-def _to_enter(probe: Probe, settings: SearchSettings) -> Probe:
+def _to_enter(session: Session, settings: SearchSettings, probe: Probe) -> Probe:
     """Return the probe as `bisect shell` sets it up. No proof follows a mark, so a stale build must not get one."""
     avoid = {*probe.avoid, *settings.avoided}
     if "incremental-build" not in settings.trusted:
         avoid.add("incremental-build")
-    return replace(probe, avoid=tuple(sorted(avoid)))
+    return replace(with_image_pinned(session, probe), avoid=tuple(sorted(avoid)))

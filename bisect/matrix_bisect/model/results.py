@@ -239,6 +239,7 @@ class NextProbe:
     name: str = ""  # what it is a candidate of, such as a package
     detail: str = ""  # a commit's subject, author and date; the changes in a mix
     requirements: tuple[str, ...] = ()  # what it installs, beside a commit and what that declares
+    image: str = ""  # the one that it runs in, with its digest if that is known
 
 
 @dataclass(frozen=True, kw_only=True)

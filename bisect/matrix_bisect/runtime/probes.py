@@ -15,6 +15,7 @@ from matrix_bisect.config.matrix_file import load_matrix
 from matrix_bisect.config.options import Options
 from matrix_bisect.config.parsing import parse_requirement
 from matrix_bisect.config.project import Request, matrix_path, parse_variables, seconds
+from matrix_bisect.envs.images.pulling import pin_without_a_pull
 from matrix_bisect.envs.images.runtimes.protocol import first_usable_runtime
 from matrix_bisect.envs.resolving.locks import apply_lock
 from matrix_bisect.executors.protocol import executor_class
@@ -100,6 +101,15 @@ def image_option(options: Options, reference: str | None) -> Image | None:
         return None
     runtime = options.runtime or first_usable_runtime(executor_class(options).runtimes)
     return Image(reference, runtime, tuple(options.mount))
+
+
+def with_image_pinned(session: Session, probe: Probe) -> Probe:
+    """Return a probe for a search by hand, whose tag must stay one image although the search may take days."""
+    image = probe.recipe.image
+    if not image:
+        return probe
+    pinned = session.memo(f"digest of {image.reference}", str, lambda: pin_without_a_pull(image))
+    return replace(probe, recipe=probe.recipe.at_image(pinned))
 
 
 def _with_requirement_options(wanted: Packages, session: Session) -> Packages:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 
 from matrix_bisect.config.folders import default_matrix
@@ -16,6 +17,7 @@ from .table import SPACES
 
 _KINDS_WITH_DATES = {"commit", "version"}  # one of their ends may be a date
 _ENDINGS_OF_FILES = (".txt", ".lock", ".toml", ".in", ".log", ".json")
+_IN_A_REGISTRY = re.compile(r"[\w.:-]+/[\w./-]+[:@][\w.:@-]+")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ def read_ends(request: Request) -> Ends:
     if not request.good and not request.bad:
         raise UsageError("say where it fails with --bad, and where it worked with --good")
     good = _read_end(request.good, request) if request.good else None
+    if good and good.kind == "image" and not request.bad:
+        raise UsageError("name the image in which it fails too, with --bad image:REF")
     newest = "latest" if package else "HEAD"
     bad = _read_end(request.bad or newest, request)
 
@@ -67,7 +71,11 @@ def _kind_between(good: End, bad: End) -> str:
     for kind in _KINDS_WITH_DATES:
         if {good.kind, bad.kind} == {"date", kind}:
             return kind
-    raise UsageError(f"--good is a {good.kind} and --bad a {bad.kind}; both ends must be of one kind")
+    raise UsageError(f"--good is {_with_article(good)} and --bad {_with_article(bad)}; both ends must be of one kind")
+
+
+def _with_article(end: End) -> str:
+    return f"an {end.kind}" if end.kind[0] in "aeiou" else f"a {end.kind}"
 
 
 def _what_dates_choose(request: Request, good: End | None, bad: End) -> str:
@@ -125,4 +133,6 @@ def _guess_kind(text: str, request: Request) -> str:
         return "cell"
     if text.endswith(_ENDINGS_OF_FILES):
         return "lock"
+    if _IN_A_REGISTRY.fullmatch(text):
+        raise UsageError(f"{text!r} is no commit and no file here. For an image, write image:{text}")
     return "commit"

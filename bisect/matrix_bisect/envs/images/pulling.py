@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +39,25 @@ def pin(image: Image, job: Job) -> Image:
         if not file.exists():
             write_atomically(file, str(_pin_now(reference, image.runtime, job)))
         return replace(image, reference=file.read_text())
+
+
+def pin_without_a_pull(image: Image) -> str:
+    """Return the reference of an image, with its digest if a registry or a folder tells that now."""
+    reference = Reference.parse(image.reference)
+    if not reference.digest and reference.tag not in tags_here(reference, image.runtime):
+        with contextlib.suppress(SetupFailed):
+            reference = replace(reference, digest=tags.digest_of(reference) or "")
+    return str(reference)
+
+
+def tags_here(reference: Reference, runtime_name: str | None) -> list[str]:
+    """Return the tags of an image's repository in the runtime's own store, which has those that were built here."""
+    if reference.is_folder:
+        return []
+    try:
+        return find_runtime(runtime_name).stored_tags(reference)
+    except SetupFailed:
+        return []
 
 
 def open_image(image: Image, job: Job | None = None) -> Container:

@@ -8,7 +8,8 @@ ends, is the pattern. So between `24.01-py3` and `24.09-py3` lies `24.03-py3`, b
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -16,7 +17,7 @@ from packaging.version import Version
 _FIELD = re.compile(
     r"(?P<date>(?<![\da-f])20\d\d[-._]?(0[1-9]|1[0-2])[-._]?[0-3]\d(?![\da-f]))"
     r"|(?P<hash>(?<![\da-f.])(?=\d*[a-f])(?=[a-f]*\d)(?!dev)[\da-f]{7,}(?![\da-z]))"
-    r"|(?P<version>\d+(\.\d+)*(\.?(a|b|rc|post|dev)\d+(?![\da-f]))*)"
+    r"|(?P<version>\d+(\.\d+)*((\.?(a|b|rc)\d+)?(\.?post\d+)?(\.?dev\d+)?(?![\da-f]))?)"
 )
 _SHORTEST_HASH = 7
 _PLACEHOLDER = "*"
@@ -28,6 +29,7 @@ Order = tuple[Version, ...]
 class _Field:
     text: str
     kind: str  # "date", "hash" or "version"
+    is_named: bool  # letters stand right before it, as in `cuda12.4`
 
     @property
     def value(self) -> Version:
@@ -53,7 +55,9 @@ class _Tag:
 
     @classmethod
     def read(cls, tag: str) -> _Tag:
-        fields = [_Field(found[0], found.lastgroup or "") for found in _FIELD.finditer(tag)]
+        fields = []
+        for found in _FIELD.finditer(tag):
+            fields.append(_Field(found[0], found.lastgroup or "", is_named=tag[: found.start()][-1:].isalpha()))
         return cls(_FIELD.sub(_PLACEHOLDER, tag), tuple(fields))
 
 
@@ -84,41 +88,58 @@ class Pattern:
             elif "hash" in (one.kind, other.kind):
                 fits = field.may_be_a_hash
             else:
-                fits = _fits_between(field, one, other)
+                fits = _is_like_an_end(field, one, other)
+                if fits and order and field.is_named:  # a variant, such as the CUDA that it was built for
+                    fits = min(one.value, other.value) <= field.value <= max(one.value, other.value)
                 if fits:
                     order.append(field.value)
             if not fits:
                 return None
         return tuple(order)
 
+    def orders(self, tags: Iterable[str]) -> dict[str, Order]:
+        """Return the order of each tag that fits."""
+        return {tag: order for tag in tags if (order := self.order(tag)) is not None}
 
-def _fits_between(field: _Field, one: _Field, other: _Field) -> bool:
+    def neighbours(self, tag: str, tags: Iterable[str]) -> list[str]:
+        """Return the tags that come right before and right after one that fits, as far as their names tell."""
+        orders = self.orders([tag, *tags])
+        line = sorted(orders, key=orders.__getitem__)
+        at = line.index(tag)
+        return [other for other in line[max(at - 1, 0) : at + 2] if orders[other] != orders[tag]]
+
+
+def _is_like_an_end(field: _Field, one: _Field, other: _Field) -> bool:
     if not field.is_like(one) and not field.is_like(other):
         return False
     return not field.value.is_prerelease or one.value.is_prerelease or other.value.is_prerelease
 
 
-def tags_from_end_to_end(good: str, bad: str, tags: Iterable[str], time_of: Callable[[str], float | None]) -> list[str]:
+def tags_from_end_to_end(
+    good: str, bad: str, tags: Iterable[str], times_of: Callable[[Collection[str]], Mapping[str, float]]
+) -> list[str]:
     """
     Return the ends and the tags between them, oldest first. Where their order is not known, the good end is first.
 
-    `time_of` tells when an image was built. It is asked only where names do not give the order.
+    `times_of` tells when images were built, as far as it can. It is asked only where names do not give the order.
     """
     pattern = Pattern.of(good, bad)
     if pattern is None:
         return [good, bad]
-    orders = {tag: order for tag in (good, bad, *tags) if (order := pattern.order(tag)) is not None}
+    orders = pattern.orders([good, bad, *tags])
     low, high = sorted([orders[good], orders[bad]])
     inside = {tag: order for tag, order in orders.items() if low <= order <= high}
 
-    places: dict[str, tuple[Order, float]] = {}
-    all_orders = list(inside.values())
-    for tag, order in inside.items():
-        built = time_of(tag) if all_orders.count(order) > 1 else 0.0
-        if built is not None:
-            places[tag] = (order, built)
+    how_many = Counter(inside.values())
+    tied = [tag for tag, order in inside.items() if how_many[order] > 1]
+    times = times_of(tied) if tied else {}
+    places = {tag: (order, times.get(tag, 0.0)) for tag, order in inside.items() if tag in times or tag not in tied}
     for end in (good, bad):
-        places.setdefault(end, (orders[end], 0.0))
+        if end not in places:  # so nothing is known to come before or after it on its own day
+            places = {tag: place for tag, place in places.items() if place[0] != orders[end] or tag in (good, bad)}
+            places[end] = (orders[end], 0.0)
+    if low == high and not {good, bad} <= times.keys():
+        return [good, bad]
     first, last = sorted([good, bad], key=places.__getitem__)
     between = [tag for tag in places if places[first] < places[tag] < places[last]]
     return [first, *sorted(between, key=places.__getitem__), last]
