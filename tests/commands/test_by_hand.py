@@ -136,6 +136,15 @@ def test_a_variable_is_found_and_a_secret_is_not_stored(bisect):
         assert secret not in str(history.facts(f"{result.json['id']} offers"))
 
 
+def test_a_mark_that_serves_several_searches_among_mixes_is_counted_once(bisect):
+    write(bisect.cwd, {"good.env": "A=1\nB=1", "bad.env": "A=2\nB=2"})
+    result = start(bisect, "--good", "env:good.env", "--bad", "env:bad.env")
+    answer = finish(bisect, result, lambda probe: "A" in probe["detail"] and "B" in probe["detail"])
+    assert [name for _, name, _ in answer.culprits()] == ["A", "B"]
+    counted = [sample["candidate"] for sample in answer.json["levels"][0]["samples"]]
+    assert sorted(counted) == sorted(mark["label"] for mark in answer.json["marks"])
+
+
 def test_a_commit_is_followed_into_the_submodule_that_it_moves(bisect, repo, tmp_path):
     inner = Repo(tmp_path / "inner")
     inside = [inner.commit({"state": state}) for state in ("good", "bad", "bad too")]

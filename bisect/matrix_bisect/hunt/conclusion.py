@@ -81,7 +81,9 @@ def conclude_mixes(search: MixSearch, *, is_deeper: bool) -> Conclusion:
     """Return what a finished search among mixes has established. All its hunts are one level."""
     samples: tuple[TrialSummary, ...] = ()
     for hunt in search.hunts:
-        samples += _trial_summaries(hunt)
+        # By hand, each hunt replays all the marks of a mix that an earlier hunt has listed already.
+        listed = {sample.candidate for sample in samples if hunt.settings.by_hand}
+        samples += tuple(sample for sample in _trial_summaries(hunt) if sample.candidate not in listed)
     first, last = search.hunts[0], search.hunts[-1]
     level = replace(summarise(first), status=search.status, candidates=tuple(search.left()), samples=samples)
     if search.is_found:
