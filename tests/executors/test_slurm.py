@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -257,3 +258,25 @@ def test_an_image_is_pulled_here_and_started_in_the_job(bisect, slurm, index, tm
     assert sum(call.startswith(("enroot import", "apptainer build")) for call in calls) == 1
     last = {"pyxis": "srun --overlap .* --nodelist=hopper .*image.sqsh ", "apptainer": "apptainer exec .*image.sif "}
     assert re.match(last[runtime], calls[-1])
+
+
+def test_a_second_probe_of_a_job_runs_again_if_it_was_suspended_past_its_cap(bisect, slurm, board):
+    text = """
+        command = ["sh", "-c", "echo $SLURM_JOB_ID >> $BOARD/jobs; [ $N = 1 ] || sh $BOARD/held.sh second"]
+        timeout = "4s"
+        axes.number = { env = "N", values = ["1", "2"] }
+    """
+    write(bisect.cwd, {"matrices/default.toml": text})
+    run = bisect.start("matrix", *ON_SLURM, "-j", "1", "--json", "-")
+    wait_for(lambda: signed_in(board, "second"))
+    (job,) = signed_in(board, "second")
+    slurm("scontrol", "suspend", job)
+    wait_for(lambda: len(slurm.jobs("SUSPENDED")) == 1)
+    time.sleep(5)  # longer than the cap
+    slurm("scontrol", "resume", job)
+    wait_for(lambda: len(signed_in(board, "second")) == 2)
+    (board / "hold").unlink()
+    result = result_of(run)
+    assert [cell["status"] for cell in result["cells"]] == ["pass", "pass"]
+    assert [other == job for other in signed_in(board, "jobs")] == [True, True, False]
+    assert "suspended" in str(result)
