@@ -58,7 +58,7 @@ def problem_with(session: Session, subject: Subject, folder: Folder, path: Path)
 def _probe(session: Session, side: Side, subject: Subject, folder: Folder, copy: Path) -> Probe:
     """Return the probe that runs one side, with the devices that the search had and nothing else of its set-up."""
     variables = {**folder.given, "REPRO_WORK": "{work}"}
-    if session.options.executor == "local" and (python := _interpreter(side)):
+    if session.scheduler.shares_files and (python := _interpreter(side)):
         variables["PYTHON"] = python
     unset = tuple(name for name in os.environ if name not in variables and not _OF_THE_MACHINE.fullmatch(name))
     recipe = side.probe.recipe
