@@ -1,11 +1,15 @@
 """What holds for a command in a container: under bubblewrap, and under stand-ins for the other runtimes."""
 
 import json
+import re
 import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
+from uv import find_uv_bin
 
 from kit import wait_for, write
 from kit.engine import Engine
@@ -117,6 +121,16 @@ def test_faults_are_not_the_commands(bisect, images, engine):
     assert (status, reason.endswith(engine.fault)) == ("infra", True)
 
 
+def test_an_image_that_cannot_run_our_uv_is_not_an_unbuildable_package(bisect, images, index):
+    index.add("lib", "1.0")
+    libraries = re.findall(r"libgcc_s\S* => /(\S+)", subprocess.check_output(["ldd", find_uv_bin()], text=True))
+    # A file with this prefix removes its namesake from the layers below.
+    removed = {str(Path(library).with_name(f".wh.{Path(library).name}")): "" for library in libraries}
+    image = images.add("no-uv", base="python", files=removed)
+    cell = one_cell(bisect, image, "true", "--runtime", "bwrap", requirements=["lib"])
+    assert (cell["status"], "nothing can be installed" in cell["reason"]) == ("unavailable", True)
+
+
 def test_a_server_and_the_memory_inside_a_container_that_is_not_our_child(bisect, images, engine):
     server = "python -m http.server {port} --bind 127.0.0.1 --directory /etc"
     client = """
@@ -126,7 +140,16 @@ def test_a_server_and_the_memory_inside_a_container_that_is_not_our_child(bisect
         time.sleep(0.3)
     """
     write(bisect.cwd, {"client.py": client})
-    options = ["--image", images.add("serves", base="python"), "--serve", server, "--measure", "memory"]
+    options = [
+        "--image",
+        images.add("serves", base="python"),
+        "--runtime",
+        "docker",
+        "--serve",
+        server,
+        "--measure",
+        "memory",
+    ]
     result = bisect(
         "run", "--good", "value:0", "--bad", "value:1", *options, "--deterministic", "--", "python", "client.py"
     )

@@ -20,7 +20,8 @@ from .files import write
 from .pytest_wheels import OF_PYTEST
 
 PREFIX = "opt/python"
-SITE = f"{PREFIX}/lib/python{sysconfig.get_python_version()}/site-packages"
+_IS_DEBIANS = "deb_system" in sysconfig.get_scheme_names()
+SITE = f"{PREFIX}/lib/python{sysconfig.get_python_version()}/{'dist' if _IS_DEBIANS else 'site'}-packages"
 _NOT_NEEDED = (
     *(
         "site-packages",
@@ -138,6 +139,7 @@ def _modules_in(folder):
 
 
 def _add_installed(root, package):
+    (root / SITE).mkdir(parents=True, exist_ok=True)
     for installed in metadata.distributions(name=package):
         for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
             source = Path(installed.locate_file(top))

@@ -28,7 +28,7 @@ from .indexes.settings import FIRST_MATCH, InstallerSettings
 from .indexes.trust import trusted_bundle
 from .jobs import Job, scratch
 from .uv_config import UvIndex, config_table, config_variables
-from .uv_in_images import for_image, with_our_settings
+from .uv_in_images import check_that_it_started, for_image, with_our_settings
 
 _MOST_WAITS = 3  # for a busy index, in one command
 _MOST_TRIES = 10  # each further try has mended one cause
@@ -167,7 +167,10 @@ class Uv:
             command = [find_uv_bin(), *words, *self._build_options(words, folder)]
             job = self.job
             run = runner_for(container)
-            return run(command, cwd=cwd or folder, env=variables, log=job.log, cap=cap, control=job.control)
+            ended = run(command, cwd=cwd or folder, env=variables, log=job.log, cap=cap, control=job.control)
+        if container:
+            check_that_it_started(ended, container)
+        return ended
 
     def _build_options(self, words: list[str], folder: Path) -> list[str]:
         """Return the options that make this command build with the chosen tools."""

@@ -9,12 +9,16 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from matrix_bisect.support.process import Ended
+
+from .errors import SetupFailed
 from .images.container import Container
 from .indexes.locations import Location
 from .indexes.settings import InstallerSettings
 
 _SETTING = re.compile(r"UV_.*|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|NETRC")
 _NAME_A_FILE = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "NETRC")
+_CANNOT_START = (126, 127)  # the statuses of a shell and of the loader; uv never exits with them
 
 
 def with_our_settings(of_image: Mapping[str, str]) -> dict[str, str]:
@@ -44,3 +48,11 @@ def for_image(
             paths.append(local.parent if local.suffix == ".html" else local)
     cache = container.folder / "uv" / build_tools
     return container.seeing(paths), {**variables, **files, "UV_CACHE_DIR": str(cache)}
+
+
+def check_that_it_started(ended: Ended, container: Container) -> None:
+    """Raise SetupFailed if an image cannot run uv, as one with another C library than this machine's cannot."""
+    if ended.unstarted or ended.returncode in _CANNOT_START:
+        said = ended.unstarted or ended.stderr.strip().rpartition("\n")[2]
+        problem = f"nothing can be installed in {container.reference}, as it lacks libraries that our uv needs"
+        raise SetupFailed("unavailable", f"{problem}: {said}")
