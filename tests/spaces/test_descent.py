@@ -169,6 +169,23 @@ def test_a_step_across_names(bisect, index, make_index):
     assert result.culprits() == [("axis", "dsl", "next"), ("version", "dsl-internal", "4.7.0.dev2")]
 
 
+def test_the_newest_release_is_tested_where_the_step_across_names_is_the_culprit(bisect, index, make_index):
+    private = make_index()
+    index.add("dsl", "4.6.1", OK)
+    for version, code in (("4.7.0", BROKEN), ("4.7.1", OK)):
+        private.add("dsl-internal", version, files={"dsl/__init__.py": code})
+    matrix = f"""
+        command = ["python", "-c", "import dsl; dsl.work()"]
+        indexes.private.url = "{private.url}"
+        [axes.dsl]
+        package = "dsl"
+        values = ["4.6.1", {{ name = "next", requirements = ["dsl-internal==4.7.0"], index = "private" }}]
+    """
+    write(bisect.cwd, {"matrices/default.toml": matrix})
+    result = bisect("run", "--good", "dsl=4.6.1", "--bad", "dsl=next", "--deterministic", "--markdown", "r.md").json
+    assert (result["latest"], result["constraint"]) == ("It is fixed in dsl-internal 4.7.1.", None)
+
+
 def test_a_cell_that_always_failed_points_to_the_nearest_that_passes(bisect, repo, upstream):
     first = repo.commit({"matrices/default.toml": MATRIX, "matrices/repro.py": "import lib\nlib.work()\n"})
     repo.commit()

@@ -47,7 +47,7 @@ def test_the_fix_and_whether_there_is_one(bisect, index):
     )
     checked = search(bisect, "1.0", "1.2", "--check-latest").json
     assert checked["constraint"] == "pkg!=1.1,!=1.2"
-    assert checked["latest"] == "It is fixed in pkg 1.3. The newest release, 1.4, passes too."
+    assert checked["latest"] == "It is fixed in pkg 1.3. The newest release, pkg 1.4, passes too."
 
 
 def test_others_are_held_still_and_lockstep_packages_are_listed(bisect, index):

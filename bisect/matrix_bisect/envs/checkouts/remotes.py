@@ -22,9 +22,16 @@ def public_remote(path: Path, commit: str) -> str:
         key, _, url = line.partition(" ")
         pages[key.removeprefix("remote.").removesuffix(".url")] = web_page(url)
     for name in sorted(pages, key=lambda name: (name != "upstream", name != "origin")):
-        if pages[name] and repository.ask("for-each-ref", "--count=1", "--contains", commit, f"refs/remotes/{name}/"):
+        if pages[name] and _was_pushed(repository, commit, name):
             return pages[name]
     return ""
+
+
+def _was_pushed(repository: Repository, commit: str, remote: str) -> bool:
+    """The default branch is asked first, since a large project has thousands of others."""
+    branches = f"refs/remotes/{remote}/"
+    searches = (f"{branches}HEAD", branches)
+    return any(repository.ask("for-each-ref", "--count=1", "--contains", commit, refs) for refs in searches)
 
 
 def commit_page(path: Path, commit: str | None) -> str:

@@ -115,5 +115,5 @@ def point_out_tools(progress: Progress, good: PinsAndTools, bad: PinsAndTools) -
         name = package_of(culprit.name)
         if culprit.kind == "pin" and name in tools and culprit.name not in installed:
             progress.explain(f"{name} is a build tool here: hold it back with --build-constraint in pip or uv.")
-            if not progress.session.options.check_latest:
+            if not progress.settings.checks_latest:
                 progress.leave_for_last(None)

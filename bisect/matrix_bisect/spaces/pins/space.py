@@ -76,7 +76,7 @@ class MovedWithRelease:
                 f"Whether {package} or what moved with it is the cause could not be told ({search.status})."
             )
         elif len(search.kept) == 1 and package in search.kept[0]:
-            session.note(f"what moved with {package} was tested apart, and is not the cause")
+            session.note(f"what moved with {package} was tested apart, and makes no difference")
         else:
             names = " and ".join(name for group in search.kept for name in changes.leaders(group))
             role = "avoids it" if progress.record.fix else "is where that came in"

@@ -35,6 +35,7 @@ class WayAround:
     bad: Release  # as at the bad end
     at_bad_end: Probe
     fix: bool
+    may_constrain: bool = True  # False where the last good release has another name or index
     subject = "a way around it"
 
     def search(self, progress: Progress) -> None:
@@ -42,10 +43,10 @@ class WayAround:
         fixed_in = None
         newest = self._newest()
         if newest.version == self.bad.version:
-            progress.advise(latest=f"{self.releases.package} {newest.version} is the newest release, and it fails.")
+            progress.advise(latest=f"{self._name_as_newest(newest)} still fails.")
         elif progress.settings.checks_latest and not self.fix:
             fixed_in = self._look_for_a_fix(progress, newest)
-        if progress.settings.by_hand:  # a constraint is only given once it was seen to work
+        if progress.settings.by_hand or not self.may_constrain:  # a constraint is only given once it was seen to work
             return
         verdicts = _Verdicts(progress, self)
         for specifier in self._specifiers(fixed_in, verdicts):
@@ -61,11 +62,18 @@ class WayAround:
         newest = newest_release(self.releases.listed, self.at_bad_end.recipe.wanted.pre or bad.is_prerelease)
         return newest if newest and Version(newest.version) > bad else self.bad
 
+    def _name_as_newest(self, newest: Release) -> str:
+        """Return the start of a sentence about it. There may be later releases, for another Python or platform."""
+        versions = [Version(release.version) for release in self.releases.listed if not release.yanked]
+        has_later = any(version > Version(newest.version) and not version.is_prerelease for version in versions)
+        limit = " that can be installed here" if has_later else ""
+        return f"The newest release{limit}, {self.releases.package} {newest.version},"
+
     def _check_that_the_fix_lasts(self, progress: Progress, newest: Release, verdicts: _Verdicts) -> None:
         is_known = newest.version in verdicts.passed | verdicts.failed
         if is_known or progress.settings.checks_latest:
             verdict = "passes" if verdicts.all_pass([newest.version]) else "does not pass"
-            progress.advise(latest=f"The newest release, {self.releases.package} {newest.version}, {verdict}.")
+            progress.advise(latest=f"{self._name_as_newest(newest)} {verdict}.")
 
     def _look_for_a_fix(self, progress: Progress, newest: Release) -> str | None:
         """Record what the newest release does. Return the first later release that no longer fails."""
@@ -80,11 +88,11 @@ class WayAround:
             doubt = " or just before" if status == "range" else ""
             latest = f"It is fixed in {package} {fixed_in}{doubt}."
             if fixed_in != newest.version:
-                latest += f" The newest release, {newest.version}, passes too."
+                latest += f" {self._name_as_newest(newest)} passes too."
             progress.advise(latest=latest)
             return fixed_in
         verdict = "still fails" if status == "good-end-fails" else "could not be judged"
-        progress.advise(latest=f"The newest release, {package} {newest.version}, {verdict}.")
+        progress.advise(latest=f"{self._name_as_newest(newest)} {verdict}.")
         return None
 
     def _specifiers(self, fixed_in: str | None, verdicts: _Verdicts) -> Iterator[str]:

@@ -95,12 +95,13 @@ class ReleaseSpace:
             progress.session.note(
                 f"{package} {', '.join(unfit)} lies in between, but has no file for this Python and platform"
             )
-        if before.releases is not releases:
-            return  # the step to another name or index is the culprit, and nothing lies inside that
-
         at_bad_end = self.at_bad_end or hunt.candidates.probe(hunt.problem.bad)
-        bad_release = self.line[hunt.problem.bad].release
-        progress.leave_for_last(WayAround(releases, guilty.release, bad_release, at_bad_end, self.fix))
+        way_around = WayAround(releases, guilty.release, self.line[hunt.problem.bad].release, at_bad_end, self.fix)
+        if before.releases is not releases:  # the step to another name or index is the culprit
+            if not self.fix:
+                progress.leave_for_last(replace(way_around, may_constrain=False))
+            return  # nothing lies inside that
+        progress.leave_for_last(way_around)
 
         template = hunt.candidates.probe(boundary.culprit)
         pins = {node: pins_at(hunt.outcome_at(node).point) for node in (boundary.previous, boundary.culprit)}
