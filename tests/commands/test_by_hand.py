@@ -41,6 +41,15 @@ def open_values(result):
     return [probe["value"] for probe in result.json["next"]]
 
 
+def test_the_report_waits_for_the_answer_and_claims_no_run(bisect):
+    values(bisect, 0, 2, "--markdown", "r.md", "--html", "r.html")
+    assert "bisect mark good" in (bisect.cwd / "r.md").read_text()
+    bisect.text("mark", "bad")
+    bisect.text("mark", "good")
+    report = (bisect.cwd / "r.md").read_text()
+    assert report.startswith("# `Introduced by value 1`") and "seen to pass" not in report
+
+
 def test_a_person_finds_a_value_and_takes_a_mark_back(bisect):
     first = bisect.text("run", "--by-hand", "--good", "value:a", "--bad", "value:e", "--values", "a,b,c,d,e")
     assert first.status == 0 and "Waiting for a mark on value c" in first.out and "bisect mark good" in first.out

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kit.engine import Engine
 from kit.images import Images, Registry
 
 
@@ -22,3 +23,11 @@ def registry(tmp_path, bisect):
 def in_bwrap(bisect):
     """The command, with bubblewrap for its images whatever else this machine has."""
     return lambda name, *arguments, **more: bisect(name, "--runtime", "bwrap", *arguments, **more)
+
+
+@pytest.fixture
+def engine(tmp_path, bisect):
+    engine = Engine(tmp_path / "engine")
+    bisect.env["PATH"] = f"{engine.programs}:{bisect.env['PATH']}"
+    yield engine
+    engine.close()

@@ -12,7 +12,6 @@ import pytest
 from uv import find_uv_bin
 
 from kit import wait_for, write
-from kit.engine import Engine
 
 pytestmark = pytest.mark.images
 
@@ -24,14 +23,6 @@ TESTS = """
     def test_crashes(): os.abort()
     def test_after(): pass
 """
-
-
-@pytest.fixture
-def engine(tmp_path, bisect):
-    engine = Engine(tmp_path / "engine")
-    bisect.env["PATH"] = f"{engine.programs}:{bisect.env['PATH']}"
-    yield engine
-    engine.close()
 
 
 def one_cell(bisect, image, command, *options, **keys):

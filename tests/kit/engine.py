@@ -26,7 +26,7 @@ with socket.socket(socket.AF_UNIX) as engine:
     sys.exit(engine.recv(1)[0])
 """
 _OF_BOTH_ENGINES = (
-    "rm init pull name entrypoint network ipc security-opt log-driver user group-add device volume interactive tty"
+    "rm init pull name entrypoint env network ipc security-opt log-driver user group-add device volume interactive tty"
 )
 _OF_PYXIS = "container-image container-mounts no-container-mount-home no-container-entrypoint container-writable"
 _OPTIONS = {
@@ -93,7 +93,7 @@ class Engine:
         self._calls.append(words)
         try:
             status = self._carry_out(words, cwd, out, err)
-        except (LookupError, ValueError, subprocess.CalledProcessError) as error:
+        except (LookupError, OSError, ValueError, subprocess.CalledProcessError) as error:
             os.write(err, f"{words[0]}: {error}".encode())
             status = 125
         os.close(out)
@@ -148,6 +148,8 @@ class Engine:
 
     def _unpack(self, source):
         folder = self.folder / hashlib.sha256(source.encode()).hexdigest()
+        if folder.exists():
+            return folder
         folder.mkdir()
         copy = ["skopeo", "copy", "--quiet", "--src-tls-verify=false", "--dest-oci-accept-uncompressed-layers"]
         subprocess.run([*copy, source, f"oci:{folder}/oci:it"], check=True)
@@ -164,6 +166,9 @@ class Engine:
         else:
             image, command = rest[0], [*options.get("entrypoint", []), *options.get("rc", []), *rest[1:]]
             mounts = [*options.get("volume", []), *options.get("bind", []), *options.get("mount", [])]
+        name = image.removeprefix("docker://")
+        if image not in self._store and name.startswith("127.0.0.1:") and options.get("pull") != ["never"]:
+            self._store[image] = self._unpack(f"docker://{name}")
         bundle = (self._store.get(image) or Path(Path(image).read_text())) / "bundle"
 
         bwrap = [shutil.which("bwrap"), "--unshare-pid", "--die-with-parent", "--bind", bundle / "rootfs", "/"]

@@ -76,3 +76,22 @@ def test_a_huge_triage_fits_in_an_issue_and_keeps_its_counts():
     listed = len(re.findall(r"(?m)^- `test_\d+", text))
     assert "## Hangs (5000)" in text and f"{5000 - listed:,} more lines did not fit" in text
     assert "line 1 in spin" in text and "3.12.1" in text and text.count("```") % 2 == 0
+
+
+def test_a_fix_between_two_cells_says_which_settings_matter():
+    axis = Culprit(kind="axis", name="dsl", previous="1.3", value="1.0")
+    fix = Culprit(kind="version", name="lib", previous="1.1", value="1.2", direction="fixed")
+    rules = (results.Rule(text="fails if and only if dsl < 1.3 and ffi = on", cells=("a",), signature="SIGSEGV"),)
+    text = report(replace(found(fix, rules=rules), culprits=(axis, fix)))
+    assert "`dsl 1.0 → 1.3`" in text and "With `SIGSEGV` it fails if and only if dsl < 1.3 and ffi = on." in text
+
+
+def test_a_title_says_what_broke_where_no_command_failed():
+    release = Culprit(kind="version", name="lib", previous="1.1", value="1.2", direction="introduced")
+    slower = replace(release, metric="time", unit="s", before=1.0, after=3.0)
+    assert re.match(r"# `time 1.* → 3.* \(introduced by lib 1.2\)`", report(found(slower, signature=None)))
+    trial = results.TrialSummary(
+        candidate="1.2", position=1, judgement="bad", outcome="unbuildable", reason="Failed to build app"
+    )
+    level = results.Level(kind="version", name="lib", status="found", size=2, samples=(trial,))
+    assert report(found(release, signature=None, levels=(level,))).startswith("# `Failed to build app (introduced by")

@@ -140,3 +140,24 @@ def test_a_folder_of_the_users_is_never_replaced(bisect):
     refused = bisect.text("run", "--good", "value:0", "--bad", "value:1", "--repro", "r", "--", "true")
     assert refused.status == 2 and "is not empty" in refused.err
     assert (bisect.cwd / "r/run.sh").read_text() == "mine"
+
+
+def test_a_draft_has_its_reproducer_beside_it(bisect, repo, elsewhere):
+    bisect.runs_reproducers = True
+    matrix = 'command = "sh check.sh"\naxes.arch = { env = "ARCH", values = ["old", "new"] }'
+    repo.commit({"m.toml": matrix, "check.sh": '[ $ARCH = old ] || { echo "no kernel for this card" >&2; exit 3; }'})
+    (finding,) = bisect("sweep", "m.toml", "--deterministic", "--repeats", "1", "--out", "out").json["findings"]
+    draft = (bisect.cwd / finding["draft"]).read_text()
+    assert "if and only if arch = new" in draft and "ARCH=new sh check.sh" in draft and "Both sides were run" in draft
+    folder = f"out/drafts/{finding['fingerprint']}.repro"
+    assert (elsewhere("good", folder)[0], elsewhere("bad", folder)) == (0, (3, "no kernel for this card\n"))
+
+
+def test_a_search_that_asks_for_no_report_runs_nothing_more(bisect, index):
+    for version, code in {"1.0": "def shape(): pass", "1.1": BREAKS, "1.2": "def shape(): pass"}.items():
+        index.add("lib", version, code)
+    ends = ("--package", "lib", "--good", "1.0", "--bad", "1.1", "--deterministic")
+    result = bisect("run", *ends, "--", "python", "-c", "import lib; lib.shape()").json
+    assert (result["latest"], result["reproducer"]["status"], result["reproducer"]["folder"]) == ("", "not-run", "")
+    report = bisect.text("show", "--markdown", "-").out
+    assert "The newest release was not tested." in report and "pip install lib==1.1\n" in report

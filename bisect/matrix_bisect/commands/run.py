@@ -24,6 +24,7 @@ from matrix_bisect.support.errors import UsageError
 from .by_hand import resting_on_marks, waiting_for
 from .maintenance.shell import shell_command
 from .matrix.cells import matrix_name, nearest_passing
+from .matrix.rules import last_rules_about
 from .reproducing import with_reproducer
 from .saved_files import remove_spare_files, with_kept_files
 
@@ -51,6 +52,8 @@ def run(session: Session) -> RunResult:
     if ends.kind == "commit":
         _point_to_a_passing_cell(context, progress)
     result = with_kept_files(progress.result(), progress)
+    if ends.kind == "cell" and context.matrix and context.cell:
+        result = replace(result, rules=last_rules_about(context.cell.id, context.matrix, session.history))
     result = with_reproducer(result, progress)
     remove_spare_files(progress)
     if session.options.by_hand:

@@ -27,7 +27,7 @@ _ARGUMENTS = ("command", "good", "bad")  # of `bisect run`, which the table may 
 # These say how probes are run or judged, which is left to the user under --by-hand.
 _NOT_BY_HAND = {
     *("match", "any-failure", "slower-than", "metric", "measure", "cold"),
-    *("compare", "rtol", "atol", "keep", "max-probes", "executor"),
+    *("compare", "rtol", "atol", "keep", "repro", "max-probes", "executor"),
 }
 
 

@@ -260,6 +260,7 @@ class Reproducer:
     scripts: dict[str, str] = field(default_factory=dict)  # the small ones that the commands run, by name
     folder: str = ""
     needs: tuple[str, ...] = ()  # beyond Python and pip
+    in_an_image: bool = False  # it needs a container runtime in their place
     has_good_side: bool = False
     holds_source: bool = False  # the folder has a copy of a whole project
 
@@ -293,6 +294,7 @@ class RunResult(Result):
     by_hand: bool = False  # it rests on `marks`, and on no run of ours
     marks: tuple[GivenMark, ...] = ()
     next: tuple[NextProbe, ...] = ()  # while the status is "waiting"
+    rules: tuple[Rule, ...] = ()  # between two cells: what the last run of their matrix said of its failing cells
     traceback: str = ""  # as the bad side of the boundary printed it
     point: Point = Point()  # of that side
     reproducer: Reproducer | None = None

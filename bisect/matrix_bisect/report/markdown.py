@@ -34,6 +34,7 @@ _SYNTAX = re.compile(
     """,
     re.VERBOSE,
 )
+_MAY_OPEN_A_TAG = re.compile(r"<(?! )")
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")
 _ZERO_WIDTH_SPACE = "&#8203;"
 _SAFE_ADDRESS = re.compile(r"https?://[^\s<>|`]+")
@@ -124,6 +125,6 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _escape(text: str) -> str:
-    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    text = _MAY_OPEN_A_TAG.sub("&lt;", text.replace("&", "&amp;"))
     text = _SYNTAX.sub(r"\\\g<0>", text)
     return _MENTION.sub(f"@{_ZERO_WIDTH_SPACE}", text)

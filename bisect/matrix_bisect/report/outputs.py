@@ -38,7 +38,7 @@ def _json(result: Result) -> str:
 
 def _markdown(result: Result) -> str:
     """A search and a triage give a bug report. Any other result reads as it does on a terminal."""
-    if isinstance(result, RunResult):
+    if isinstance(result, RunResult) and result.status != "waiting":
         return bug_report.write(search_report(result))
     if isinstance(result, TriageResult) and not result.listed:
         return bug_report.write(triage_report(result))

@@ -11,6 +11,13 @@ from .document import Block, Code, Fact, Facts, Heading
 _STATES = {"confirmed": "both sides were run from a fresh copy", "not-run": "it has not been run"}
 
 
+def all_that_it_needs(reproducer: Reproducer) -> str:
+    """Return words such as "Python, pip and git"."""
+    tools = ["a container runtime"] if reproducer.in_an_image else ["Python", "pip"]
+    *others, last = (*tools, *reproducer.needs)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def reproducer_blocks(reproducer: Reproducer | None) -> Iterator[Block]:
     """Lay out where the reproducer is, and whether it works."""
     if reproducer is None or not (reproducer.folder or reproducer.reason):
@@ -19,7 +26,7 @@ def reproducer_blocks(reproducer: Reproducer | None) -> Iterator[Block]:
     facts = [
         Fact("Folder", Code(reproducer.folder)),
         Fact("Check", _STATES.get(reproducer.status, reproducer.reason)),
-        Fact("Needs", ", ".join(reproducer.needs)),
+        Fact("Needs", all_that_it_needs(reproducer)),
     ]
     if reproducer.holds_source:
         facts.append(Fact("Holds", "a copy of your project's source; look before you share it"))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from matrix_bisect.envs.errors import SetupFailed
+from matrix_bisect.envs.images.folders import source_of
 from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.envs.venv.pythons import find_python
 from matrix_bisect.failures.output import command_output
@@ -16,6 +19,7 @@ from matrix_bisect.failures.signature import same_failure
 from matrix_bisect.hunt.judges.build import BuildJudge
 from matrix_bisect.model.probe import Outcome, Probe, Signature
 from matrix_bisect.model.recipe import Recipe
+from matrix_bisect.model.test_id import TestId
 from matrix_bisect.runtime.session import Session
 from matrix_bisect.support.files import OWN_FOLDER_MARK
 from matrix_bisect.support.text import shorten
@@ -29,7 +33,7 @@ _SECONDS_TO_SET_UP = 3600
 # These say how a machine reaches its indexes, servers, compilers and devices. The reader has others like them.
 # Every other variable is kept from the check, since the reader will not have it.
 _OF_THE_MACHINE = re.compile(
-    r"PATH|HOME|USER|LOGNAME|LANG|LC_.*|TMPDIR|XDG_.*|PYENV_.*|(PIP|GIT|SSH|SLURM|DOCKER|CONTAINERS?|HF)_.*|NETRC"
+    r"PATH|HOME|USER|LOGNAME|LANG|LC_.*|TMPDIR|XDG_.*|PYENV_.*|(PIP|GIT|SSH|SLURM|DOCKER|APPTAINER|REGISTRY|CONTAINERS?|HF)_.*|NETRC"
     r"|(?i:.*_proxy)|.*(_CERT_FILE|_CERT_DIR|_CA_BUNDLE)|LD_LIBRARY_PATH|CC|CXX|CUDA_(HOME|PATH|DEVICE_ORDER)"
     r"|.*_VISIBLE_DEVICES|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY|ONEAPI_.*"
 )
@@ -39,11 +43,12 @@ def problem_with(session: Session, subject: Subject, folder: Folder, path: Path)
     """Run each side from a fresh copy of the folder at `path`. Return what went wrong, or None if nothing did."""
     good = subject.good or replace(subject.bad, name="good")
     for side in (subject.bad, good):  # the bad side is the likelier to disappoint
-        with scratch() as place:
+        with scratch() as place, _readers_variables(session, side, folder) as variables:
             copy = Path(shutil.copytree(path, place / "reproducer"))
             (copy / OWN_FOLDER_MARK).unlink(missing_ok=True)
-            probe = _probe(session, side, subject, folder, copy)
+            probe = _probe(side, subject, variables, copy)
             outcome = session.scheduler.run_aside(probe, f"sh run.sh {side.name}")
+        outcome = _with_the_users_ids(outcome, subject)
         if not outcome.ran:
             return f"`sh run.sh {side.name}` could not be run: {outcome.reason or 'the time was up'}"
         if outcome.returncode == NOT_SET_UP:
@@ -55,17 +60,30 @@ def problem_with(session: Session, subject: Subject, folder: Folder, path: Path)
     return None
 
 
-def _probe(session: Session, side: Side, subject: Subject, folder: Folder, copy: Path) -> Probe:
-    """Return the probe that runs one side, with the devices that the search had and nothing else of its set-up."""
-    variables = {**folder.given, "REPRO_WORK": "{work}"}
-    if session.scheduler.shares_files and (python := _interpreter(side)):
+@contextlib.contextmanager
+def _readers_variables(session: Session, side: Side, folder: Folder) -> Iterator[dict[str, str]]:
+    """Lend the variables that a reader would set: those that the folder asks for, and the choice of tools."""
+    variables = dict(folder.given)
+    image = side.probe.recipe.image
+    if image and image.runtime:
+        variables["RUNTIME"] = image.runtime
+    if not image and session.scheduler.shares_files and (python := _interpreter(side)):
         variables["PYTHON"] = python
+    with contextlib.ExitStack() as stack:
+        for name, reference in folder.local_images.items():
+            if reference.digest:  # its tag may have moved
+                variables[name] = stack.enter_context(source_of(reference))
+        yield variables
+
+
+def _probe(side: Side, subject: Subject, variables: dict[str, str], copy: Path) -> Probe:
+    """Return the probe that runs one side, with the devices that the search had and nothing else of its set-up."""
     unset = tuple(name for name in os.environ if name not in variables and not _OF_THE_MACHINE.fullmatch(name))
     recipe = side.probe.recipe
     outputs: tuple[str, ...] = ()
     if subject.judge.judges_outputs:
         numbers = range(1, len(side.probe.compare) + 1)
-        outputs = tuple(f"{{work}}/{running.saved_output(side, number)}" for number in numbers)
+        outputs = tuple(f"work/{running.saved_output(side, number)}" for number in numbers)
     return Probe(
         Recipe(packages=None, env=variables, unset=unset, requires=recipe.requires, devices=recipe.devices),
         commands=(("sh", "run.sh", side.name),),
@@ -81,6 +99,23 @@ def _interpreter(side: Side) -> str | None:
         return find_python(side.outcome.point.python or None).base
     except SetupFailed:
         return None
+
+
+def _with_the_users_ids(outcome: Outcome, subject: Subject) -> Outcome:
+    """Return an outcome with the ids that its tests have in the user's folder. run.sh ran them in one below its own."""
+    known = [test.id for side in subject.sides for test in side.outcome.tests]
+    known += [failure.test for failure in subject.failures if failure.test]
+    files = sorted({test.file for test in known}, key=len, reverse=True)
+
+    def users_id(id: TestId) -> TestId:
+        file = next((file for file in files if id.file.endswith(f"/{file}")), id.file)
+        return TestId(file + id.removeprefix(id.file))
+
+    def with_users_id(failure: Signature | None) -> Signature | None:
+        return replace(failure, test=users_id(failure.test)) if failure and failure.test else failure
+
+    tests = [replace(test, id=users_id(test.id), signature=with_users_id(test.signature)) for test in outcome.tests]
+    return replace(outcome, tests=tuple(tests), signature=with_users_id(outcome.signature))
 
 
 def _shows_the_failure(subject: Subject, outcome: Outcome) -> bool:

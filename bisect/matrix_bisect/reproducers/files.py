@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,8 @@ from .subject import Subject
 _OUTSIDE_A_CHECKOUT = "repro-files"  # the folder in it for files that came from elsewhere
 _FILE_NAME = re.compile(r"\w[\w./-]{0,200}\.\w{1,10}")
 _MOST_FILES_READ = 300  # for what they import
+_MOST_FILES_GLANCED_AT = 8
+_LARGEST_FOLLOWED_AT_A_GLANCE = 10_000  # bytes; a report would not show a larger script, or what that imports
 
 
 @dataclass
@@ -40,11 +43,15 @@ class UserFiles:
     imports: set[str] = field(default_factory=set)  # the modules that any of them imports
 
     @classmethod
-    def of(cls, subject: Subject, *, whole: bool) -> UserFiles:
-        """Find them. With `whole`, the top is that of the repository, and not the nearest folder that holds all."""
+    def of(cls, subject: Subject, *, whole: bool = False, at_a_glance: bool = False) -> UserFiles:
+        """
+        Find them. With `whole`, the top is that of the repository, and not the nearest folder that holds all.
+
+        `at_a_glance` finds only enough to describe the command, and takes no longer in a large project.
+        """
         probe = subject.bad.probe
         cwd = _working_folder(probe)
-        top = _top_of_project(probe, cwd)
+        top = top_of_project = _top_of_project(probe, cwd)
         commands = [command for side in subject.sides for command in _all_commands(side.probe)]
         tests = [*(probe.select or ()), *(failure.test for failure in subject.failures if failure.test)]
         named = [path for _, path in named_paths([*commands, tuple(TestId(test).file for test in tests)], cwd)]
@@ -53,15 +60,18 @@ class UserFiles:
         if runs_tests and not named:
             named = [cwd]
 
-        found = _with_all_that_they_use(named, cwd, top, runs_tests=runs_tests)
+        if at_a_glance:
+            found = _with_the_scripts_beside_them(named, cwd, top)
+        else:
+            found = _with_all_that_they_use(named, cwd, top, runs_tests=runs_tests)
         needed = [path for path in found if path.is_relative_to(top)]
         if not (whole or probe.recipe.project or mentions_checkout(probe)):
-            top = Path(os.path.commonpath([cwd, *(path.parent for path in needed)]))
+            top = Path(os.path.commonpath([cwd, *(path if path.is_dir() else path.parent for path in needed)]))
         files = cls(top, cwd, needed, [path for path in named if path.is_file()])
-        if elsewhere := [path for path in found if path not in needed]:
+        if elsewhere := [path for path in found if not path.is_relative_to(top_of_project)]:
             files._take_in(elsewhere, has_checkout=whole or bool(probe.recipe.project))
-        for path in found[:_MOST_FILES_READ]:
-            if path.suffix == ".py":
+        for path in found[: _MOST_FILES_GLANCED_AT if at_a_glance else _MOST_FILES_READ]:
+            if path.suffix == ".py" and path.is_file():
                 files.imports.update(imported_names(path))
         return files
 
@@ -146,13 +156,22 @@ def _is_in_an_environment(path: Path) -> bool:
     return has_a_python or any((folder / "pyvenv.cfg").exists() for folder in path.parents)
 
 
+def _with_the_scripts_beside_them(named: Sequence[Path], cwd: Path, top: Path) -> list[Path]:
+    """Return the named files and folders, and the single files that the small ones among them import."""
+    found = dict.fromkeys(named)
+    for path in named[:_MOST_FILES_GLANCED_AT]:
+        if path.is_file() and path.stat().st_size <= _LARGEST_FOLLOWED_AT_A_GLANCE:
+            found |= dict.fromkeys(used for used in files_used_by(path, cwd, top) if used.is_file())
+    return list(found)
+
+
 def _with_all_that_they_use(named: Iterable[Path], cwd: Path, top: Path, *, runs_tests: bool) -> list[Path]:
     """Return the named files, the modules that they import, the data that they name, and pytest's configuration."""
-    waiting = list(named)
+    waiting = deque(named)
     found: dict[Path, None] = {}  # an ordered set
     seen = set()
     while waiting:
-        path = waiting.pop(0)
+        path = waiting.popleft()
         if path in seen or not path.exists() or is_generated(path):
             continue
         seen.add(path)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from matrix_bisect.config.references import Reference
 from matrix_bisect.support import secrets
 from matrix_bisect.support.files import make_own_folder
 from matrix_bisect.support.units import format_size
 
 LARGEST = 25_000_000  # bytes; GitHub takes no larger attachment
+HELPERS = Path(__file__).with_name("helpers")  # the scripts that a reproducer may get a copy of
 
 # What each placeholder of a probe is in run.sh. {top} is our own, for the folder with the user's files.
 _SHELL_VARIABLES = {
@@ -48,6 +50,7 @@ class Folder:
     files: dict[str, Content] = field(default_factory=dict)
     needs: list[str] = field(default_factory=list)  # beyond Python and pip, such as "git"
     given: dict[str, str] = field(default_factory=dict)  # variables for our own check; they are never written down
+    local_images: dict[str, Reference] = field(default_factory=dict)  # those of `given` that name an OCI folder
     holds_source: bool = False  # it has a copy of a whole project
 
     def need(self, what: str) -> None:

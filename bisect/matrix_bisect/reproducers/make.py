@@ -38,7 +38,9 @@ def reproducer_as_asked(session: Session, subject: Subject) -> Reproducer:
 def _describe(session: Session, subject: Subject) -> Reproducer:
     """Return the plain commands and the small scripts that show a failure. Nothing is written, or run."""
     try:
-        return _described(next(_scripts(session, subject)))
+        return _described(
+            Script(subject.whole_images or subject, Extent(at_a_glance=True), parse_variables(session.options.env))
+        )
     except _TROUBLE as trouble:
         return Reproducer(status="failed", reason=str(trouble))
 
@@ -47,6 +49,9 @@ def make_reproducer(session: Session, subject: Subject, path: Path, *, may_run: 
     """Write a reproducer at `path`, and check it. If none works, the smallest is left there for the user to mend."""
     first: Reproducer | None = None
     tried = set()
+    may_run = may_run and not session.options.trust_repro
+    if not may_run:
+        subject = subject.whole_images or subject
     remove(path)
     try:
         for script in _scripts(session, subject):
@@ -58,9 +63,9 @@ def make_reproducer(session: Session, subject: Subject, path: Path, *, may_run: 
                     continue
                 tried.add(tree_digest(candidate))
                 made = replace(_described(script), folder=str(path), holds_source=folder.holds_source)
-                if may_run and not session.options.trust_repro:
+                if may_run:
                     session.emit(Event("step", "Trying a fuller reproducer" if first else "Checking the reproducer"))
-                    problem = problem_with(session, subject, folder, candidate)
+                    problem = problem_with(session, script.subject, folder, candidate)
                     made = replace(made, status="failed" if problem else "confirmed", reason=problem or "")
                 if first is None or made.status != "failed":
                     remove(path)
@@ -76,6 +81,9 @@ def make_reproducer(session: Session, subject: Subject, path: Path, *, may_run: 
 
 def _scripts(session: Session, subject: Subject) -> Iterator[Script]:
     asked_for = parse_variables(session.options.env)
+    if subject.whole_images:
+        yield Script(subject, Extent(), asked_for)
+        subject = subject.whole_images
     pip_would_refuse = any(side.probe.recipe.wanted.overrides for side in subject.sides)
     for extent in _SMALLEST_FIRST:
         if extent.whole or not pip_would_refuse:
@@ -87,6 +95,7 @@ def _described(script: Script) -> Reproducer:
         commands=script.plain_commands(),
         scripts=_small_scripts(script),
         needs=tuple(script.folder.needs),
+        in_an_image=script.subject.bad.image is not None,
         has_good_side=script.subject.good is not None,
     )
 

@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import os
 import shlex
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,9 @@ from .files import UserFiles, publishable_files
 from .folder import LARGEST, Folder, Step
 from .subject import Side, Subject
 
-_MOST_TYPED = 12  # pins on a plain command line
+_MOST_ASKED_FOR = 12  # requirements that a person would write; more are a lock
+_TYPED_BEFORE_A_BUILD = "PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=$PWD/build.txt PIP_BUILD_CONSTRAINT=$PWD/build.txt"
+_SIDES = 2  # each may need as much room
 _TOOLS_OF_ANY_ENVIRONMENT = ("pip", "matrix-bisect")
 
 
@@ -45,17 +48,23 @@ def install(side: Side, subject: Subject, files: UserFiles, folder: Folder, *, w
     local = {name: line for name, pin in pins.items() if (line := _copy_if_local(name, pin, folder))}
     lines = {name: _line(name, pin) for name, pin in pins.items() if name not in {*local, *_TOOLS_OF_ANY_ENVIRONMENT}}
     if is_resolved:
-        few = [_with_extras(name, lines[name], side) for name in lines if name in _that_matter(side, subject, files)]
+        that_matter = _that_matter(side, subject, files)
+        few = [_with_extras(name, lines[name], side) for name in lines if name in that_matter]
     else:
         few = [without_credentials(line) for line in wanted.requirements]
         lines = {name: _line(name, pin) for name, pin in wanted.preferred.items()}
+    if side.image:  # pip is told every version, and leaves those alone that the image has
+        laid_over = set(map(name_of, wanted.requirements))
+        few = [line for line in few if name_of(line) in laid_over]
+        if not (laid_over or side.sources):
+            return Installation(Step(), "")
     few += local.values()
 
     indexes = list(_index_options(side, pins or wanted.preferred, folder))
     folder.files[f"{side.name}.txt"] = "".join(f"{line}\n" for line in few)
     folder.files[f"{side.name}-all.txt"] = "".join(f"{line}\n" for line in lines.values())
     pip = " ".join(["python -m pip install --quiet", *indexes])
-    if whole and is_resolved:
+    if (whole or side.image) and is_resolved:
         pip += " --no-deps"
         commands = [f'{pip} -r "$side.txt" -r "$side-all.txt"'] if lines or few else []
     else:
@@ -64,9 +73,14 @@ def install(side: Side, subject: Subject, files: UserFiles, folder: Folder, *, w
     if wanted.build_pins:
         commands[:0] = _hold_build_tools(side, folder)
 
-    typed = [shlex.quote(line) for line in few] if len(few) <= _MOST_TYPED else ["-r", f"{side.name}.txt"]
+    typed = [shlex.quote(line) for line in few]
+    if whole and is_resolved:
+        typed = ["--no-deps", "-r", f"{side.name}.txt", "-r", f"{side.name}-all.txt"]
     public_indexes = [option for option in indexes if "$here" not in option]
-    plain = [" ".join(["pip install", *public_indexes, *typed])] if few else []
+    plain = [" ".join(["pip install", *public_indexes, *typed])] if commands and typed else []
+    if plain and wanted.build_pins:
+        tools = shlex.join(_line(name, pin) for name, pin in wanted.build_pins.items())
+        plain = [f"printf '%s\\n' {tools} > build.txt", f"{_TYPED_BEFORE_A_BUILD} {plain[0]}"]
     return Installation(Step(commands, plain), pip)
 
 
@@ -79,11 +93,19 @@ def _that_matter(side: Side, subject: Subject, files: UserFiles) -> set[str]:
     wanted = side.probe.recipe.wanted
     names = {culprit.name for culprit in subject.culprits} | files.imports
     names.update(side.outcome.chosen.test_packages)
-    if not wanted.exact:  # or else the requirements are a whole lock
+    is_a_whole_lock = wanted.exact or len(wanted.requirements) > _MOST_ASKED_FOR
+    if not is_a_whole_lock or subject.judge.judges_builds or _imports_an_unknown_module(side, files):
         names.update(map(name_of, wanted.requirements))
     for command in side.probe.programs:
         names.update([runner_of(command).package or "", *command[:3]])
     return {canonicalize_name(name) for name in names}
+
+
+def _imports_an_unknown_module(side: Side, files: UserFiles) -> bool:
+    """Return whether the user's files import a module that is not named after its package, as `yaml` is not."""
+    own = {part.removesuffix(".py") for path in files.needed for part in path.parts}
+    foreign = files.imports - own - sys.stdlib_module_names
+    return any(canonicalize_name(name) not in side.outcome.point.installed for name in foreign)
 
 
 def _with_extras(name: str, line: str, side: Side) -> str:
@@ -97,7 +119,7 @@ def _with_extras(name: str, line: str, side: Side) -> str:
 def _installed_from_folders(side: Side) -> dict[str, str]:
     """Return the pins that the user's own environment has from no index. An index may have a namesake of theirs."""
     packages = side.probe.recipe.packages
-    if packages and not packages.base_env:
+    if side.image or (packages and not packages.base_env):
         return {}
     python = find_python(None, packages.base_env) if packages else python_on_path()
     installed = pins_at(side.outcome.point)
@@ -147,7 +169,11 @@ def _index_options(side: Side, pins: dict[str, str], folder: Folder) -> Iterator
         if not url:
             continue
         path = Location(url).local
-        if path and _copy_wheels(path, [*pins.items(), *wanted.build_pins.items()], folder):
+        wheels = _files_of(path, [*pins.items(), *wanted.build_pins.items()]) if path else []
+        if path and pins and not wheels and option == "--find-links":
+            continue  # nothing came from there
+        if wheels and _SIDES * sum(file.stat().st_size for file in wheels) <= LARGEST:
+            folder.files |= {f"wheels/{file.name}": file for file in wheels}
             has_wheels = True
         elif path or redact(url) != url:
             yield f"{option} {folder.ask_for(variable, url)}"
@@ -159,17 +185,14 @@ def _index_options(side: Side, pins: dict[str, str], folder: Folder) -> Iterator
         yield "--no-index"
 
 
-def _copy_wheels(place: Path, pins: Collection[tuple[str, str]], folder: Folder) -> bool:
-    """Put the files of the pins that a local index has in the reproducer. Return False if they are too large."""
+def _files_of(place: Path, pins: Collection[tuple[str, str]]) -> list[Path]:
+    """Return the files that a local index has of some pins."""
     found = []
     for file in (*place.glob("*"), *place.glob("*/*")):
         parsed = parse_filename(file.name)
         if parsed and any(name == parsed.package and same_pin(pin, str(parsed.version)) for name, pin in pins):
             found.append(file)
-    if not found or 2 * sum(file.stat().st_size for file in found) > LARGEST:
-        return False
-    folder.files |= {f"wheels/{file.name}": file for file in found}
-    return True
+    return found
 
 
 def _hold_build_tools(side: Side, folder: Folder) -> list[str]:

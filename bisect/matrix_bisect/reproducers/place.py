@@ -12,6 +12,8 @@ FIRST_LINES = "#!/bin/sh\n# A reproducer. `sh run.sh good` exits with 0, and `sh
 
 def check_place(path: Path) -> None:
     """Raise UsageError unless a reproducer may be written at a path: it is new or empty, or holds an earlier one."""
+    if Path.cwd().is_relative_to(path.resolve()):
+        raise UsageError(f"--repro {path} is replaced as a whole, so it cannot be the current folder; name a new one")
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     script = path / "run.sh"

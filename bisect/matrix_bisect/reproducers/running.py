@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from matrix_bisect.hunt.judges.number import MetricJudge
@@ -14,12 +13,11 @@ from matrix_bisect.model.recipe import Command
 from matrix_bisect.model.results import Culprit
 
 from .files import UserFiles
-from .folder import CannotReproduce, Folder, shell_line, shell_word
+from .folder import HELPERS, CannotReproduce, Folder, shell_line, shell_word
 from .subject import Side, Subject
 
 TIMED_OUT = 124  # the exit status of `timeout`
 DIFFERS = 1  # that of `diff`, and of measure.py
-_HELPERS = Path(__file__).with_name("helpers")
 _SHORTEST_CAP = 20  # seconds
 _SLOWEST_MACHINE = 20  # times slower than ours
 _SECONDS_TO_START = 10  # beyond the cap on a test
@@ -51,7 +49,7 @@ def run(side: Side, subject: Subject, commands: Sequence[Command], folder: Folde
     lines = [shell_line(command) for command in commands]
     cap = _cap_on_a_hang(subject) if hangs(subject) else None
     if cap:  # at SIGABRT, Python shows where it is
-        lines = [f"timeout --signal=ABRT --kill-after=5 {cap} {line}" for line in lines]
+        lines = [f"timeout -s ABRT -k 5 {cap} {line}" for line in lines]
     if len(lines) == 1 and not cap and subject.runs == 1:
         return lines
     lines = [f"{line} || status=$?" for line in lines]
@@ -68,7 +66,7 @@ def serve(side: Side, files: UserFiles, folder: Folder) -> list[str]:
     server = side.probe.server
     if server is None:
         return []
-    folder.files["serving.py"] = _HELPERS / "serving.py"
+    folder.files["serving.py"] = HELPERS / "serving.py"
     return [
         f"{shell_line(files.relocated(server.command))} &",
         "server=$!",
@@ -143,7 +141,7 @@ def _compare_numbers(subject: Subject, step: Culprit, commands: Sequence[Command
             options.append(f"--factor={math.sqrt(bad / good):.6g}")
         else:
             options.append(f"--difference={(bad - good) / 2:.6g}")
-    folder.files["measure.py"] = _HELPERS / "measure.py"
+    folder.files["measure.py"] = HELPERS / "measure.py"
     command = shell_line(commands[0])
     if len(commands) > 1:
         command = "sh -c " + shell_word(" && ".join(map(shlex.join, commands)))

@@ -14,9 +14,9 @@ from matrix_bisect.executors.probe.folders import has_placeholder
 from matrix_bisect.model.recipe import Command
 from matrix_bisect.runners.selection import plain_commands
 
-from . import packages, running, sources, variables
+from . import images, packages, running, sources, variables
 from .files import UserFiles
-from .folder import Folder, Step, shell_line, shell_word
+from .folder import CannotReproduce, Folder, Step, shell_line, shell_word
 from .place import FIRST_LINES
 from .subject import Side, Subject
 
@@ -32,7 +32,7 @@ esac
 cd "$(dirname "$0")"
 here=$PWD"""
 _FOLDERS = """\
-base=${REPRO_WORK:-$here/work}
+mkdir -p "${REPRO_WORK:=work}" && base=$(cd "$REPRO_WORK" && pwd)
 work=$base/$side env=$base/$side/env top=$base/$side/top scratch=$base/$side/scratch"""
 _PYTHON = """\
 python=${PYTHON:-python%(version)s}
@@ -49,15 +49,18 @@ class Extent:
 
     whole: bool = False  # every pin, variable and file, and not only those that seem to matter
     one_test: bool = True  # only the test that fails, and not the whole command
+    at_a_glance: bool = False  # only enough to describe it, which every search does and so must be quick
 
 
 class Script:
     """The run.sh of one subject."""
 
     def __init__(self, subject: Subject, extent: Extent, variables_asked_for: Collection[str]) -> None:
+        if len({side.image is None for side in subject.sides}) > 1:
+            raise CannotReproduce("only one of the two sides runs in an image")
         self.subject = subject
         self.folder = Folder()
-        self.files = UserFiles.of(subject, whole=extent.whole)
+        self.files = UserFiles.of(subject, whole=extent.whole, at_a_glance=extent.at_a_glance)
         self._extent = extent
         self._variables = variables.variables_that_matter(subject, variables_asked_for)
         if extent.whole:
@@ -79,16 +82,22 @@ class Script:
     def complete(self) -> Folder:
         """Return the folder, with run.sh in it."""
         subject = self.subject
-        parts = {side.name: self._parts(side) for side in subject.sides}
-        paragraphs = [_by_side({name: steps[at] for name, steps in parts.items()}) for at in range(len(parts["bad"]))]
-        body = "\n\n".join(filter(None, paragraphs))
-        remarks = ["It works in ./work, or in $REPRO_WORK. $PYTHON chooses another interpreter."]
+        start = _merged({side.name: self._start(side) for side in subject.sides})
+        rest = _merged({side.name: self._rest(side) for side in subject.sides})
+        remarks = ["It works in ./work, or in $REPRO_WORK."]
+        if subject.bad.image:
+            remarks.append(f"It runs {images.INNER_SCRIPT} in an image. in-image.sh says what that takes.")
+            inner = ["# The part of run.sh that runs in the image.", _OPENING, _FOLDERS, *self._trap(), "", rest, ""]
+            self.folder.files[images.INNER_SCRIPT] = "\n".join(inner)
+            rest = images.enter(self.folder)
+        else:
+            remarks.append("It needs Python and pip. $PYTHON chooses another interpreter.")
         if self.folder.needs:
-            remarks.append(f"Beyond Python and pip, it needs {', '.join(self.folder.needs)}.")
+            remarks.append(f"It also needs {', '.join(self.folder.needs)}.")
         if subject.good is None:
             remarks.append("No set-up is known in which it passes, so `good` only sets up the bad side.")
         comments = "".join(f"# {remark}\n" for remark in remarks)
-        self.folder.files["run.sh"] = f"{FIRST_LINES}{comments}{_OPENING}\n{_FOLDERS}\n\n{body}\n"
+        self.folder.files["run.sh"] = f"{FIRST_LINES}{comments}{_OPENING}\n{_FOLDERS}\n\n{start}\n\n{rest}\n"
         if subject.good is None:
             for name in [name for name in self.folder.files if name.startswith("bad")]:
                 self.folder.files[name.replace("bad", "good", 1)] = self.folder.files[name]
@@ -100,39 +109,51 @@ class Script:
         setup = [shell_line(files.relocated(command, self._setup_folder)) for command in side.probe.recipe.setup]
         inside = shlex.quote(os.path.relpath(self._setup_folder, files.top))
         return {
-            "sources": sources.lay_out(side, files, folder, whole=whole),
+            "sources": sources.lay_out(side, files, folder, whole=whole, at_a_glance=self._extent.at_a_glance),
+            "image": images.choose_image(side, subject, folder),
             "packages": installation.step,
             "builds": sources.build(side, files, installation.pip),
             "setup": Step([f'(cd "$top"/{inside} && {line})' for line in setup], setup),
             "variables": variables.set_variables(side, subject, files, folder, only=self._variables),
         }
 
-    def _parts(self, side: Side) -> list[Sequence[str]]:
-        """Return the paragraphs of a side's script."""
+    def _start(self, side: Side) -> list[Sequence[str]]:
+        """Return the first paragraphs of a side's script. They run outside any image, which may lack git."""
+        steps = self._set_up[side.name]
+        start = ['rm -rf "$work" && mkdir -p "$top" "$scratch"', *self._trap()]
+        if running.compares_sides(self.subject):
+            start.append('[ "$side" = good ] || [ -e "$base/good/result" ] || sh run.sh good')
+        return [start, steps["sources"].lines, steps["image"].lines]
+
+    def _trap(self) -> list[str]:
+        """Return the line that tells a fault in the set-up from the failure, unless that is the failure."""
+        if self.subject.judge.judges_builds:
+            return []
+        return [f"trap 'echo \"The $side side could not be set up.\" >&2; exit {NOT_SET_UP}' EXIT"]
+
+    def _python(self, side: Side, *, installs: bool) -> list[str]:
+        """Return the lines that make and enter a side's environment."""
+        installs = installs or any("pip" in path_words(command) for command in side.probe.programs)
+        if side.image:
+            return images.choose_python(self.folder, installs=installs)
+        version = ".".join(side.outcome.point.python.split(".")[:2]) or "3"
+        return (_PYTHON % {"version": version, "options": "" if installs else " --without-pip"}).split("\n")
+
+    def _rest(self, side: Side) -> list[Sequence[str]]:
+        """Return the paragraphs that install a side and run it."""
         subject, steps = self.subject, self._set_up[side.name]
         installing = [*steps["packages"].lines, *steps["builds"].lines, *steps["setup"].lines]
         running_lines = running.run(side, subject, self._commands(side), self.folder)
         serving = running.serve(side, self.files, self.folder)
         all_lines = "\n".join([*installing, *steps["variables"].lines, *running_lines, *serving, self._folder(side)])
 
-        start = ['rm -rf "$work" && mkdir -p "$top" "$scratch"']
-        if not subject.judge.judges_builds:
-            start.append(f"trap 'echo \"The $side side could not be set up.\" >&2; exit {NOT_SET_UP}' EXIT")
-        if running.compares_sides(subject):
-            start.append('[ "$side" = good ] || [ -e "$base/good/result" ] || sh run.sh good')
-        version = ".".join(side.outcome.point.python.split(".")[:2]) or "3"
-        needs_pip = installing or any("pip" in path_words(command) for command in side.probe.programs)
-        python = (_PYTHON % {"version": version, "options": "" if needs_pip else " --without-pip"}).split("\n")
-        places = self._places(side, all_lines)
         go = [f"cd {self._folder(side)}", "trap - EXIT", "ulimit -c 0"]
         if self.files.cwd != self.files.top:  # a copy has no empty folders
             go.insert(0, f"mkdir -p {self._folder(side)}")
         if subject.good is None:
             go.append('[ "$side" = bad ] || exit 0')
         return [
-            start,
-            [*python, *places],
-            steps["sources"].lines,
+            [*self._python(side, installs=bool(installing)), *self._places(side, all_lines)],
             [*running.choose_port(side), *steps["variables"].lines],
             installing,
             [*go, "export PYTHONFAULTHANDLER=1", *serving],
@@ -161,7 +182,7 @@ class Script:
             commands.insert(0, " ".join([*before, shell_line(self.files.relocated(server.command)), "&"]))
         if self.files.cwd != self.files.top and self.files.place_of(self.files.cwd):
             commands.insert(0, f"cd {shlex.quote(self.files.name_of(self.files.cwd))}")
-        return [*(steps[name].plain for name in ("sources", "packages", "builds", "setup")), commands]
+        return [*(steps[name].plain for name in ("sources", "image", "packages", "builds", "setup")), commands]
 
     def _commands(self, side: Side) -> list[Command]:
         """Return a side's commands, for the one test that fails where pytest can be told so."""
@@ -183,6 +204,12 @@ class Script:
     @property
     def _setup_folder(self) -> Path:
         return self.files.cwd if self.files.place_of(self.files.cwd) else self.files.top
+
+
+def _merged(paragraphs: Mapping[str, Sequence[Sequence[str]]]) -> str:
+    """Return the text of a script, given each side's paragraphs."""
+    texts = [_by_side(dict(zip(paragraphs, lines, strict=True))) for lines in zip(*paragraphs.values(), strict=True)]
+    return "\n\n".join(filter(None, texts))
 
 
 def _by_side(lines: Mapping[str, Sequence[str]]) -> str:

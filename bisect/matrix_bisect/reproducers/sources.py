@@ -21,7 +21,7 @@ _ARCHIVES = 2  # one for each side
 _COMPRESSION = 4  # of source code, at the least
 
 
-def lay_out(side: Side, files: UserFiles, folder: Folder, *, whole: bool) -> Step:
+def lay_out(side: Side, files: UserFiles, folder: Folder, *, whole: bool, at_a_glance: bool) -> Step:
     """Return the lines that fill `$top`, and a folder for each dependency that is built from a commit."""
     steps = [_check_out(source, side, folder) for source in side.sources if source.package]
     project = next((source for source in side.sources if not source.package), None)
@@ -29,7 +29,8 @@ def lay_out(side: Side, files: UserFiles, folder: Folder, *, whole: bool) -> Ste
     if project and project.commit:
         steps.append(_check_out(project, side, folder))
         for name in project.carry:
-            copies |= {files.name_of(path): path for path in publishable_files(files.top / name)}
+            carried = [files.top / name] if at_a_glance else publishable_files(files.top / name)
+            copies |= {files.name_of(path): path for path in carried}
         steps.append(_carry_tests(project, side, folder))
     elif project or whole:
         step, changed = _working_tree(files, side, folder)

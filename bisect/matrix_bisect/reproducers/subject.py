@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from matrix_bisect.hunt.conclusion import Sides
+from matrix_bisect.config.references import Reference
+from matrix_bisect.hunt.conclusion import Conclusion
 from matrix_bisect.hunt.judges.base import Judge
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import Progress
@@ -31,6 +32,12 @@ class Side:
         recipe = self.probe.with_edits().recipe
         return [source for source in (*recipe.outer_dependencies, recipe.dependency, recipe.project) if source]
 
+    @property
+    def image(self) -> Reference | None:
+        """The image that it runs in, with its digest if that is known."""
+        image = self.probe.recipe.image
+        return Reference.parse(self.outcome.point.image or image.reference) if image else None
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -42,6 +49,8 @@ class Subject:
     failures: Sequence[Signature] = ()  # all that the bad side must show; none where a number or an output is judged
     culprits: Sequence[Culprit] = ()
     runs: int = 1  # how often the command must run for a flaky failure to show
+    # Where one image's packages were laid over another's: the two images as they are. No index may have those packages.
+    whole_images: Subject | None = None
 
     @property
     def sides(self) -> list[Side]:
@@ -63,9 +72,18 @@ def subject_of_search(progress: Progress, result: RunResult) -> Subject | None:
     if isinstance(judge, FailureJudge) and result.signature:
         failures.append(result.signature)
 
-    if sides := _plainest_boundary(progress):
+    def at_boundary(conclusion: Conclusion) -> Subject:
+        sides = conclusion.sides
+        assert sides
         good, bad = sides.outcomes
         return Subject(Side("bad", sides.bad, bad), Side("good", sides.good, good), judge, failures, culprits, runs)
+
+    if boundaries := _plain_boundaries(progress):
+        subject = at_boundary(boundaries[-1])
+        between_images = [one for one in boundaries if one.level and one.level.kind == "image"]
+        if between_images and subject.bad.probe.recipe.wanted.donor:
+            return replace(subject, whole_images=at_boundary(between_images[-1]))
+        return subject
     for hunt in reversed(progress.record.hunts):
         failing = hunt.failing_node(hunt.answer)
         if failing is None or not hunt.evidence.judged_as("bad"):
@@ -80,8 +98,8 @@ def subject_of_search(progress: Progress, result: RunResult) -> Subject | None:
     return None
 
 
-def _plainest_boundary(progress: Progress) -> Sides | None:
-    """Return the deepest boundary of the first cause, short of those inside a bump, which need edited checkouts."""
+def _plain_boundaries(progress: Progress) -> list[Conclusion]:
+    """Return the boundaries of the first cause, widest first, without those in a bump, which need edited checkouts."""
     found = [one for one in progress.record.conclusions if one.sides and one.cause == 1]
     outside_bumps = [one for one in found if not one.is_in_a_bump]
-    return (outside_bumps or found)[-1].sides if found else None
+    return outside_bumps or found

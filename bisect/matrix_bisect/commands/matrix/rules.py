@@ -12,9 +12,11 @@ from matrix_bisect.failures.comparison import same_cause
 from matrix_bisect.model.results import CELL_FAILURES, CellResult, Rule
 from matrix_bisect.model.signature import Signature
 from matrix_bisect.search.rules import fitting_rules
+from matrix_bisect.store.history import History
+from matrix_bisect.support.serial import from_data
 from matrix_bisect.support.units import count
 
-from .cells import Distance, distance
+from .cells import Distance, distance, matrix_name
 from .command_lines import search_command
 from .outcomes import failures_of
 
@@ -60,6 +62,14 @@ def find_rules(matrix: Matrix, cells: Sequence[CellResult]) -> tuple[Rule, ...]:
         for failure in failures[:_MOST_FAILURES]:
             rules.append(rule(list(failure.cells.values()), failure.signature))
     return tuple(rules)
+
+
+def last_rules_about(cell: str, matrix: Matrix, history: History) -> tuple[Rule, ...]:
+    """Return the rules of the run in which a cell last ran, if it failed there."""
+    nights = history.nights(matrix_name(matrix), cell, limit=1)
+    stored = history.result(nights[0].run, tests=False) if nights else None
+    rules = tuple(from_data(rule, Rule) for rule in (stored or {}).get("rules", ()))
+    return rules if any(cell in rule.cells for rule in rules) else ()
 
 
 def _every_cell_ran(matrix: Matrix, cells: Sequence[CellResult]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matrix_bisect.commands.maintenance.shell import shell_command
@@ -24,7 +24,9 @@ from .tickets import read_ticket
 
 def follow_up_findings(state: Sweep, comparison: Comparison) -> None:
     """Investigate the open findings, new ones first. A search that the budget cuts short goes on in the next sweep."""
-    findings = causes.join(_investigate_all(state, comparison))
+    investigators: dict[str, Investigator] = {}  # by fingerprint, of the findings that were investigated here
+    findings = causes.join(_investigate_all(state, comparison, investigators))
+    findings = _with_reproducers(state, comparison, findings, investigators)
     state.shown = [*comparison.reported]
     for tracked in findings:
         if not comparison.is_quiet(tracked):
@@ -36,7 +38,10 @@ def work_on_ticket(state: Sweep, ticket: str) -> None:
     """Investigate one finding, as a job of a CI fleet. The answer goes back in a bundle."""
     case = read_ticket(ticket)
     state.apply_budget()
-    investigation = Investigator(state.session, state.matrix, state.name, case).investigate()
+    investigator = Investigator(state.session, state.matrix, state.name, case)
+    investigation = investigator.investigate()
+    if not investigation.flaky:
+        investigation = replace(investigation, reproducer=investigator.reproducer())
     finding = Finding(
         state="ongoing",
         fingerprint=case.fingerprint,
@@ -51,25 +56,27 @@ def work_on_ticket(state: Sweep, ticket: str) -> None:
         bundles.write_finding_bundle(state.session, state.matrix, ticket_id(case), investigation)
 
 
-def _investigate_all(state: Sweep, comparison: Comparison) -> list[Tracked]:
+def _investigate_all(state: Sweep, comparison: Comparison, investigators: dict[str, Investigator]) -> list[Tracked]:
     waiting = deque([*comparison.fresh, *comparison.still_open])
     done: list[Tracked] = []
     while waiting:
         # An interrupted sweep still shows every finding.
         state.shown = [tracked.finding for tracked in (*done, *waiting)] + comparison.reported
         tracked = waiting.popleft()
-        if investigation := _investigate(state, tracked, comparison):
+        if investigation := _investigate(state, tracked, comparison, investigators):
             if investigation.unexplained:
                 tracked, rest = causes.split(tracked, investigation.unexplained)
                 waiting.appendleft(rest)
             tracked = replace(tracked, finding=investigation.applied_to(tracked.finding))
         if tracked.finding.state != "ongoing":
-            tracked = _with_reproducers(state, tracked)
+            tracked = _with_commands(state, tracked)
         done.append(tracked)
     return done
 
 
-def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Investigation | None:
+def _investigate(
+    state: Sweep, tracked: Tracked, comparison: Comparison, investigators: dict[str, Investigator]
+) -> Investigation | None:
     """Return what another job has learnt about a finding, or else learn it here if that is possible tonight."""
     if not tracked.case or not tracked.finding.pending:
         return None
@@ -81,13 +88,31 @@ def _investigate(state: Sweep, tracked: Tracked, comparison: Comparison) -> Inve
     showed_tonight = tracked.finding.state in ALARMS or comparison.was_seen(tracked)
     if state.session.options.no_run or not showed_tonight:
         return None
+    investigator = Investigator(state.session, state.matrix, state.name, tracked.case)
+    investigators[tracked.finding.fingerprint] = investigator
     subject = tracked.case.signature.test or tracked.case.cell or tracked.case.fingerprint
     with state.session.noting_about(f"in the search for {subject}"):
-        return Investigator(state.session, state.matrix, state.name, tracked.case).investigate()
+        return investigator.investigate()
 
 
-def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
-    """Add a command that shows the failure on this machine, one that does so on any, and a folder if it has none."""
+def _with_reproducers(
+    state: Sweep, comparison: Comparison, findings: Sequence[Tracked], investigators: Mapping[str, Investigator]
+) -> list[Tracked]:
+    """Give a reproducer to each finding that gets a draft. This comes last, so that the budget goes to the searches."""
+    done = list(findings)
+    for at, tracked in enumerate(findings):
+        finding = tracked.finding
+        investigator = investigators.get(finding.fingerprint)
+        if finding.state not in ALARMS or not tracked.case or (finding.reproducer and not investigator):
+            continue
+        state.shown = [other.finding for other in done] + comparison.reported  # in case of an interruption
+        investigator = investigator or Investigator(state.session, state.matrix, state.name, tracked.case)
+        done[at] = replace(tracked, finding=replace(finding, reproducer=investigator.reproducer()))
+    return done
+
+
+def _with_commands(state: Sweep, tracked: Tracked) -> Tracked:
+    """Add a command that shows the failure on this machine, and one that does so on any."""
     case = tracked.case
     assert case
     elsewhere = command_line("matrix", state.matrix, "--only", case.cell)
@@ -98,11 +123,7 @@ def _with_reproducers(state: Sweep, tracked: Tracked) -> Tracked:
         here = shell_command(state.session.id, case.cell, "--rerun", "--test", case.tests[0])
     else:
         here = shell_command(state.session.id, case.cell, "--rerun")
-    finding = replace(tracked.finding, reproduce=here, elsewhere=elsewhere)
-    if finding.state in ALARMS and finding.reproducer is None:
-        investigator = Investigator(state.session, state.matrix, state.name, case)
-        finding = replace(finding, reproducer=investigator.tonights_reproducer())
-    return replace(tracked, finding=finding)
+    return replace(tracked, finding=replace(tracked.finding, reproduce=here, elsewhere=elsewhere))
 
 
 def _one_test_shows_it(state: Sweep, case: Case, finding: Finding) -> bool:

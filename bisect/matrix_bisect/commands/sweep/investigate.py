@@ -103,6 +103,7 @@ class Investigator:
     matrix: Matrix
     name: str
     case: Case
+    _subject: Subject | None = None  # the two sides that its search ended at
 
     def investigate(self) -> Investigation:
         """Verify the failure, and search for its culprit if it is steady."""
@@ -127,12 +128,13 @@ class Investigator:
         is_unfinished = not search.levels or search.levels[-1].status == "inconclusive"
         pending = is_unfinished and self.session.scheduler.out_of_time
         found = replace(found, search=search, unexplained=unexplained, pending=pending)
-        if subject := subject_of_search(progress, search):
-            return replace(found, search=with_failure(search, subject), reproducer=self._reproducer(subject))
-        return found
+        self._subject = subject_of_search(progress, search)
+        return replace(found, search=with_failure(search, self._subject)) if self._subject else found
 
-    def tonights_reproducer(self) -> Reproducer | None:
-        """Return a reproducer of the case as it failed tonight, for a finding in which no search has seen it."""
+    def reproducer(self) -> Reproducer | None:
+        """Return a reproducer of the boundary that `investigate` found, or else of the case as it failed tonight."""
+        if self._subject:
+            return self._reproducer(self._subject)
         case = self.case
         tests = case.tests[:1] if case.signature.kind != "lost" else ()
         try:

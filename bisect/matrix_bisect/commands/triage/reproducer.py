@@ -36,7 +36,7 @@ def with_reproducer(result: TriageResult, state: Triage) -> TriageResult:
     if passing := _nearest_that_passes(result, TestId(examples[0].id)):
         good = Side("good", _each_in_its_own_process(state, [[passing]]), runs[passing][0])
     subject = Subject(bad, good, FailureJudge(targets=failures, settled=True), failures)
-    imports = {name.replace("_", "-").lower() for name in UserFiles.of(subject, whole=False).imports}
+    imports = {name.replace("_", "-").lower() for name in UserFiles.of(subject, at_a_glance=True).imports}
     tested = [name for name in result.point.installed if name in imports and not name.startswith(_TEST_TOOLS)]
     return replace(result, reproducer=reproducer_as_asked(state.session, subject), tested=tuple(tested))
 

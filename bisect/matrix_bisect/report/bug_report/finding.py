@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from matrix_bisect.model.results import CellResult, Finding, Sighting, SweepResult
+from matrix_bisect.model.results import CellResult, Finding, Rule, Sighting, SweepResult
 from matrix_bisect.report.document import (
     Block,
     Bullets,
@@ -30,7 +30,7 @@ from . import search as search_sections
 from . import sections
 
 _SUMMARIES = {
-    "new": "This failure is new: the cell passed it before.",
+    "new": "This failure is new: the last good night did not have it.",
     "new-lane": "This lane is new, so no recent commit is to blame. It is compared with the nearest cell that passes.",
     "lost": "These tests passed before, and no longer run although their source is still there.",
 }
@@ -56,6 +56,7 @@ def finding_report(finding: Finding, result: SweepResult) -> Iterator[Block]:
     yield from _summary(finding, cells)
     yield from _failures(finding)
     yield from _lanes(cells)
+    yield from sections.settings_that_matter(_rules_of(finding, result))
     yield from _window(finding)
     if search:
         yield from search_sections.boundary(search)
@@ -119,6 +120,11 @@ def _lanes(cells: Sequence[CellResult]) -> Iterator[Block]:
         rows.append([Code(cell.id), Status(cell.status), jobs or "not run in CI"])
     yield Heading("Affected lanes")
     yield Table(["Lane", "Status", "Job"], rows)
+
+
+def _rules_of(finding: Finding, result: SweepResult) -> list[Rule]:
+    """Return the first of the night's rules that describes just the cells of a finding."""
+    return [rule for rule in result.rules if set(rule.cells) == set(finding.cells)][:1]
 
 
 def _window(finding: Finding) -> Iterator[Block]:

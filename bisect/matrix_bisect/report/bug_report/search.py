@@ -47,6 +47,7 @@ def search_report(result: RunResult) -> Iterator[Block]:
         yield Paragraph(short_commits(result.reason))
     yield from _failure(result)
     yield from boundary(result)
+    yield from sections.settings_that_matter(result.rules)
     yield from newest_and_workaround(result)
     yield from sections.how_to_reproduce(result.reproducer)
     yield from proof(result)
@@ -64,11 +65,25 @@ def where(result: RunResult) -> str:
 
 
 def _title(result: RunResult) -> str:
-    signature = result.signature
-    if signature is None or result.status == "cannot-run":
+    what_broke = "" if result.status == "cannot-run" or result.by_hand else _what_broke(result)
+    if not what_broke:
         return sections.title("".join(spans(run_title(result))))
-    test = f"{signature.test.rpartition('/')[2]}: " if signature.test and "/" not in signature.test.parameters else ""
-    return sections.title(test + signature.text, where(result))
+    return sections.title(what_broke, where(result))
+
+
+def _what_broke(result: RunResult) -> str:
+    """Return the failure, the number that moved, the output that changed, or the error of a build."""
+    steps = ["".join(spans(step_fact(culprit).line)) for culprit in result.culprits if culprit.metric]
+    if steps:
+        return steps[-1]
+    if signature := result.signature:
+        if signature.test and "/" not in signature.test.parameters:
+            return f"{signature.test.rpartition('/')[2]}: {signature.text}"
+        return signature.text
+    if result.differences:
+        return f"The output changes at {result.differences[0].where}"
+    bad_trials = [trial for level in result.levels for trial in level.samples if trial.judgement == "bad"]
+    return bad_trials[-1].reason if bad_trials else ""
 
 
 def _failure(result: RunResult) -> Iterator[Block]:
@@ -91,7 +106,10 @@ def boundary(result: RunResult) -> Iterator[Block]:
     facts = []
     has_several_causes = len({culprit.cause for culprit in result.culprits}) > 1
     for culprit in result.culprits:
-        facts += culprit_facts(culprit, result.bumps, with_failure=has_several_causes)
+        shown = culprit
+        if culprit.kind == "axis" and _is_a_fix(result):  # an axis leads from the good cell to the bad one
+            shown = replace(culprit, previous=culprit.value, value=culprit.previous)
+        facts += culprit_facts(shown, result.bumps, with_failure=has_several_causes)
         facts += [*_sides(culprit, result), step_fact(culprit)]
     facts += other_shifts(result)
     facts.append(Fact("Could be", joined([Code(short_commits(name)) for name in result.candidates], most=20)))
@@ -135,6 +153,10 @@ def newest_and_workaround(result: RunResult) -> Iterator[Block]:
 
 def _workaround(result: RunResult) -> Line:
     """Where there are several causes, or something else still fails, no one change is known to help."""
+    if result.by_hand:  # nothing was run
+        return ""
+    if result.constraint and _is_a_fix(result):
+        return ["upgrade. ", Code(result.constraint), " admits only releases that were seen to pass."]
     if result.constraint:
         return ["require ", Code(result.constraint), ". With that, the command was seen to pass."]
     checks = result.proof.checks if result.proof else ()

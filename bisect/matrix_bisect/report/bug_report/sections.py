@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from matrix_bisect.failures.excerpts import excerpt
 from matrix_bisect.model.probe import Point
-from matrix_bisect.model.results import Reproducer, Result
+from matrix_bisect.model.results import Reproducer, Result, Rule
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.report.document import (
     Block,
@@ -17,10 +17,12 @@ from matrix_bisect.report.document import (
     Facts,
     Folded,
     Heading,
+    Line,
     Paragraph,
     Verbatim,
     joined,
 )
+from matrix_bisect.report.reproducer import all_that_it_needs
 from matrix_bisect.support.text import shorten_between_words
 from matrix_bisect.support.units import count
 
@@ -46,6 +48,19 @@ def traceback(text: str) -> Verbatim:
     return Verbatim(excerpt(without_local_paths(text), _LONGEST_TRACEBACK) if text else "", "text")
 
 
+def settings_that_matter(rules: Iterable[Rule]) -> Iterator[Block]:
+    """Lay out in which cells of a matrix the failures show."""
+    lines: list[Line] = []
+    for rule in rules:
+        if rule.signature:
+            lines.append(["With ", Code(shorten_between_words(rule.signature, _LONGEST_SUBJECT)), f" it {rule.text}."])
+        else:
+            lines.append(f"The matrix {rule.text}.")
+    if lines:
+        yield Heading("Which settings matter")
+        yield Bullets(lines)
+
+
 def how_to_reproduce(reproducer: Reproducer | None) -> Iterator[Block]:
     """Lay out the small scripts, the plain commands, and what is known of the folder."""
     if reproducer is None or not reproducer.commands:
@@ -65,7 +80,7 @@ def _about_the_folder(reproducer: Reproducer) -> list[str]:
     line = ["In the folder ", Code(PurePath(reproducer.folder).name), ", ", Code("sh run.sh bad"), " shows the failure"]
     if reproducer.has_good_side:
         line += [", and ", Code("sh run.sh good"), " passes"]
-    line.append(f". It needs only {', '.join(['Python', 'pip', *reproducer.needs])}. ")
+    line.append(f". It needs only {all_that_it_needs(reproducer)}. ")
     if reproducer.status != "confirmed":
         line.append("It has not been run.")
     elif reproducer.has_good_side:

@@ -35,6 +35,8 @@ def triage_report(result: TriageResult) -> Iterator[Block]:
         yield from _lists(result, RULED_OUT, level=3)
     yield from _tracebacks(result)
     yield from _commands(result)
+    if result.tested:
+        yield Paragraph("Only the installed versions were tested, so a newer release may have a fix.")
     yield from sections.environment(result.point)
     yield sections.cases_block(test.id for verdict in CONFIRMED for test in with_verdict(result, verdict))
     yield from sections.ending(result)

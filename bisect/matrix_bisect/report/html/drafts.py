@@ -48,7 +48,7 @@ def read_draft(site: Path | None, finding: Finding) -> Draft | None:
 
 def search_draft(result: RunResult) -> Draft | None:
     """Return what --markdown writes for a search, if it has something to blame."""
-    if not result.culprits and result.status != "range":
+    if result.status == "waiting" or (not result.culprits and result.status != "range"):
         return None
     return Draft(bug_report.write(search_report(result)), reproducer=_folder_of(result.reproducer))
 
