@@ -151,21 +151,26 @@ def test_a_search_that_takes_the_matrixs_command_takes_its_requirements(bisect, 
     assert result.culprits() == [("version", "lib", "3")]
 
 
+def across_names(bisect, private, requirement, *more):
+    """Search from the public `dsl` 4.6.1 to a cell that has a package of a private index in its place."""
+    matrix = f"""
+        command = ["python", "-c", "import dsl; dsl.work()"]
+        indexes.private.url = "{private.url}"
+        [axes.dsl]
+        package = "dsl"
+        values = ["4.6.1", {{ name = "next", requirements = ["{requirement}"], index = "private" }}]
+    """
+    write(bisect.cwd, {"matrices/default.toml": matrix})
+    return bisect("run", "--good", "dsl=4.6.1", "--bad", "dsl=next", "--deterministic", *more)
+
+
 def test_a_step_across_names(bisect, index, make_index):
     private = make_index()
     for version in ("4.6.1", "4.6.3", "4.7.0"):
         index.add("dsl", version, OK)
     for version, code in (("4.7.0.dev1", OK), ("4.7.0.dev2", BROKEN), ("4.7.0.dev3", BROKEN)):
         private.add("dsl-internal", version, files={"dsl/__init__.py": code})
-    matrix = f"""
-        command = ["python", "-c", "import dsl; dsl.work()"]
-        indexes.private.url = "{private.url}"
-        [axes.dsl]
-        package = "dsl"
-        values = ["4.6.1", {{ name = "next", requirements = ["dsl-internal>=4.7.0.dev0"], index = "private" }}]
-    """
-    write(bisect.cwd, {"matrices/default.toml": matrix})
-    result = bisect("run", "--good", "dsl=4.6.1", "--bad", "dsl=next", "--deterministic")
+    result = across_names(bisect, private, "dsl-internal>=4.7.0.dev0")
     assert result.culprits() == [("axis", "dsl", "next"), ("version", "dsl-internal", "4.7.0.dev2")]
 
 
@@ -174,15 +179,7 @@ def test_the_newest_release_is_tested_where_the_step_across_names_is_the_culprit
     index.add("dsl", "4.6.1", OK)
     for version, code in (("4.7.0", BROKEN), ("4.7.1", OK)):
         private.add("dsl-internal", version, files={"dsl/__init__.py": code})
-    matrix = f"""
-        command = ["python", "-c", "import dsl; dsl.work()"]
-        indexes.private.url = "{private.url}"
-        [axes.dsl]
-        package = "dsl"
-        values = ["4.6.1", {{ name = "next", requirements = ["dsl-internal==4.7.0"], index = "private" }}]
-    """
-    write(bisect.cwd, {"matrices/default.toml": matrix})
-    result = bisect("run", "--good", "dsl=4.6.1", "--bad", "dsl=next", "--deterministic", "--markdown", "r.md").json
+    result = across_names(bisect, private, "dsl-internal==4.7.0", "--markdown", "r.md").json
     assert (result["latest"], result["constraint"]) == ("It is fixed in dsl-internal 4.7.1.", None)
 
 
