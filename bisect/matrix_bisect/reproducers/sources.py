@@ -166,14 +166,17 @@ def _carry_tests(project: Source, side: Side, folder: Folder) -> Step:
     """Give a commit the named tests that it lacks, as the search did."""
     assert project.commit
     repository = Repository(Path(project.path))
-    names: list[str] = []
+    plain = []
     for carried in project.tests:
         has_them = all(has_test(repository.read(project.commit, test.file), test) for test in carried.tests)
         if not carried.commit or (has_them and not carried.everywhere):
             continue
+        names = []
         for test in carried.tests:
             for name in support_paths(test.file, repository.path):
                 if name.endswith(".py") and (content := repository.read(carried.commit, name)) is not None:
                     folder.files[f"{side.name}-tests/{name}"] = content.decode(errors="surrogateescape")
                     names.append(name)
-    return Step([f'cp -R "$here/{side.name}-tests/." "$top"'] if names else [])
+        if names:
+            plain.append(f"git checkout {carried.commit} -- {shlex.join(dict.fromkeys(names))}")
+    return Step([f'cp -R "$here/{side.name}-tests/." "$top"'] if plain else [], plain)
