@@ -82,6 +82,7 @@ def test_pushed_commits_are_cloned_and_linked(bisect, repo, elsewhere, tmp_path)
     assert (made["status"], made["holds_source"], made["needs"]) == ("confirmed", False, ["git"])
     for commit in (good, bad):
         assert f"<https://forge.example/team/app/commit/{commit}>" in report
+    assert "```python\nimport ctypes; ctypes.string_at(0)\n```" in report
     assert "in string_at" in report and "hunter2" not in report + (bisect.cwd / "r/run.sh").read_text()
     status, output = elsewhere("bad", REPOSITORY=str(tmp_path / "gone"))
     assert status == 139 and "in string_at" in output
@@ -101,6 +102,7 @@ def test_a_variable_and_a_secret(bisect, elsewhere):
     assert "too fast" in elsewhere("bad", API_TOKEN="x" * 12)[1]
 
 
+@pytest.mark.stress
 def test_a_number_is_held_against_the_good_side_of_the_same_machine(bisect, elsewhere):
     write(bisect.cwd, {"b.sh": 'echo "io: 5 ms"; echo "sum: $((${SLOW:-1} * ($1 < 3 ? 10 : 20))) ms"'})
     metric = ("--metric", r"(?P<name>\w+): (?P<value>\S+) ms")
@@ -110,6 +112,7 @@ def test_a_number_is_held_against_the_good_side_of_the_same_machine(bisect, else
     assert status == 1 and "sum: 140, where the good side gave 70" in output
 
 
+@pytest.mark.stress
 def test_an_output_is_compared(bisect, elsewhere):
     command = ("sh", "-c", "echo total $(({value} / 3)) > out.txt")
     made, _ = search(bisect, "--good", "value:1", "--bad", "value:4", "--compare", "out.txt", "--", *command)
@@ -118,6 +121,7 @@ def test_an_output_is_compared(bisect, elsewhere):
     assert status == 1 and "-total 0\n+total 1" in output
 
 
+@pytest.mark.stress
 def test_a_hang_is_ended_and_a_server_is_started(bisect, elsewhere):
     client = "import os, sys, time, urllib.request\nurllib.request.urlopen('http://127.0.0.1:' + sys.argv[1])\n"
     write(bisect.cwd, {"client.py": client + "def wait(): time.sleep(99 * int(sys.argv[2]))\nwait()"})

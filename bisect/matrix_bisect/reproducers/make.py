@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrix_bisect.config.project import parse_variables
+from matrix_bisect.envs.checkouts.git import Repository
 from matrix_bisect.envs.errors import SetupFailed
 from matrix_bisect.envs.jobs import scratch
 from matrix_bisect.model.events import Event
@@ -101,16 +102,28 @@ def _described(script: Script) -> Reproducer:
 
 
 def _small_scripts(script: Script) -> dict[str, str]:
-    """Return the scripts that the command names and the folder has copies of, and then what they import, if short."""
-    copied = [content for name, content in script.folder.files.items() if name.startswith("files/")]
+    """Return the scripts that the command names, and then those that they import, for as long as they are short."""
     files = script.files
     shown = {}
     room = _LONGEST_SCRIPTS
     for path in dict.fromkeys([*files.named, *files.outside, *files.needed]):
-        if path.suffix not in _SCRIPTS or path not in copied or not path.stat().st_size:
+        content = _on_the_bad_side(path, script) if path.suffix in _SCRIPTS else None
+        if not content:
             continue
-        room -= path.stat().st_size
+        room -= len(content)
         if room < 0:
             break
-        shown[files.name_of(path)] = path.read_text(errors="replace")
+        shown[files.name_of(path)] = content.decode(errors="replace")
     return shown
+
+
+def _on_the_bad_side(path: Path, script: Script) -> bytes | None:
+    """Return the content of a file that the folder has a copy of, or of a named one that comes with the bad commit."""
+    name = script.files.name_of(path)
+    if f"files/{name}" in script.folder.files:
+        return path.read_bytes()
+    project = script.subject.bad.probe.recipe.project
+    is_as_committed = f"bad-tests/{name}" not in script.folder.files  # or else it is a carried test
+    if project and project.commit and path in script.files.named and is_as_committed:
+        return Repository(Path(project.path)).read(project.commit, name)
+    return None

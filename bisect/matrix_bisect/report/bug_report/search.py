@@ -73,9 +73,9 @@ def _title(result: RunResult) -> str:
 
 def _what_broke(result: RunResult) -> str:
     """Return the failure, the number that moved, the output that changed, or the error of a build."""
-    steps = ["".join(spans(step_fact(culprit).line)) for culprit in result.culprits if culprit.metric]
-    if steps:
-        return steps[-1]
+    for culprit in reversed(result.culprits):
+        if culprit.metric:
+            return "".join(spans(step_fact(replace(culprit, share=None)).line))
     if signature := result.signature:
         if signature.test and "/" not in signature.test.parameters:
             return f"{signature.test.rpartition('/')[2]}: {signature.text}"

@@ -99,7 +99,7 @@ def environment(point: Point) -> Iterator[Block]:
     variables = [Code(f"{name}={value}") for name, value in point.env.items()]
     facts = [
         Fact("Image", Code(point.image)),
-        Fact("Python", point.python),
+        Fact("Interpreter", point.python and f"Python {point.python}"),
         Fact("Machine", point.machine),
         Fact("GPU and driver", "; ".join(point.hardware) or "none"),
         Fact("Variables", joined(variables)),
