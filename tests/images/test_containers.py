@@ -112,14 +112,14 @@ def test_faults_are_not_the_commands(bisect, images, engine):
     assert (status, reason.endswith(engine.fault)) == ("infra", True)
 
 
-def test_an_image_that_cannot_run_our_uv_is_not_an_unbuildable_package(bisect, images, index):
-    index.add("lib", "1.0")
+def test_where_our_uv_cannot_run_the_packages_are_only_suspects(in_bwrap, images, index):
     libraries = re.findall(r"libgcc_s\S* => /(\S+)", subprocess.check_output(["ldd", find_uv_bin()], text=True))
     # A file with this prefix removes its namesake from the layers below.
     removed = {str(Path(library).with_name(f".wh.{Path(library).name}")): "" for library in libraries}
-    image = images.add("no-uv", base="python", files=removed)
-    cell = one_cell(bisect, image, "true", "--runtime", "bwrap", requirements=["lib"])
-    assert (cell["status"], "nothing can be installed" in cell["reason"]) == ("unavailable", True)
+    good, bad = (images.add(f"no-uv-{n}", base="python", files=removed, wheels=[index.add("lib", n)]) for n in "12")
+    result = in_bwrap("run", "--good", good, "--bad", bad, "--deterministic", "--", "grep", "1", "/etc/tag")
+    assert (result.culprits()[-1][2], result.json["candidates"]) == ("no-uv-2", ["lib 1 -> 2"])
+    assert "nothing can be installed" in result.json["reason"]
 
 
 def test_a_server_and_the_memory_inside_a_container_that_is_not_our_child(bisect, images, engine):

@@ -19,7 +19,7 @@ from matrix_bisect.model.probe import Judgement, Probe
 from matrix_bisect.model.results import Check, Culprit
 from matrix_bisect.spaces.pins.space import PinSpace
 from matrix_bisect.spaces.suspects import describe_move, differences, some_of
-from matrix_bisect.support.errors import UsageError
+from matrix_bisect.support.errors import InfraError, UsageError
 
 from .layers import Layers, Side, differing_variables, variables_between
 
@@ -44,7 +44,11 @@ class ContentsOfImages:
         good, bad = Side.of(self.good, installed[0]), Side.of(self.bad, installed[1])
         moved = moves(good.pins, bad.pins)
         carried = [name for name in moved if good.can_take(name, bad, session)]
-        layers, search = _try_layers(progress, Layers(good, bad, carried, differing_variables(good, bad)))
+        try:
+            layers, search = _try_layers(progress, Layers(good, bad, carried, differing_variables(good, bad)))
+        except InfraError:  # as where nothing can be installed in the image
+            _name_the_rest(progress, Layers(good, bad, [], []))
+            raise
 
         if search and search.is_found:
             known = len(progress.culprits)
