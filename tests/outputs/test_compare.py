@@ -44,6 +44,11 @@ def test_a_number_in_text_is_found_past_an_added_line(compare):
     assert str(number) == "stdout line 2: loss 0.50 after 3 steps → loss 0.75 after 3 steps (by 0.25, relative 0.33)"
 
 
+def test_a_change_in_spacing_is_called_that(compare):
+    (found,) = compare("-", "item  cost", "item    cost")
+    assert (found.kind, found.amount) == (Kind.FORM, "only in spacing")
+
+
 def test_tolerances_apply_to_numbers_in_text(compare):
     assert compare("-", "x = 1.000", "x = 1.001", rtol=0.01) == []
     assert compare("-", "x = 1.000", "x = 1.001", atol=0.01) == []

@@ -164,6 +164,13 @@ def test_a_search_of_releases_with_kept_files_in_every_report(bisect, index):
     assert "+mul <3.5>" in bisect.text("show", result.json["id"]).out
 
 
+def test_a_line_with_two_changes_is_shown_once(bisect):
+    script = "if [ {value} = 0 ]; then echo loss 1 ok; else echo loss 2 high; fi"
+    ends = ("--good", "value:0", "--bad", "value:1", "--deterministic")
+    (row,) = bisect("run", *ends, "--compare", "-", "--", "sh", "-c", script).json["differences"]
+    assert (row["good"], row["bad"], row["amount"]) == ("loss 1 ok", "loss 2 high", "by 1, relative 0.5")
+
+
 def test_a_stale_file_is_no_output(bisect):
     write(bisect.cwd, {"out.json": json.dumps([1])})
     result = bisect("run", "--good", "value:0", "--bad", "value:3", "--compare", "out.json", "--", "true")

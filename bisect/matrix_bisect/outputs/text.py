@@ -110,7 +110,8 @@ class TextComparison:
             return
         good_words, bad_words = _WORD.findall(good), _WORD.findall(bad)
         if good_words == bad_words:
-            self._into.add(spot.place, Difference(Kind.FORM, spot.where, *_shown(repr(good), repr(bad))))
+            shown = _shown(repr(good), repr(bad))
+            self._into.add(spot.place, Difference(Kind.FORM, spot.where, *shown, amount="only in spacing"))
             return
         lines = _shown(good, bad) if max(len(good), len(bad)) <= _WIDTH else None
         is_long = sum(map(is_number, good_words)) > LONG_LIST

@@ -254,8 +254,11 @@ class OutputJudge(Judge):
                 f"first at {others[0].difference}; --match chooses which difference is hunted."
             )
         # Two words of one line are two places, and are shown once.
-        shown = dict.fromkeys(_for_the_report(after.found[symptom.key]) for symptom in changed[:_MOST_SHOWN])
-        return Review(remark=" ".join(remarks), differences=tuple(shown))
+        shown: dict[tuple[str, str, str], OutputDifference] = {}
+        for symptom in changed[:_MOST_SHOWN]:
+            row = _for_the_report(after.found[symptom.key])
+            shown.setdefault((row.where, row.good, row.bad), row)
+        return Review(remark=" ".join(remarks), differences=tuple(shown.values()))
 
     def _turns_bad(self, symptom: Symptom, before: Differences, after: Differences) -> bool:
         was, now = (symptom.judge(run, has_tolerance=self.has_tolerance)[0] for run in (before, after))
