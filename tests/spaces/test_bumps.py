@@ -80,6 +80,10 @@ def test_a_bump_is_followed_through_a_submodule_a_pin_and_a_release_to_a_commit(
     shown = bisect.text("show", result["id"]).out
     assert f"Introduced by core commit {innermost[:10]}, through app commit {outermost[:10]}" in shown
     assert "#3 https://forge.example" in shown
+    undoings = [check["text"] for check in result["proof"]["checks"] if check["kind"] == "undone"]
+    assert undoings[0] == f"with {outermost[:10]} undone, the bad end was good"
+    release = core.git("rev-parse", "v3.0").strip()
+    assert undoings[-1] == f"with {innermost[:10]} undone, core commit {release[:10]} was good"
     again = bisect.text("shell", result["id"], innermost, "--rerun")
     assert again.status == 1 and "AssertionError" in again.err
 
@@ -108,6 +112,18 @@ def test_nothing_inside_is_blamed_if_the_pin_alone_is_harmless(bisect, repo, tmp
     ran = search(bisect, good, "grep -q good own || grep -q a sub/state")
     assert [value for *_, value in ran.culprits()] == [culprit]
     assert "with only the new sub was good" in ran.json["reason"] and not ran.json["bumps"]
+
+
+def test_a_bump_that_rewords_the_failure_is_entered_with_match(bisect, repo, tmp_path):
+    inner, commits = history(tmp_path / "inner", ["good", "bad", "bad"])
+    good = move_submodule(repo, "sub", inner, commits[0], {"words": "unknown problem: too wide"})
+    culprit = move_submodule(repo, "sub", inner, commits[2], {"words": "the layout is too wide"})
+    script = "grep -q good sub/state || { cat words; exit 1; }"
+    ran = search(bisect, good, script)
+    assert [value for *_, value in ran.culprits()] == [culprit]
+    assert "give a --match that fits both" in ran.json["reason"]
+    ran = search(bisect, good, script, "--match", "too wide")
+    assert [value for *_, value in ran.culprits()] == [culprit, commits[1]]
 
 
 def test_a_fix_in_a_hash_file_gets_the_command_that_goes_on(bisect, repo, tmp_path):

@@ -13,6 +13,7 @@ from matrix_bisect.hunt.candidates import Changes, Mix
 from matrix_bisect.hunt.checks import Seen, look
 from matrix_bisect.hunt.descent import Space
 from matrix_bisect.hunt.driver import Hunt
+from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.hunt.subsets import MixSearch
 from matrix_bisect.model.events import Event
@@ -144,8 +145,15 @@ class Bumps:
         progress.add_check(check)
         if not is_like_the_culprit:
             sentence = f"{short(self.culprit.commit)} moves {names}, but {text}. So nothing inside is blamed."
+            if self._may_be_reworded(seen):
+                sentence += " If that is the same failure in other words, give a --match that fits both."
             progress.explain(sentence, about=check)
         return is_like_the_culprit
+
+    def _may_be_reworded(self, seen: Seen) -> bool:
+        """Return whether a run was set aside for failing in another way, which --match could overrule."""
+        hunts_a_failure = isinstance(self.hunt.evidence.judge, FailureJudge)
+        return hunts_a_failure and seen.judgement == "untestable" and seen.outcome.kind == "fail"
 
     def _changes(self, mixes: BumpMixes) -> Changes:
         def label(mix: Mix) -> str:

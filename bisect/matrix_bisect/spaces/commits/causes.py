@@ -86,6 +86,14 @@ class Causes:
         self._add(first)
 
     @property
+    def _name_of_bad_end(self) -> str:
+        """Words for the commit `bad`. Inside a release or a bump, it is not the end that the user gave."""
+        progress = self._hunts.progress
+        if progress.bump_followed or any(culprit.kind == "version" for culprit in progress.culprits):
+            return f"{self._commits.name} commit {short(self._bad)}"
+        return "the bad end"
+
+    @property
     def undone(self) -> list[str]:
         """The commits that are undone at the bad end."""
         return self._to_undo_at_bad_end(self._open)
@@ -237,7 +245,7 @@ class Causes:
         if undone == [self._bad] and first_parent == first.boundary.previous:
             return Seen("good", first.outcome_at(first_parent))  # the bad end without its last commit has run already
         if (self._bad, tuple(undone)) not in self._seen:
-            first.session.emit(Event("step", f"Undoing {short(*undone)} at the bad end"))
+            first.session.emit(Event("step", f"Undoing {short(*undone)} at {self._name_of_bad_end}"))
         return self._look(self._bad, undone)
 
     def _spare_harmless_files(self) -> bool:
@@ -361,13 +369,10 @@ class Causes:
 
     def _describe_undoing(self, at_bad_end: Seen) -> tuple[str, bool]:
         """Return what undoing the breaks at the bad end showed, and whether that leaves nothing to explain."""
-        commits, outcome = short(*self.undone), at_bad_end.outcome
+        commits, end, outcome = short(*self.undone), self._name_of_bad_end, at_bad_end.outcome
         if not outcome.ran:
-            return (
-                f"commit {commits} could not be undone at the bad end, so a later commit may have the same fault",
-                False,
-            )
-        subject = f"with {commits} undone{self._except_where_spared()}, the bad end"
+            return f"commit {commits} could not be undone at {end}, so a later commit may have the same fault", False
+        subject = f"with {commits} undone{self._except_where_spared()}, {end}"
         if at_bad_end.judgement == "bad":
             return f"{subject} still fails in the same way, so there is another cause", False
         if new_failures(outcome, self._first.evidence.outcome_at(self._first.problem.good)):

@@ -44,8 +44,8 @@ def note_unused_sources(session: Session) -> None:
     for text in session.options.source:
         if text not in session.used_sources:
             session.note(
-                f"--source {without_credentials(text)} was not used: no culprit is a release of it, "
-                "or a move between two of its commits or tags"
+                f"--source {without_credentials(text)} was not used: the search blamed no release of it, "
+                "and no pin of one of its commits or tags"
             )
 
 
