@@ -208,6 +208,25 @@ def test_a_bug_that_hides_the_boundary_is_undone_where_it_still_can_be(bisect, r
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK))[1][0] == late
 
 
+def test_a_bug_that_hides_the_boundary_is_undone_except_in_a_harmless_file(bisect, repo):
+    check = FAIL + "sh one || fail first; sh two || { echo 'KeyError: second' >&2; exit 1; }"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true", "version": "1"})
+    repo.commit({"two": "false", "version": "2"})
+    repo.commit({"version": "3"})
+    culprit = repo.commit({"one": "false"})
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK))[1][0] == culprit
+
+
+def test_a_bug_that_hid_the_boundary_is_not_named_if_it_was_mended(bisect, repo):
+    check = FAIL + "sh one || fail first; sh two || { echo 'KeyError: second' >&2; exit 1; }"
+    first = repo.commit({"check.sh": check, "one": "true", "two": "true"})
+    repo.commit({"two": "false"})
+    culprit = repo.commit({"one": "false"})
+    repo.commit({"two": "true # mended"})
+    repo.commit({"two": "false # again"})
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [culprit])
+
+
 def test_a_commit_that_only_builds_on_the_culprit_is_not_blamed(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "[ ! -e feature ] || fail broken\n[ ! -e user ] || . ./feature"})
     culprit = repo.commit({"feature": ""})

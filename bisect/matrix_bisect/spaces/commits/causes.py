@@ -8,18 +8,14 @@ A search finds one commit at which the failure begins. That is not yet the answe
 - The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
   as those would hide a fix. If it passes, the break is nobody's concern today. A break that no longer reverts
   may have been mended in another of its places, so the first rewrite of each of those is run too.
-
-A break often conflicts only in files that have no part in it, such as its tests or a version number. It is then undone
-in its other files, once that was seen to be enough at the break itself.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
-from matrix_bisect.envs.checkouts.undoing import files_to_spare
 from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.explanations import as_sentence
@@ -29,9 +25,10 @@ from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Check
 from matrix_bisect.support.units import count
 
-from .history import Commits, short
+from .history import short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
 from .rewrites import first_to_rewrite, rewrites_of
+from .sparing import sparing_harmless_files
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
 _MOST_REWRITES = 5  # of one break; each costs a run
@@ -254,20 +251,14 @@ class Causes:
             if one.was_split:
                 continue
             one.was_split = True
-            spared = files_to_spare(self._repository, one.commit, self._bad)
-            commits = replace(self._commits, spared={**self._commits.spared, one.commit: spared})
-            if spared and self._passes_once_undone(one, commits):
+            undone = self._undone_at(one.commit, self._breaks)
+            if commits := sparing_harmless_files(self._commits, one.hunt, undone, self._bad):
                 self._commits = commits
                 self._seen = {key: seen for key, seen in self._seen.items() if one.commit not in key[1]}
-                one.rewrite = first_to_rewrite(self._repository, one.commit, self._bad, spared)
+                one.rewrite = first_to_rewrite(self._repository, one.commit, self._bad, commits.spared[one.commit])
                 one.later_rewrites = None
                 return True
         return False
-
-    def _passes_once_undone(self, one: _Break, commits: Commits) -> bool:
-        undone = self._undone_at(one.commit, self._breaks)
-        label = f"{one.commit} partly undone"
-        return look_at(one.hunt, commits.without(undone), one.commit, label).judgement == "good"
 
     def _stretch_with_another_break(self, at_bad_end: Seen) -> tuple[str, str] | None:
         """Return a commit that passes with the known breaks undone, and a later one that fails all the same."""

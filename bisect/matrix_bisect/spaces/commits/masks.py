@@ -13,6 +13,7 @@ from matrix_bisect.model.probe import FAILURES
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .rewrites import first_to_rewrite
+from .sparing import sparing_harmless_files
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,12 @@ def search_past_masks(hunts: CommitHunts, first: Hunt) -> Unmasked | None:
         return None
     bad = bad_end_of(first)
     masks: list[Hunt] = []
-    hunt = first
+    hunt, history = first, hunts.commits
     while hunt.answer.status == "range" and _begins_with_a_failure(hunt) and len(masks) < MOST_CAUSES:
         masks.append(hunt)
         undone = [culprit_of(mask) for mask in masks]
-        commits = hunts.commits.without(undone)
+        history = sparing_harmless_files(history, hunt, undone, bad) or history
+        commits = history.without(undone)
         # A mask that cannot be undone at the bad end often still can be where its range ends.
         for end in dict.fromkeys([bad, hunt.name_of(hunt.answer.nodes[-1])]):
             seen = look_at(first, commits, end, f"{end} without {short(*undone)}")

@@ -136,7 +136,9 @@ class CommitSpace:
         if seen.outcome.kind in FAILURES and not new_failures(seen.outcome, mask.outcome_at(node)):
             parent = next(other for other in mask.candidates.graph.parents[node] if mask.search.passes[other])
             with progress.another_cause(FailureJudge()):
-                hunts.conclude(hunts.forwards(mask.name_of(parent), culprit_of(mask), dated=is_dated(mask)))
+                hunt = hunts.forwards(mask.name_of(parent), culprit_of(mask), dated=is_dated(mask))
+                if hunt.is_found:  # it may have been mended since, like any other break
+                    yield from replace(self, other_causes=culprits)._conclude_break(hunts, hunt, mask)
 
 
 def _guilty_dependencies(progress: Progress, hunt: Hunt) -> Space | None:
