@@ -83,10 +83,11 @@ def test_a_conflict_in_a_harmless_file_does_not_hide_that_a_break_was_mended(bis
 def test_a_break_is_not_undone_in_part_if_its_cause_is_in_the_file_that_conflicts(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true", "other": "1"})
     culprit = repo.commit({"state": "false", "other": "2"})
-    repo.commit({"state": "false # tidied"})
+    rewrite = repo.commit({"state": "false # tidied"})
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
     assert blamed(result) == ("found", [culprit])
     assert "could not be undone" in result.json["reason"]
+    assert f"it still failed after {rewrite[:10]}" in result.json["reason"]
 
 
 def test_a_mended_break_is_undone_on_a_branch_that_lacks_its_fix(bisect, repo):

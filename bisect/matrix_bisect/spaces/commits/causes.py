@@ -362,7 +362,8 @@ class Causes:
         """Return what undoing the breaks at the bad end showed, and whether that leaves nothing to explain."""
         commits, end, outcome = short(*self.undone), self._name_of_bad_end, at_bad_end.outcome
         if not outcome.ran:
-            return f"commit {commits} could not be undone at {end}, so a later commit may have the same fault", False
+            doubt = f"commit {commits} could not be undone at {end}, so a later commit may have the same fault"
+            return doubt + self._where_the_failure_lasted(), False
         subject = f"with {commits} undone{self._except_where_spared()}, {end}"
         if at_bad_end.judgement == "bad":
             return f"{subject} still fails in the same way, so there is another cause", False
@@ -371,6 +372,11 @@ class Causes:
         if at_bad_end.judgement == "good":
             return f"{subject} was good", True
         return f"{subject} could not be judged: {outcome.reason}", False
+
+    def _where_the_failure_lasted(self) -> str:
+        failing = {commit for (commit, _), seen in self._seen.items() if seen.judgement == "bad"}
+        rewrites = [rewrite for one in self._open for rewrite in one.rewrites if rewrite in failing]
+        return f"; it still failed after {short(*rewrites)}, which rewrote its lines" if rewrites else ""
 
     def _except_where_spared(self) -> str:
         spared = sorted({path for commit in self.undone for path in self._commits.spared.get(commit, ())})
