@@ -48,6 +48,9 @@ def test_it_works_when_installed_outside_the_checkout(tmp_path, origin):
     source = "./*.whl" if built else f"git+file://{copy.path}"
     assert bisect.sh(f"uv venv -p {sys.executable} ../tool && uv pip install -p ../tool {source}").status == 0
     write(bisect.cwd, {"test_a.py": "def test_a(): assert 0"})
-    assert bisect.sh("../tool/bin/bisect init && ../tool/bin/nox -s sweep -- --out out --repeats 1").status == 1
+    assert (
+        bisect.sh("../tool/bin/bisect init && ../tool/bin/nox -s sweep -- --out out --repeats 1 --trust-repro").status
+        == 1
+    )
     assert "test_a.py::test_a" in (bisect.cwd / "out/index.html").read_text()
     assert list(tmp_path.glob("tool/lib/*/site-packages/matrix_bisect/py.typed"))

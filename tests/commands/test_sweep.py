@@ -210,6 +210,7 @@ def test_a_plain_ci_fleet_gets_automatic_bisection(night, bisect, index, tmp_pat
     status, findings = pipeline(2, "--pending")
     assert (status, brief(findings)) == (1, [("new", "1.1")])
     assert "lib 1.0 → 1.1" in Path(findings[0]["draft"]).read_text()
+    assert "lib==1.0" in (Path(findings[0]["draft"]).with_suffix(".repro") / "good.txt").read_text()
     assert [job["command"] for job in json.loads(bisect.text("export", "--pending").out)["include"]] == ["true"]
 
 
