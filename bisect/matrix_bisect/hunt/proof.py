@@ -133,7 +133,8 @@ class Prover:
             return [answer.previous, answer.nodes[0]]
         if answer.status == "range":
             before_the_range = problem.graph.parents[answer.nodes[0]][:1]
-            return [*before_the_range, *_bounds_after(answer.nodes[-1], search)]
+            has_changed_already = [node for node in answer.nodes[:1] if search.as_new[node]]
+            return [*before_the_range, *has_changed_already, *_bounds_after(answer.nodes[-1], search)]
         if answer.status == "good-end-fails":
             return [problem.good]
         if answer.status == "not-reproduced":
