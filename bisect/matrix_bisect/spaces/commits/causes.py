@@ -27,11 +27,10 @@ from matrix_bisect.support.units import count
 
 from .history import short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
-from .rewrites import first_to_rewrite, rewrites_of
+from .rewrites import MOST_REWRITES, first_to_rewrite, rewrites_of
 from .sparing import sparing_harmless_files
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
-_MOST_REWRITES = 5  # of one break; each costs a run
 
 
 @dataclass(frozen=True)
@@ -203,7 +202,7 @@ class Causes:
         unexamined = [one for one in self._open if one.later_rewrites is None]
         for one in unexamined:
             rewrites = rewrites_of(self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
-            one.later_rewrites = list(islice(rewrites, 1, _MOST_REWRITES))
+            one.later_rewrites = list(islice(rewrites, 1, MOST_REWRITES))
         return any(one.later_rewrites for one in unexamined)
 
     def _runs_after(self, rewrite: str, one: _Break) -> list[_Run]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from matrix_bisect.hunt.checks import middle_of_widest_gap
 from matrix_bisect.hunt.driver import Hunt
@@ -12,7 +13,7 @@ from matrix_bisect.model.probe import FAILURES
 
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
-from .rewrites import first_to_rewrite
+from .rewrites import MOST_REWRITES, rewrites_of
 from .sparing import sparing_harmless_files
 
 
@@ -60,7 +61,8 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
         return None
     gap = middle_of_widest_gap(hunt)
     later = [_merge_of_a_fix(hunt, first, last)]
-    later += [first_to_rewrite(repository, hunt.name_of(node), bad) for node in dict.fromkeys([last, first])]
+    for node in dict.fromkeys([last, first]):
+        later += islice(rewrites_of(repository, hunt.name_of(node), bad), MOST_REWRITES)
     later.append(None if gap is None else hunt.name_of(gap))
     tried = {hunt.name_of(trial.node) for trial in hunt.evidence.trials}
     for commit in dict.fromkeys(later):

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from matrix_bisect.envs.checkouts.git import Repository, literal
 
+MOST_REWRITES = 5  # of one commit that are worth a run each
+
 _NOT_PROSE = (":(top,exclude)*.md", ":(top,exclude)*.rst")
 _CHANGED_LINE = re.compile(r"[-+](?![-+]{2} )\s*\S")  # in a patch, and not the header of a file
 _SPECIAL_IN_PATTERNS = re.compile(r"[][\\.^$*+?(){}|]")  # re.escape also escapes what git would then misread

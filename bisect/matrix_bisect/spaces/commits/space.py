@@ -20,7 +20,7 @@ from .fixes import added_the_test, earlier_pass, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .masks import Unmasked, pass_after_range, search_past_masks
-from .rewrites import first_to_rewrite
+from .rewrites import rewrites_of
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,8 @@ class CommitSpace:
         commits, note = hunts.commits, hunts.progress.session.note
         note(f"{short(broke)} broke it in the same way, but {short(passes)} passes again")
         if commits.has_branches_beside(passes, bad):
-            mending = first_to_rewrite(commits.repository, broke, passes) or passes
+            rewrites = list(rewrites_of(commits.repository, broke, passes))
+            mending = rewrites[-1] if rewrites else passes
             note(f"on branches that lack {short(mending)}, the search undid {short(broke)}")
             commits = commits.without([broke], mended_by={broke: mending})
         return replace(self, commits=commits, good=passes, bad=bad, fix=None)
