@@ -104,6 +104,15 @@ def test_a_mended_break_is_undone_on_a_branch_that_lacks_its_fix(bisect, repo):
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [culprit])
 
 
+def test_a_commit_that_only_replaces_one_flaky_failure_with_another_is_not_blamed(bisect, repo):
+    check = COUNT + "[ $((run * run % 11)) -lt 5 ] || { cat message >&2; exit 1; }"
+    first = repo.commit({"check.sh": check, "message": "KeyError: 'lost'\n"})
+    repo.commit({"message": "RuntimeError: broken\n"})
+    result = bisect("run", "--good", first, "--max-probes", "100", *CHECK)
+    assert blamed(result) == ("inconclusive", [])
+    assert "may fail as often" in result.json["reason"]
+
+
 def test_a_stale_build_does_not_hide_a_rare_failure_at_the_bad_end(bisect, repo):
     build = '[ -e app ] || { cp header app; echo >> "$BISECT_HOME.builds"; }'
     check = FAIL + COUNT + "sh app || [ $run != 5 ] || fail broken"

@@ -25,6 +25,7 @@ from .fallbacks import USUAL_RULES, FallbackRules
 from .guide import Guide
 from .prober import Prober
 from .proof import Misled, Prover
+from .replaced import doubt_about_passes
 from .settings import SearchSettings
 from .trials import ProbeRequest, Suspects, Trial
 
@@ -365,8 +366,9 @@ class Hunt:
         review = self.evidence.judge.review(*self.outcomes_beside_boundary())
         self.differences = review.differences
         self.remark = review.remark or self.remark
-        if review.doubt:
-            self.withdraw_answer(review.doubt)
+        bad_side = [run.failed for run in self.runs_by_side() if run.on_bad_side]
+        if doubt := review.doubt or doubt_about_passes(self.evidence, self.boundary.good, self.boundary.bad, bad_side):
+            self.withdraw_answer(doubt)
 
 
 def good_end_fails(hunt: Hunt) -> Answer | None:
