@@ -53,8 +53,13 @@ def _most_telling(lines: set[str]) -> list[str]:
 
 def _next_to_change(repository: Repository, lines: Sequence[str], paths: Sequence[str], commits: str) -> str | None:
     """Return the first of some commits that changes one of these lines. With no lines, any change to a path counts."""
-    options = ["--reverse", "--ancestry-path", "--format=%H", "--no-patch"]
+    # Every merge is listed, but with files only if it changes them itself, against each of its parents.
+    options = ["--reverse", "--ancestry-path", "--diff-merges=combined", "--format=%x00%H", "--name-only"]
     if lines:  # there are none in empty and binary files
         options.append("-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines))
-    found = repository.ask("log", *options, commits, "--", *paths)
-    return found.split()[0] if found else None
+    listed = repository.ask("log", *options, commits, "--", *paths) or ""
+    for entry in listed.split("\0"):
+        commit, _, files = entry.partition("\n")
+        if files.strip():
+            return commit
+    return None
