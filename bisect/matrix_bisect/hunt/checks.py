@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from matrix_bisect.failures.signature import same_failure
@@ -113,6 +113,13 @@ def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
     if hunt.evidence.any_failure_is_bad and outcome.kind in FAILURES:
         judgement = hunt.evidence.judge_outcome(outcome).judgement
     return Seen(judgement, outcome)
+
+
+def passes_like_a_probe(hunt: Hunt, node: int) -> bool:
+    """Return whether a candidate that a finished search left out passes. A hang gets the search's short cap."""
+    probe = hunt.probe_at(node)
+    probe = replace(probe, timeout=hunt.evidence.short_cap or probe.timeout)
+    return look(hunt, probe, hunt.name_of(node)).judgement == "good"
 
 
 def run_once(session: Session, settings: SearchSettings, probe: Probe, label: str) -> Outcome:

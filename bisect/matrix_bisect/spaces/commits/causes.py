@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures
+from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap, new_failures, passes_like_a_probe
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.explanations import as_sentence
 from matrix_bisect.hunt.progress import MOST_CAUSES
@@ -116,8 +116,8 @@ class Causes:
 
         if not at_bad_end.outcome.ran:
             gap = middle_of_widest_gap(self._first)
-            if gap is not None and (passing := self._first_to_pass([self._first.name_of(gap)])):
-                return PassesAgain(passing)
+            if gap is not None and passes_like_a_probe(self._first, gap):
+                return PassesAgain(self._first.name_of(gap))
         return self._drop_needless_breaks(at_bad_end)
 
     def conclude(self, at_bad_end: Seen) -> str | None:
