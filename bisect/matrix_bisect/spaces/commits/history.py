@@ -17,7 +17,7 @@ from matrix_bisect.support.errors import UsageError
 
 from .compiling import CommitBuilds
 from .hints import CommitHints
-from .ranges import Ranges
+from .ranges import Listings, Ranges
 
 _SHORT = 10  # the digits of a commit that a message shows
 
@@ -40,10 +40,11 @@ class Commits:
     # Where they are checked out: a submodule's folder, or the top. None if the project fetches them by itself.
     folder: str | None = "."
     spared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by commit: files that undoing it leaves alone
+    listings: Listings = field(default_factory=dict, compare=False, repr=False)  # shared with each changed copy
 
     @cached_property
     def _ranges(self) -> Ranges:
-        return Ranges(self.repository, self.first_parent, self.paths)
+        return Ranges(self.repository, self.first_parent, self.paths, self.listings)
 
     def probe_with(self, commit: str, *, dated: bool) -> Probe:
         """Return a commit's probe: with the dependencies of its day, if they are wanted and it has any."""
@@ -98,7 +99,7 @@ class Commits:
 
     def oldest_first(self, good: str, bad: str) -> tuple[str, str]:
         """Return two ends with the bad one first if it is an ancestor of the good one, and else as they are."""
-        if self.repository.is_ancestor(bad, good):
+        if not self._ranges.leads_to(good, bad) and self.repository.is_ancestor(bad, good):
             return bad, good
         return good, bad
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
 from matrix_bisect.search.graph import Graph
@@ -20,6 +20,9 @@ class _Listing:
     trees: dict[str, str]  # of those, and of the commits just before the range
 
 
+Listings = dict[object, _Listing]  # the ranges that have been read
+
+
 @dataclass(frozen=True)
 class Ranges:
     """The ranges of one repository. Each is read from git once."""
@@ -27,7 +30,7 @@ class Ranges:
     repository: Repository
     first_parent: bool
     paths: Sequence[str]
-    _listings: dict[tuple[str, ...], _Listing] = field(default_factory=dict)
+    listings: Listings
 
     def leads_to(self, old: str, new: str) -> bool:
         """Return whether the history of `new` runs into `old`."""
@@ -65,9 +68,9 @@ class Ranges:
         return self.repository.run("rev-list", *first_parent, *arguments)
 
     def _list(self, new: str, older: Sequence[str]) -> _Listing:
-        key = (new, *older)
-        if key in self._listings:
-            return self._listings[key]
+        key = (self.repository, self.first_parent, new, *older)
+        if key in self.listings:
+            return self.listings[key]
         layout = ("--topo-order", "--boundary", "--no-commit-header", "--format=%m %H %T %P")
         listing = _Listing({}, {})
         for line in self._rev_list(*layout, new, *(f"^{commit}" for commit in older), "--").splitlines():
@@ -78,7 +81,7 @@ class Ranges:
                 listing.parents[commit] = tuple(parents[:1] if self.first_parent else parents)
         if self.repository.is_shallow and not all(listing.parents.values()):
             raise UsageError(f"the history between the two ends is cut off. {UNSHALLOW}")
-        self._listings[key] = listing
+        self.listings[key] = listing
         return listing
 
     def _equivalents(self, listing: _Listing, old: str, new: str) -> dict[str, str]:
