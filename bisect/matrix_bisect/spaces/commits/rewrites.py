@@ -30,18 +30,20 @@ def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence
     if not files:
         return
     paths = [literal(file) for file in files]
-    lines = _most_telling(_changed_lines(repository, commit, left_out))
+    lines = _most_telling(_changed_lines(repository, f"{commit}^", commit, left_out))
     while rewrite := _next_to_change(repository, lines, paths, f"{commit}..{tip}"):
         yield rewrite
-        rewritten = "\n".join(_changed_lines(repository, rewrite, paths))
+        parents = repository.run("rev-parse", f"{rewrite}^@").split()  # a merge's own changes differ from each
+        changes = [_changed_lines(repository, parent, rewrite, paths) for parent in parents]
+        rewritten = "\n".join(set.intersection(*changes))
         lines = [line for line in lines if line not in rewritten]
         if not lines:
             return
         commit = rewrite
 
 
-def _changed_lines(repository: Repository, commit: str, paths: Sequence[str]) -> set[str]:
-    patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", f"{commit}^", commit, "--", *paths)
+def _changed_lines(repository: Repository, parent: str, commit: str, paths: Sequence[str]) -> set[str]:
+    patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", parent, commit, "--", *paths)
     return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line)}
 
 
