@@ -205,8 +205,9 @@ class Hunt:
             self.search = Search(replace(self.problem, deterministic=True), evidence.observations)
         self.answer = self.search.best_so_far()
         left = self.answer.nodes or (0,)
+        suspects = Suspects.of(self.answer.nodes)
         for trial in evidence.trials:
-            self.left_after.setdefault(trial, Suspects.of(self.answer.nodes))
+            self.left_after.setdefault(trial, suspects)
         self.session.emit(Event("progress", f"{count(len(left), 'candidate')} left", seconds=self._seconds_left()))
 
     def _seconds_left(self) -> float | None:

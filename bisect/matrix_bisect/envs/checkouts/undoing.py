@@ -43,9 +43,9 @@ def undo(repository: Repository, commit: str, spared: Sequence[str] = ()) -> Non
 def files_to_spare(repository: Repository, commit: str, tip: str) -> tuple[str, ...]:
     """Return the files in which a commit no longer reverts at `tip`, or none if that leaves nothing to revert."""
     changed = [path for path in _changed_files(repository, f"{commit}^", commit) if not is_prose(path)]
-    changed_since = set(_changed_files(repository, commit, tip))
-    if len(changed) > _MOST_FILES:
+    if not 1 < len(changed) <= _MOST_FILES:
         return ()
+    changed_since = set(_changed_files(repository, commit, tip))
     stuck = tuple(path for path in changed if path in changed_since and not _reverts(repository, commit, tip, path))
     return stuck if len(stuck) < len(changed) else ()
 

@@ -244,6 +244,9 @@ class Causes:
             first.session.emit(Event("step", f"Undoing {short(*undone)} at {self._name_of_bad_end}"))
         return self._look(self._bad, undone)
 
+    def _undo_all_but(self, one: _Break) -> Seen:
+        return self._undo_at_bad_end([other for other in self._open if other is not one])
+
     def _spare_harmless_files(self) -> bool:
         """From now on undo a break only where it still reverts, if that ends its failure. Return whether one does."""
         for one in self._open:
@@ -305,7 +308,7 @@ class Causes:
     def _drop_needless_breaks(self, at_bad_end: Seen) -> Seen:
         """Forget each break without whose undoing the bad end passes too. Return what it does without the rest."""
         for one in self._open[:-1]:
-            seen = self._undo_at_bad_end([other for other in self._open if other is not one])
+            seen = self._undo_all_but(one)
             if seen.judgement == "good":
                 self._breaks.remove(one)
                 at_bad_end = seen
@@ -327,7 +330,7 @@ class Causes:
         """Return whether a break was rewritten, and the failure at the bad end ends just as well without undoing it."""
         if one.rewrite is None or one is self._open[-1]:  # the last was found because the failure remained
             return False
-        return self._undo_at_bad_end([other for other in self._open if other is not one]).judgement != "bad"
+        return self._undo_all_but(one).judgement != "bad"
 
     def _may_have_landed_again(self, one: _Break) -> bool:
         """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""

@@ -66,9 +66,9 @@ class Commits:
 
     def has_branches_beside(self, old: str, new: str) -> bool:
         """Return whether some of the commits that are searched between two others do not descend from the older."""
-        counting = ("rev-list", "--count", f"{old}..{new}")
         if self.first_parent:
             return False
+        counting = ("rev-list", "--count", f"{old}..{new}")
         return self.repository.run(*counting) != self.repository.run(*counting, "--ancestry-path")
 
     def between(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Candidates:
