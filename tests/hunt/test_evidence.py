@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matrix_bisect.hunt.drift import Drift, look_for_drift
-from matrix_bisect.hunt.proof import Misled, Prover
+from matrix_bisect.hunt.proof import Proof
+from matrix_bisect.hunt.shortcuts import Misled, Shortcuts
 from matrix_bisect.hunt.trials import ProbeRequest
 from matrix_bisect.search.boundary import Search
 from simulated import FULL_CAP, PASSED, UNBUILT, add, evidence_of, failed, hung, solve
@@ -93,10 +94,10 @@ def test_an_answer_from_shortcuts_needs_clean_runs_on_both_sides():
     stale = {"shortcuts": ("incremental-build",)}
     evidence = add(evidence_of(1, deterministic=True), (0, replace(PASSED, **stale)), (1, replace(failed(), **stale)))
     search = Search(evidence.problem, evidence.observations)
-    missing = Prover(evidence).missing(search.answer(), search)
+    missing = Proof(evidence, search, search.answer()).missing()
     assert [(request.node, request.clean) for request in missing] == [(0, True), (1, True)]
     add(evidence, (0, PASSED), (1, failed()))
-    assert Prover(evidence).missing(search.answer(), search) == []
+    assert Proof(evidence, search, search.answer()).missing() == []
 
 
 def test_a_range_on_one_branch_needs_clean_runs_of_the_failures_that_end_it():
@@ -106,15 +107,15 @@ def test_a_range_on_one_branch_needs_clean_runs_of_the_failures_that_end_it():
     add(evidence, (0, PASSED), (5, failed()), (1, UNBUILT), (2, UNBUILT), (3, stale), (4, stale))
     search = Search(evidence.problem, evidence.observations)
     assert search.answer().nodes == (1, 2)
-    assert [request.node for request in Prover(evidence).missing(search.answer(), search)] == [3, 4]
+    assert [request.node for request in Proof(evidence, search, search.answer()).missing()] == [3, 4]
 
 
 def test_a_clean_run_that_disagrees_names_the_shortcut():
     stale_pass = replace(PASSED, shortcuts=("incremental-build",))
     evidence = add(evidence_of(SIZE), (0, PASSED), (SIZE, failed()), (9, stale_pass), (9, failed()))
-    assert Prover(evidence).review() == [ProbeRequest(9, full_cap=True, clean=True)]  # it may be a flake
+    assert Shortcuts(evidence).review() == [ProbeRequest(9, full_cap=True, clean=True)]  # it may be a flake
     add(evidence, (9, failed()))
-    assert Prover(evidence).review() == Misled(9, frozenset({"incremental-build"}))
+    assert Shortcuts(evidence).review() == Misled(9, frozenset({"incremental-build"}))
 
 
 def test_a_machine_that_breaks_sends_the_search_back_to_the_good_end():

@@ -83,11 +83,10 @@ def test_a_conflict_in_a_harmless_file_does_not_hide_that_a_break_was_mended(bis
 def test_a_break_is_not_undone_in_part_if_its_cause_is_in_the_file_that_conflicts(bisect, repo):
     first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true", "other": "1"})
     culprit = repo.commit({"state": "false", "other": "2"})
-    rewrite = repo.commit({"state": "false # tidied"})
+    repo.commit({"state": "false # tidied"})
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
     assert blamed(result) == ("found", [culprit])
-    assert "could not be undone" in result.json["reason"]
-    assert f"it still failed after {rewrite[:10]}" in result.json["reason"]
+    assert "with later changes to the same lines, the bad end was good" in result.json["proof"]["checks"][-1]["text"]
 
 
 def test_a_mended_break_is_undone_on_a_branch_that_lacks_its_fix(bisect, repo):
@@ -109,8 +108,8 @@ def test_a_commit_that_only_replaces_one_flaky_failure_with_another_is_not_blame
     first = repo.commit({"check.sh": check, "message": "KeyError: 'lost'\n"})
     repo.commit({"message": "RuntimeError: broken\n"})
     result = bisect("run", "--good", first, "--max-probes", "100", *CHECK)
-    assert blamed(result) == ("inconclusive", [])
-    assert "may fail as often" in result.json["reason"]
+    assert blamed(result) == ("range", [])
+    assert "The good end could not be tested: another failure" in result.json["reason"]
 
 
 def test_a_stale_build_does_not_hide_a_rare_failure_at_the_bad_end(bisect, repo):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from matrix_bisect.failures.rewording import Rewording
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.search.graph import Graph
 from matrix_bisect.search.prior import Circles, Hint
@@ -79,6 +80,7 @@ class Candidates:
     if_ends_disagree: str = ""  # a sentence for ends that do not behave as the level above saw them behave
     hints: Callable[[Clues, Sequence[int]], Circles] | None = None  # which of these nodes the clues point to
     builds: Builds | None = None
+    rewordings: Callable[[str], frozenset[Rewording]] | None = None  # of a message, between the two ends
     # For a search by hand:
     detail: Callable[[int], str] = lambda node: ""  # what a candidate is, where its name does not say
     needs_points: bool = False  # the space reads the points beside the boundary, and resolving those builds nothing

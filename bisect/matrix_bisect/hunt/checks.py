@@ -9,11 +9,13 @@ from matrix_bisect.failures.signature import same_failure
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Signature
 from matrix_bisect.runtime.scheduler import usable
 from matrix_bisect.runtime.session import Session
+from matrix_bisect.search.rates import passes_beyond_luck
 
 from .by_hand import MarkedEvidence, marked_outcome
 from .candidates import Candidates
 from .driver import Hunt
 from .evidence import Evidence
+from .fallbacks import STEADY_PASSES
 from .prober import Prober
 from .settings import SearchSettings
 from .trials import ProbeRequest, Trial
@@ -91,22 +93,25 @@ class Repeats:
                 prober.cancel()
                 return None
             if not prober.running:
-                clean = self._needs_a_clean_build and not evidence.trials  # a repeat goes on from that build
-                prober.start(ProbeRequest(0, full_cap=True, clean=clean))
+                prober.start(ProbeRequest(0, full_cap=True, clean=self._needs_a_clean_build, fresh=True))
             prober.collect()
         evidence.weigh()
         return evidence.judgement_of(evidence.trials[-1]).judgement
 
 
-def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
-    """Judge a probe as a finished search would. It is good once a failure at the rate seen would have shown."""
+def look(hunt: Hunt, probe: Probe, label: str, *, decisive: bool = False) -> Seen:
+    """
+    Judge a probe as a finished search would. It is good once a failure at the rate seen would have shown.
+
+    A `decisive` run is one on which a culprit will rest, so a single pass is not enough.
+    """
     repeats = Repeats(hunt.session, hunt.settings, probe, label)
     bad_rate = hunt.answer.failure_rate or 1.0
     good_rate = _rate_on_the_good_side(hunt)
     if 0 < good_rate < bad_rate:
         judgement = repeats.until_one_rate_wins(min(bad_rate, _HIGHEST_RATE), min(good_rate, _HIGHEST_RATE / 2))
     else:
-        judgement = repeats.until_it_passed(hunt.settings.passes_to_rule_out(bad_rate))
+        judgement = repeats.until_it_passed(_passes_needed(hunt, decisive=decisive))
     outcome = repeats.last_outcome
     if outcome is None:
         return Seen("untestable", Outcome("cancelled", "no probe was left for it"))
@@ -115,11 +120,39 @@ def look(hunt: Hunt, probe: Probe, label: str) -> Seen:
     return Seen(judgement, outcome)
 
 
+def _passes_needed(hunt: Hunt, *, decisive: bool) -> int:
+    """Return how many passes in a row show that a search's failure is absent."""
+    settings = hunt.settings
+    if settings.deterministic:
+        return 1
+    is_flaky = 0 < (hunt.answer.failure_rate or 1) < 1
+    if is_flaky and hunt.answer.nodes:
+        failed, passed = hunt.search.runs_on_bad_side(hunt.answer.nodes[0])
+        return min(passes_beyond_luck(failed, passed, settings.confidence), _MOST_RUNS)
+    return STEADY_PASSES if decisive else settings.passes_to_rule_out(hunt.answer.failure_rate)
+
+
 def passes_like_a_probe(hunt: Hunt, node: int) -> bool:
     """Return whether a candidate that a finished search left out passes. A hang gets the search's short cap."""
     probe = hunt.probe_at(node)
     probe = replace(probe, timeout=hunt.evidence.short_cap or probe.timeout)
     return look(hunt, probe, hunt.name_of(node)).judgement == "good"
+
+
+def still_stands(hunt: Hunt) -> bool:
+    """
+    Return whether a search's boundary still holds, after later runs of which the last have not passed.
+
+    A machine that broke meanwhile would explain those runs too. So the good side is run once more.
+    """
+    boundary = hunt.boundary
+    repeats = Repeats(hunt.session, hunt.settings, hunt.probe_at(boundary.good), hunt.name_of(boundary.good))
+    has_passed = repeats.until_it_passed(1) == "good"
+    is_out_of_budget = repeats.last_outcome is None
+    if has_passed or is_out_of_budget:
+        return True
+    hunt.run_again_from(boundary.good)
+    return hunt.is_found and hunt.boundary == boundary
 
 
 def run_once(session: Session, settings: SearchSettings, probe: Probe, label: str) -> Outcome:

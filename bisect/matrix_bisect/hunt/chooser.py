@@ -13,7 +13,7 @@ from matrix_bisect.search.scan import scan_next
 
 from .compiling import Compiling
 from .evidence import Evidence
-from .proof import Prover
+from .shortcuts import Shortcuts
 from .trials import ProbeRequest, Trial
 
 _NEAR_THE_BOUNDARY = 3  # candidates, with the last good one
@@ -105,15 +105,21 @@ class Chooser:
         return [node for node in ends if node not in busy]
 
     def _request(self, node: int) -> ProbeRequest:
-        request = self.evidence.request(node, clean=self._may_serve_as_proof(node))
-        # The failure may be rare, or a stale build may hide it. Many repeats of that build would not tell which.
-        bad_end_has_passed = node == self.evidence.problem.bad and self.search.passes[node] > 0
-        return replace(request, built_apart=self.proves and bad_end_has_passed)
+        clean = self._may_serve_as_proof(node) or self._may_hide_a_rare_failure(node)
+        return self.evidence.request(node, clean=clean)
+
+    def _may_hide_a_rare_failure(self, node: int) -> bool:
+        """Return whether a run repeats a pass that may be stale. More runs of that build would not tell."""
+        search, shortcuts = self.search, Shortcuts(self.evidence)
+        if not self.proves or not search.passes[node] or not shortcuts.may_be_stale_at(node):
+            return False
+        is_before_a_flaky_boundary = search.has_seen_a_flake and bool(shortcuts.clean_at(node))
+        return node == self.evidence.problem.bad or is_before_a_flaky_boundary
 
     def _may_serve_as_proof(self, node: int) -> bool:
         """Return whether a run repeats one side of what looks like the boundary, and so had better be clean."""
         evidence, search = self.evidence, self.search
-        if not self.proves or node not in search.tested or Prover(evidence).clean_at(node):
+        if not self.proves or node not in search.tested or Shortcuts(evidence).clean_at(node):
             return False
         trials = evidence.counted_at(node)
         if len(trials) == 1 and _was_copied(trials[0]) and not evidence.settings.deterministic:
@@ -147,8 +153,8 @@ class Chooser:
             return []
         if len(near) == _NEAR_THE_BOUNDARY:
             near = near[1:2]  # the middle one is on either boundary
-        prover = Prover(self.evidence)
-        return [self.evidence.request(node, clean=True) for node in near if not prover.clean_at(node)]
+        shortcuts = Shortcuts(self.evidence)
+        return [self.evidence.request(node, clean=True) for node in near if not shortcuts.clean_at(node)]
 
 
 def _was_copied(trial: Trial) -> bool:

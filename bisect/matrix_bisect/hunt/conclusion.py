@@ -11,6 +11,7 @@ from matrix_bisect.search.scan import transitions
 
 from .driver import Hunt
 from .explanations import trial_reason, why_no_culprit
+from .proof import Proof
 from .subsets import MixSearch
 from .trials import Suspects, Trial
 
@@ -121,10 +122,11 @@ def _with_proof(conclusion: Conclusion, hunt: Hunt) -> Conclusion:
     reasons = [hunt.remark] if hunt.remark else []
     proven = True
     kinds: tuple[Literal["before", "after"], ...] = ("before", "after")
-    for kind, (node, claim) in zip(kinds, hunt.prover.claims(hunt.answer, hunt.search).items(), strict=False):
+    claims = Proof(hunt.evidence, hunt.search, hunt.answer).claims
+    for kind, (node, claim) in zip(kinds, claims.items(), strict=False):
         name = hunt.name_of(node)
         manner = "from a clean checkout and build"
-        as_proof = [trial for trial in hunt.evidence.counted_at(node) if hunt.prover.is_clean(trial)]
+        as_proof = [trial for trial in hunt.evidence.counted_at(node) if hunt.shortcuts.is_clean(trial)]
         if hunt.settings.by_hand:
             manner = "by the user's mark"
             proven = False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,14 +21,13 @@ from .drift import Drift, look_for_drift
 from .earlier import EarlierRun
 from .evidence import Evidence
 from .fallbacks import USUAL_RULES, FallbackRules
+from .flukes import hang_under_full_cap, possible_flukes
 from .guide import Guide
 from .prober import Prober
-from .proof import Misled, Prover
-from .replaced import doubt_about_passes
+from .proof import Proof
 from .settings import SearchSettings
+from .shortcuts import Misled, Shortcuts
 from .trials import ProbeRequest, Suspects, Trial
-
-_MOST_FLUKES = 3  # more failures than this beside each other are no luck
 
 # Looks at a hunt after each outcome, and may end it with an answer of its own.
 StopRule = Callable[["Hunt"], Answer | None]
@@ -60,6 +58,7 @@ class Hunt:
 
     With `scan`, every candidate is tested. `checks_ends` is for the user's own ends, which may not run at all.
     Without `proves`, the answer is only a hint, and needs no clean runs. `earlier` are runs of the same failure.
+    With `pauses`, it stops at a range that begins with another failure before it has tried all the rest.
     """
 
     evidence_class: type[Evidence] = Evidence
@@ -74,6 +73,7 @@ class Hunt:
         scan: bool = False,
         checks_ends: bool = False,
         proves: bool = True,
+        pauses: bool = False,
         fallback_rules: FallbackRules = USUAL_RULES,
         earlier: Sequence[EarlierRun] = (),
     ) -> None:
@@ -83,7 +83,7 @@ class Hunt:
         self.scan = scan
         self.evidence = self.evidence_class(candidates, settings, fallback_rules)
         self.problem = self.evidence.problem
-        self.prover = Prover(self.evidence)
+        self.shortcuts = Shortcuts(self.evidence)
         self.search = Search(self.problem, [])
         self.answer = self.search.best_so_far()
         self.reason = ""  # why it has no answer, where the status alone does not say
@@ -93,6 +93,7 @@ class Hunt:
         self.left_after: dict[Trial, Suspects] = {}
         self._checks_ends = checks_ends
         self._proves = proves
+        self._pauses = pauses
         self._guide = Guide(self.evidence, earlier, scan=scan)
         self._prober = Prober(session, self.evidence, title, scan=scan, footprints=self._guide.wants_footprints)
 
@@ -114,6 +115,21 @@ class Hunt:
     def run_without_rescues(self) -> None:
         """Search on, and count no candidate between the ends that only its fallback made testable."""
         self.evidence.rules = replace(self.evidence.rules, rescues=False)
+        self.run()
+
+    def run_past_pause(self) -> bool:
+        """Try the rest of a range at which the search has paused. Return whether it had."""
+        had_paused = self._pauses and self.answer.status == "range" and self.search.answer() is None
+        self._pauses = False
+        if had_paused:
+            self.run()
+        return had_paused
+
+    def run_again_from(self, node: int) -> None:
+        """Run one candidate of a finished search once more, and search on from what it shows now."""
+        if self._launch([self.evidence.request(node, full_cap=True)]):
+            while self._prober.running and not self.session.scheduler.out_of_time:
+                self._prober.collect()
         self.run()
 
     def withdraw_answer(self, reason: str) -> None:
@@ -219,12 +235,13 @@ class Hunt:
 
     def _next_step(self, stop: StopRule | None) -> Answer | list[ProbeRequest]:
         """Return the answer, or the runs that must come before any other. An empty list leaves the choice free."""
-        if doubts := self._review_shortcuts():
-            return doubts
+        doubts = self._review_shortcuts()
         foreseen = self.search.answer()
-        drift = look_for_drift(self.evidence, is_stuck=foreseen is not None and foreseen.status == "range")
+        drift = doubts or look_for_drift(self.evidence, is_stuck=foreseen is not None and foreseen.status == "range")
         if isinstance(drift, Drift):
             return self._give_up(drift)
+        if isinstance(drift, list):
+            return drift
 
         answer = self._cannot_run(is_final=False)
         if answer is None:
@@ -236,11 +253,25 @@ class Hunt:
         if answer is None:
             return []
 
-        has_reused = any(trial.origin == "reused" for trial in self.evidence.trials)
-        if answer.status == "no-culprit" and has_reused and stop is None:
-            self._drop({"stored-outcome"}, "outcomes stored by an earlier run did not agree with each other")
+        if answer.status == "no-culprit" and stop is None and self._distrust_an_assumption():
             return self._next_step(stop)
         return self._runs_before(answer) or answer
+
+    def _distrust_an_assumption(self) -> bool:
+        """Where the results contradict each other, give up what was taken on trust. Return whether anything was."""
+        if any(trial.origin == "reused" for trial in self.evidence.trials):
+            self._drop({"stored-outcome"}, "outcomes stored by an earlier run did not agree with each other")
+            return True
+        if self.settings.deterministic and self.search.has_seen_a_flake and not self.evidence.judge.judges_outputs:
+            node = min(self.search.fails.keys() & self.search.passes.keys())
+            self.session.note(
+                f"{self.name_of(node)} both passed and failed, so the search went on without --deterministic"
+            )
+            self.settings.deterministic = False
+            self.evidence.problem = replace(self.evidence.problem, deterministic=False)
+            self._think()
+            return True
+        return False
 
     def _early_answer(self, stop: StopRule | None) -> Answer | None:
         return stop(self) if stop else None
@@ -252,18 +283,28 @@ class Hunt:
         elif self._chooser.left_to_scan():
             return None
         else:
-            answer = self.search.answer()
+            answer = self.search.answer() or self._pause()
         if answer and answer.status != "found" and may_blame_the_ends:
             return self._cannot_run(is_final=True) or answer
         return answer
 
-    def _review_shortcuts(self) -> list[ProbeRequest]:
+    def _pause(self) -> Answer | None:
+        """Return a range that begins with another failure, if the caller may have a quicker way past that."""
+        early = self.search.early_range() if self._pauses and not self.scan else None
+        if early and any(trial.failed for trial in self.evidence.counted_at(early.nodes[0])):
+            return early
+        return None
+
+    def _review_shortcuts(self) -> Drift | list[ProbeRequest]:
         """Drop each shortcut that has misled. Return the runs that would show whether others have."""
         self._do_without_a_compiler()
-        review = self.prover.review()
+        review = self.shortcuts.review()
         while isinstance(review, Misled):
+            drift = look_for_drift(self.evidence, contradicted=review.node)
+            if drift:
+                return drift if isinstance(drift, Drift) else [drift]
             self._drop(review.tainted, f"{review.words} misled at {self.name_of(review.node)}")
-            review = self.prover.review()
+            review = self.shortcuts.review()
         return review
 
     def _do_without_a_compiler(self) -> None:
@@ -311,29 +352,13 @@ class Hunt:
 
     def _runs_before(self, answer: Answer) -> list[ProbeRequest]:
         """Return what must still be seen before this answer is given."""
-        if self._proves and (proof := self.prover.missing(answer, self.search)):
+        if self._proves and (proof := Proof(self.evidence, self.search, answer).missing()):
             return proof
         if answer.status not in ("found", "range") or self.evidence.judge.takes_measurements:
             return []
-        return self._hang_under_full_cap(answer) or self._possible_flukes(answer)
-
-    def _hang_under_full_cap(self, answer: Answer) -> list[ProbeRequest]:
-        """Return a run of the failing side, if only short caps have ended it so far."""
         failing = self.failing_node(answer)
         assert failing is not None
-        failures = [trial for trial in self.evidence.judged_as("bad") if trial.node == failing]
-        if all(map(self.evidence.caps.is_cut_short, failures)):
-            return [self.evidence.request(failing, full_cap=True)]
-        return []
-
-    def _possible_flukes(self, answer: Answer) -> list[ProbeRequest]:
-        """Return a second run of each candidate that hides the boundary with a single other failure."""
-        hiding = self.search.untestable.intersection(answer.nodes)
-        failed = [trial.node for trial in self.evidence.counted if trial.node in hiding and trial.failed]
-        if self.settings.deterministic or len(failed) > _MOST_FLUKES:
-            return []
-        runs = Counter(trial.node for trial in self.evidence.trials)
-        return [ProbeRequest(node) for node in failed if runs[node] == 1]
+        return hang_under_full_cap(self.evidence, failing) or possible_flukes(self.evidence, self.search, answer)
 
     def _launch(self, required: Sequence[ProbeRequest]) -> bool:
         """Start the required probes, or else the best ones. Return whether any probe is running."""
@@ -367,9 +392,10 @@ class Hunt:
         review = self.evidence.judge.review(*self.outcomes_beside_boundary())
         self.differences = review.differences
         self.remark = review.remark or self.remark
-        bad_side = [run.failed for run in self.runs_by_side() if run.on_bad_side]
-        if doubt := review.doubt or doubt_about_passes(self.evidence, self.boundary.good, self.boundary.bad, bad_side):
-            self.withdraw_answer(doubt)
+        if review.doubt:
+            self.withdraw_answer(review.doubt)
+        elif review.note:
+            self.session.note(review.note)
 
 
 def good_end_fails(hunt: Hunt) -> Answer | None:

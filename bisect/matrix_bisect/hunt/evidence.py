@@ -18,6 +18,7 @@ from .caps import ShortCaps
 from .fallbacks import STEADY_PASSES, USUAL_RULES, FallbackRules, Fallbacks
 from .judges.base import Judged
 from .judges.failure import FailureJudge
+from .replaced import passes_that_prove_nothing
 from .settings import SearchSettings
 from .trials import ProbeRequest, Trial
 
@@ -85,12 +86,14 @@ class Evidence:
         return [trial for trial, judged in self.counted.items() if judged.judgement == judgement]
 
     def outcome_at(self, node: int | None) -> Outcome | None:
-        """Return the outcome that stands for a node: its last bad one if it has any, or else its last."""
+        """Return the outcome that stands for a node: its last bad one, good one, other failure, or else its last."""
         trials = self.counted_at(node)
         if not trials:
             return None
         bad = [trial for trial in trials if self.counted[trial].judgement == "bad"]
-        return (bad or trials)[-1].outcome
+        good = [trial for trial in trials if self.counted[trial].judgement == "good"]
+        failed = [trial for trial in trials if trial.failed]
+        return (bad or good or failed or trials)[-1].outcome
 
     def request(self, node: int, *, full_cap: bool = False, clean: bool = False) -> ProbeRequest:
         """Return a request for a node, in the set-up that counts there."""
@@ -156,14 +159,24 @@ class Evidence:
         self.short_cap = self.caps.cap
         if self.judge.is_ready and not self._is_hunting_a_hang():
             self.short_cap = None
+        self._learn_rewordings()
         for node in self._tried_nodes():
             self._count(node)
+        self.counted.update(passes_that_prove_nothing(self.counted, self.settings.confidence))
         if self._bad_end_needs_repeating():
             self.requests.append(self.request(self.problem.bad))
         self._repeat_single_hangs()
         for trial in self.trials:
             if trial in self.counted:
                 self.observations.append((trial.node, self.counted[trial].judgement))
+
+    def _learn_rewordings(self) -> None:
+        """Once a candidate has failed in other words, tell the judge how the source has reworded the hunted ones."""
+        judge, find = self.judge, self.candidates.rewordings
+        if not (find and isinstance(judge, FailureJudge) and judge.compares_signatures):
+            return
+        if any(trial.failed and self._judge_trial(trial).judgement == "untestable" for trial in self.trials):
+            judge.rewordings |= find(judge.targets[0].message)
 
     def _asks_for_a_pass(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> bool:
         """

@@ -14,7 +14,7 @@ from matrix_bisect.store.history import StoredProbe
 from matrix_bisect.support.errors import InfraError
 
 from .evidence import Evidence
-from .proof import Prover
+from .shortcuts import Shortcuts
 from .trials import ProbeRequest, Trial
 
 _FAULTS_IN_A_ROW = 3
@@ -124,20 +124,17 @@ class Prober:
         return node in (self._evidence.problem.good, self._evidence.problem.bad)
 
     def _wants_footprint(self, request: ProbeRequest, probe: Probe) -> bool:
-        """Return whether this is the first run of an end in its set-up. Only those are recorded."""
+        """Return whether a run is recorded. Unless it is asked for, only the first of an end in its set-up is."""
         if probe.measure or probe.server:  # it would disturb the numbers, or miss the code that the server runs
             return False
         trials = self._evidence.trials
         has_run = any(trial.node == request.node and trial.fallback == request.fallback for trial in trials)
-        return self._footprints and self._is_an_end(request.node) and not has_run
+        return self._footprints and self._is_an_end(request.node) and (request.recorded or not has_run)
 
     def _shortcuts_to_avoid(self, request: ProbeRequest) -> tuple[Shortcut, ...]:
         avoided = set(self._evidence.settings.avoided)
         if request.clean:
-            avoided |= Prover(self._evidence).forbidden
-        elif request.built_apart:
-            # Builds that avoid stored wheels get a checkout that is new in this run, and repeats may build on in it.
-            avoided |= Prover(self._evidence).forbidden - {"incremental-build", "warm-cache"}
+            avoided |= Shortcuts(self._evidence).forbidden
         # An end that cannot run is reported at once, a scan proves no transition, and timing must be like for like.
         if self._is_an_end(request.node) or self._scan or self._evidence.judge.takes_measurements:
             avoided.add("copied-sources")
@@ -148,7 +145,7 @@ class Prober:
         return tuple(sorted(avoided))
 
     def _reuse(self, request: ProbeRequest, probe: Probe, *, is_first: bool) -> Reuse:
-        is_recheck = request.full_cap and not is_first
+        is_recheck = request.fresh or (request.full_cap and not is_first)
         if is_recheck or self._evidence.judge.takes_measurements or "stored-outcome" in probe.avoid:
             return "never"
         if is_first and self._evidence.settings.deterministic:

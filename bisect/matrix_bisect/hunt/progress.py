@@ -150,6 +150,7 @@ class Progress:
         *,
         stop: StopRule | None = None,
         may_scan: bool = True,
+        pauses: bool = False,
         fallback_rules: FallbackRules = USUAL_RULES,
     ) -> Hunt:
         """
@@ -164,6 +165,7 @@ class Progress:
             title=title,
             scan=self.session.options.scan and may_scan and is_main_question and not self.culprits,
             checks_ends=self._is_at_the_users_ends and is_main_question,
+            pauses=pauses and isinstance(self.settings.judge, FailureJudge) and not self.settings.by_hand,
             fallback_rules=fallback_rules,
         )
         self._under_way = hunt

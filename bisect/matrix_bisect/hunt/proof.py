@@ -1,147 +1,104 @@
 """
-Holds a search's answer against runs that took no shortcut.
+Says which runs must still be made before a search gives its answer.
 
-Stored outcomes, incremental builds and the like may steer a search. Its answer stands only once the candidates that
-it rests on have shown the same in clean runs. Where a clean run disagrees, the shortcut is dropped with all that it
-had shown, and the search goes on without it.
+A culprit and a range are held to the same proof. The candidates that the answer rests on, its witnesses, must show
+their results in clean runs. And those results must alternate in time, so that they follow the code and not the clock.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from matrix_bisect.model.probe import BUILD_SHORTCUTS, IMITATIONS, SHORTCUTS, Judgement, Shortcut
+from matrix_bisect.model.probe import Judgement
 from matrix_bisect.runners.obstacles import find_obstacle
 from matrix_bisect.search.boundary import Answer, Search
 
 from .evidence import Evidence
-from .trials import ProbeRequest, Trial
-
-_WORDS: dict[Shortcut, str] = {
-    "stored-outcome": "outcomes stored by an earlier run",
-    "stored-wheel": "wheels built by an earlier run",
-    "incremental-build": "incremental builds",
-    "lasting-folder": "a build folder that was kept between commits",
-    "compiler-cache": "a compiler cache",
-    "commit-wheel": "the wheels of --commit-wheels",
-    "kept-binaries": "binaries that were kept from another commit",
-    "copied-sources": "installing by copying the sources",
-    "warm-cache": "compile caches that an earlier run had filled",
-    "footprint": "recording the functions that were executed",
-}
-# Any other shortcuts of a trial that took one of these were taken by an earlier run, or by another commit's build.
-_DROPPED_FIRST: tuple[Shortcut, ...] = ("stored-outcome", "kept-binaries")
-_RUNS_TO_DISAGREE = 2  # one may be a flake that has not shown before
-_MOST_RUNS_TO_DISAGREE = 12
+from .shortcuts import Shortcuts
+from .trials import ProbeRequest
 
 Claims = dict[int, Judgement]  # what each of some nodes must show
 
-
-@dataclass(frozen=True)
-class Misled:
-    """Shortcuts that a clean run contradicted at a node."""
-
-    node: int
-    shortcuts: frozenset[Shortcut]
-
-    @property
-    def words(self) -> str:
-        """The shortcuts, as a note names them."""
-        return " and ".join(words for shortcut, words in _WORDS.items() if shortcut in self.shortcuts)
-
-    @property
-    def tainted(self) -> frozenset[Shortcut]:
-        """The shortcuts to do without. A stale build has also left its code in the compile caches of its runs."""
-        if self.shortcuts.isdisjoint(BUILD_SHORTCUTS + IMITATIONS):
-            return self.shortcuts
-        return self.shortcuts | {"warm-cache"}
+_FAILURES_THAT_END_A_RANGE = 2  # one may be a glitch, and no undoing follows that would show it
 
 
 @dataclass(frozen=True)
-class Prover:
-    """Says which clean runs an answer needs, and whether those so far agree with the rest."""
+class Proof:
+    """What the runs so far show of one answer."""
 
     evidence: Evidence
+    search: Search
+    answer: Answer
 
     @property
-    def forbidden(self) -> set[Shortcut]:
-        """The shortcuts that a clean run must not take."""
-        forbidden = set(SHORTCUTS) - self.evidence.settings.trusted
-        if self.evidence.judge.takes_measurements:
-            forbidden.discard("warm-cache")
-        return forbidden
-
-    def is_clean(self, trial: Trial) -> bool:
-        """Return whether a trial may serve as proof."""
-        return trial.shortcuts.isdisjoint(self.forbidden)
-
-    def clean_at(self, node: int) -> list[Judgement]:
-        """Return what the clean runs at a node showed."""
-        clean = [trial for trial in self.evidence.counted_at(node) if self.is_clean(trial)]
-        return self.evidence.judgements(clean)
-
-    def review(self) -> Misled | list[ProbeRequest]:
-        """Return the shortcuts that have misled, or else the runs that would show whether they have."""
-        requests = []
-        with_shortcuts = [trial for trial in self.evidence.counted if not self.is_clean(trial)]
-        for node in dict.fromkeys(trial.node for trial in with_shortcuts):
-            hasty = [trial for trial in with_shortcuts if trial.node == node]
-            claim = self._contradicted_claim(node, hasty)
-            if claim is None:
-                continue
-            if len(self.clean_at(node)) >= self._runs_to_disagree(claim):
-                return Misled(node, self._to_blame(hasty))
-            requests.append(self._clean_run(node))
-        return requests
-
-    def claims(self, answer: Answer, search: Search) -> Claims:
-        """Return the nodes that an answer rests on, older first, with what each must show."""
+    def claims(self) -> Claims:
+        """The witnesses, with what each must show. For a culprit, the first two are its predecessor and itself."""
+        answer, search = self.answer, self.search
         claims: Claims = {}
-        for node in self._witnesses(answer, search):
-            if not self.evidence.counted_at(node):
-                continue
+        for node in filter(self.evidence.counted_at, self._witnesses()):
             if search.fails[node]:
                 claims[node] = "bad"
             elif search.passes[node]:
                 claims[node] = "good"
             else:
                 claims[node] = "untestable"
+        # The good side may flake, and must still be seen to pass.
         if answer.status == "found" and answer.previous is not None:
-            # The good side may flake, and must still be seen to pass.
-            good_side = answer.nodes[0] if self.evidence.problem.fix else answer.previous
-            claims[good_side] = "good"
+            claims[answer.nodes[0] if self.evidence.problem.fix else answer.previous] = "good"
+        if answer.status in ("found", "range"):
+            claims.update({node: "good" for node in claims if search.passes[node] and not self._is_on_bad_side(node)})
         return claims
 
-    def missing(self, answer: Answer, search: Search) -> list[ProbeRequest]:
-        """Return the runs that must still be made before this answer is given."""
-        claims = self.claims(answer, search)
-        unproven = [node for node, claim in claims.items() if claim not in self.clean_at(node)]
+    def missing(self) -> list[ProbeRequest]:
+        """Return the runs that the answer still lacks."""
+        shortcuts, claims = Shortcuts(self.evidence), self.claims
+        unproven = [node for node, claim in claims.items() if not self._is_shown(node, claim)]
         if unproven:
-            return [self._clean_run(node) for node in unproven]
-        if answer.status == "found" and not self.evidence.judge.takes_measurements:
+            return [shortcuts.clean_run(node) for node in unproven]
+        if self.evidence.judge.takes_measurements:
+            return []
+        if self.answer.status == "found":
             return self._runs_to_interleave(claims)
+        if self.answer.status == "range":
+            return self._runs_to_bound_the_range(claims)
         return []
 
-    def _clean_run(self, node: int) -> ProbeRequest:
-        return self.evidence.request(node, full_cap=True, clean=True)
+    # Clean runs
 
-    def _witnesses(self, answer: Answer, search: Search) -> list[int]:
-        problem = self.evidence.problem
+    def _witnesses(self) -> list[int]:
+        answer, search, problem = self.answer, self.search, self.evidence.problem
         if answer.status == "found" and answer.previous is not None:
-            return [answer.previous, answer.nodes[0]]
+            culprit = answer.nodes[0]
+            # A merge is guilty only if no parent has the change already.
+            other_parents = [parent for parent in problem.graph.parents[culprit] if parent != answer.previous]
+            return [answer.previous, culprit, *other_parents]
         if answer.status == "range":
-            before_the_range = problem.graph.parents[answer.nodes[0]][:1]
             has_changed_already = [node for node in answer.nodes[:1] if search.as_new[node]]
-            return [*before_the_range, *has_changed_already, *_bounds_after(answer.nodes[-1], search)]
+            return [*_bounds_before(answer, search), *has_changed_already, *_bounds_after(answer.nodes[-1], search)]
         if answer.status == "good-end-fails":
             return [problem.good]
+        if answer.status == "no-culprit":
+            return sorted(search.fails, reverse=problem.fix)[:1]  # the failure that is nearest to the good end
         if answer.status == "not-reproduced":
-            return [problem.bad]
+            # A failure that the good end seems to have too is not hunted.
+            good_end_failed = any(trial.failed for trial in self.evidence.counted_at(problem.good))
+            return [problem.bad, problem.good] if good_end_failed else [problem.bad]
         if answer.status == "cannot-run":
             return [problem.bad] if self._bad_end_speaks_for_both() else [problem.good, problem.bad]
         return []
+
+    def _is_on_bad_side(self, node: int) -> bool:
+        has_changed = bool(self.search.graph.ancestors(node)[list(self.answer.nodes)].any())
+        return has_changed != self.evidence.problem.fix
+
+    def _is_shown(self, node: int, claim: Judgement) -> bool:
+        """Return whether enough clean runs agree with a claim. One pass does not rule out a flaky failure."""
+        shortcuts = Shortcuts(self.evidence)
+        needed = 1
+        if claim == "good" and shortcuts.may_be_stale_at(node) and not self.evidence.judge.takes_measurements:
+            needed = self.evidence.settings.passes_to_rule_out(self.answer.failure_rate)
+        return shortcuts.clean_at(node).count(claim) >= needed
 
     def _bad_end_speaks_for_both(self) -> bool:
         """Return whether the ends stopped alike, and the good end took no shortcut but to record its footprint."""
@@ -152,82 +109,63 @@ class Prover:
         was_only_recorded = any(trial.shortcuts <= {"footprint"} for trial in at_good_end)
         return was_only_recorded and len(obstacles) == 1 and None not in obstacles
 
-    def _contradicted_claim(self, node: int, hasty: Sequence[Trial]) -> Judgement | None:
-        """Return what the trials with shortcuts claim of a node, if it has run clean since and never shown that."""
-        trials = self.evidence.counted_at(node)
-        since = trials[trials.index(hasty[0]) :]
-        claimed = self.evidence.judgements(hasty)
-        if not claimed or not any(map(self.is_clean, since)):
-            return None
-        claim: Judgement = "untestable"
-        if "bad" in claimed:
-            claim = "bad"
-        elif "good" in claimed:
-            claim = "good"
-        seen = self.clean_at(node)
-        if not seen or claim in seen:
-            return None
-        return claim
+    # The order in time. Had the machine broken, no run would pass after the first failure that it caused. Had a
+    # service been mended, none would fail after the first pass.
 
-    def _to_blame(self, hasty: Sequence[Trial]) -> frozenset[Shortcut]:
-        """Return the shortcuts to drop."""
-        taken: set[Shortcut] = set()
-        for trial in hasty:
-            taken |= trial.shortcuts & self.forbidden
-        for shortcut in _DROPPED_FIRST:
-            if shortcut in taken:
-                return frozenset({shortcut})
-        return frozenset(taken)
+    @property
+    def _history(self) -> list[tuple[int, Judgement]]:
+        """The node and the judgement of each run that was made now, in order."""
+        counted = self.evidence.counted
+        runs = [trial for trial in self.evidence.trials if trial in counted and trial.origin != "reused"]
+        return [(trial.node, counted[trial].judgement) for trial in runs]
 
-    def _runs_to_disagree(self, claim: Judgement) -> int:
-        """Return how many clean runs outweigh a claim. A rare failure needs many."""
-        settings = self.evidence.settings
-        if settings.deterministic or self.evidence.judge.takes_measurements:
-            return 1
-        if claim != "bad":
-            return _RUNS_TO_DISAGREE
-        needed = settings.passes_to_rule_out(self._failure_rate())
-        return min(max(needed, _RUNS_TO_DISAGREE), _MOST_RUNS_TO_DISAGREE)
-
-    def _failure_rate(self) -> float:
-        """Return how often a run fails where one has failed, at the same node and with the same build."""
-        alike: dict[object, list[Judgement]] = defaultdict(list)
-        for trial, judged in self.evidence.counted.items():
-            build = frozenset(trial.shortcuts - {"warm-cache"})
-            alike[trial.node, build].append(judged.judgement)
-        where_it_failed: list[Judgement] = []
-        for judgements in alike.values():
-            if "bad" in judgements:
-                where_it_failed += judgements
-        return where_it_failed.count("bad") / max(1, len(where_it_failed))
+    def _was_followed_by(self, result: tuple[int, Judgement], judgement: Judgement) -> bool:
+        """Return whether some run had this judgement after a node first gave its result."""
+        history = self._history
+        if result not in history:
+            return True
+        return any(later == judgement for _, later in history[history.index(result) :])
 
     def _runs_to_interleave(self, claims: Claims) -> list[ProbeRequest]:
-        """
-        Return a run that rules out that the boundary lies in time and not in the code, if one is needed.
-
-        Had the machine broken, no run would pass after the failure there. Had a service been mended, none would fail
-        after the pass.
-        """
-        evidence, problem = self.evidence, self.evidence.problem
-        runs = [trial for trial in evidence.trials if trial in evidence.counted and trial.origin != "reused"]
-        judgements = [evidence.counted[trial].judgement for trial in runs]
-        turns: dict[int, list[int]] = {node: [] for node in claims}  # when each side showed what it must
-        for turn, trial in enumerate(runs):
-            if claims.get(trial.node) == judgements[turn]:
-                turns[trial.node].append(turn)
-
-        older, newer = claims
-        if not turns[older] or not turns[newer]:
-            return []
-        ran_back_to_back = any(turn - 1 in turns[newer] or turn + 1 in turns[newer] for turn in turns[older])
+        """Return a run that rules out that the boundary lies in time and not in the code, if one is needed."""
+        problem, history = self.evidence.problem, self._history
+        older, newer, *_ = claims.items()
+        neighbours = set(pairwise(history))
+        ran_back_to_back = (older, newer) in neighbours or (newer, older) in neighbours
         if problem.deterministic and ran_back_to_back:
             return []  # the user trusts single runs
-        for node, opposite in ((older, newer), (newer, older)):
-            is_claimed_by_the_user = node in (problem.good, problem.bad)
-            seen_since = judgements[turns[node][0] :]
-            if claims[opposite] not in seen_since and not is_claimed_by_the_user:
-                return [evidence.request(opposite)]
+        for (node, claim), (opposite, its_claim) in ((older, newer), (newer, older)):
+            is_claimed_by_the_user = node in problem.ends
+            if not is_claimed_by_the_user and not self._was_followed_by((node, claim), its_claim):
+                return [self.evidence.request(opposite)]
         return []
+
+    def _runs_to_bound_the_range(self, claims: Claims) -> list[ProbeRequest]:
+        """Return a run that rules out that a glitch, or a change in time, made one of a range's bounds."""
+        evidence, search, problem = self.evidence, self.search, self.evidence.problem
+        passing = [node for node, claim in claims.items() if claim == "good"]
+        failing = [node for node, claim in claims.items() if claim == "bad"]
+        for node in failing:
+            if search.fails[node] < _FAILURES_THAT_END_A_RANGE and node != problem.bad:
+                return [evidence.request(node)]
+        if not search.passes or not search.fails:
+            return []
+
+        failed_otherwise = {trial.node for trial in evidence.judged_as("untestable") if trial.failed}
+        failures: list[tuple[int, Judgement]] = [(node, "bad") for node in failing if node != problem.bad]
+        failures += [(node, "untestable") for node in failed_otherwise.intersection(self.answer.nodes)]
+        if not all(self._was_followed_by(failure, "good") for failure in failures):
+            return [evidence.request(next(iter(passing), search.passes.most_common(1)[0][0]))]
+        if not all(self._was_followed_by((node, "good"), "bad") for node in passing if node != problem.good):
+            return [evidence.request(next(iter(failing), search.fails.most_common(1)[0][0]))]
+        return []
+
+
+def _bounds_before(answer: Answer, search: Search) -> list[int]:
+    """Return the parents of a range's nodes that lie outside it."""
+    inside = set(answer.nodes)
+    parents = [parent for node in answer.nodes for parent in search.graph.parents[node] if parent not in inside]
+    return list(dict.fromkeys(parents))
 
 
 def _bounds_after(last: int, search: Search) -> list[int]:
@@ -236,5 +174,6 @@ def _bounds_after(last: int, search: Search) -> list[int]:
     if last in changed:
         return [last]
     ancestors = search.graph.ancestors
+    changed = [node for node in changed if ancestors(node)[last]]
     first = [node for node in changed if not any(other != node and ancestors(node)[other] for other in changed)]
     return [last, *first]

@@ -16,7 +16,8 @@ class ProbeRequest:
     fallback: bool = False  # set the candidate up in its second way
     full_cap: bool = False  # give it all the time that the user allows
     clean: bool = False  # take no shortcut
-    built_apart: bool = False  # build it once from scratch, where no other candidate is built
+    fresh: bool = False  # run it now, even if its outcome is stored
+    recorded: bool = False  # record its footprint, as in the first run of an end
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,9 @@ class Edit:
     """
     One change to the checkout of a commit.
 
-    "undo" reverts the commit `value` in the folder `path`, except in the `spared` files. "submodule" puts the
-    submodule at `path` at the commit `value`. "text" writes `value` in place of the word `old`, on one line of the
-    file `path`.
+    "undo" reverts the commit `value` in the folder `path`, except in the `spared` files. If it is `forced`, later
+    changes to the same lines go too. "submodule" puts the submodule at `path` at the commit `value`. "text" writes
+    `value` in place of the word `old`, on one line of the file `path`.
     """
 
     kind: Literal["undo", "submodule", "text"]
@@ -100,6 +100,7 @@ class Edit:
     old: str = ""
     line: int = 0  # from 1
     spared: tuple[str, ...] = ()
+    forced: bool = False
 
 
 @dataclass(frozen=True)

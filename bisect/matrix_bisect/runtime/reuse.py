@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from matrix_bisect.model.probe import Outcome, Probe
+from matrix_bisect.model.probe import Outcome, Probe, Shortcut
 from matrix_bisect.store.history import History
 
 from . import input_files
@@ -59,14 +60,16 @@ class StoredOutcomes:
             keys = [entry.point_key for entry in self._available(fingerprint, step, again)]
         return tuple(dict.fromkeys(keys))
 
-    def take(self, fingerprint: str, step: str, point_key: str, cap: float, *, again: bool) -> Obtained | None:
+    def take(
+        self, fingerprint: str, step: str, point_key: str, cap: float, avoid: Collection[Shortcut], *, again: bool
+    ) -> Obtained | None:
         """Return an outcome at this point that holds under this cap, and count it as used in this step."""
         with self._lock:
             for entry in self._available(fingerprint, step, again):
                 if entry.point_key != point_key:
                     continue
                 outcome = self._history.outcome(entry.row)
-                if not _holds_under(outcome, cap):
+                if not _holds_under(outcome, cap) or set(outcome.shortcuts) & set(avoid):
                     continue
                 self._used_rows[step].add(entry.row)
                 if entry.run_id == self._run_id:

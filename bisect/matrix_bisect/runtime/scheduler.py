@@ -294,7 +294,7 @@ class Scheduler:
         if not stopped_once_resolved or first.point.key in probe.known_points:
             return Obtained(first, "run")
         cap = min(probe.timeout, job.control.cap or probe.timeout)
-        obtained = self.stored.take(fingerprint, record.step, first.point.key, cap, again=again)
+        obtained = self.stored.take(fingerprint, record.step, first.point.key, cap, probe.avoid, again=again)
         if obtained is None:
             obtained = Obtained(self._run(probe, job), "run")
         # The stored outcome may be of another commit with the same files, or of another tag of one image.

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from .choice import ROUNDING, Costs
-from .decision import Decision, decide
+from .decision import Decision, decide, range_within_edges
 from .knowledge import Knowledge
 from .posterior import TINY
 from .problem import Answer, Problem, retries_at_bad_end
@@ -37,6 +37,11 @@ class Search(Knowledge):
         if isinstance(self._decision, Answer):
             return self._decision
         return None
+
+    def early_range(self) -> Answer | None:
+        """Return the range that will be left if all between its edges is untestable too, once those are known."""
+        is_only_trying_the_rest = self._decision == [] and bool(self.untestable)
+        return range_within_edges(self) if is_only_trying_the_rest else None
 
     def propose(self, number: int = 1, running: Sequence[int] = (), costs: Costs | None = None) -> list[int]:
         """Return up to `number` more probes. The list is empty, with none running, when no probe can tell any more."""

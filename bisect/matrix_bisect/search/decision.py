@@ -67,9 +67,15 @@ def _check_failing_good_end(known: Knowledge) -> Decision:
 
 
 def _can_become_surer(known: Knowledge) -> bool:
-    """Return whether more runs can help. With no pass anywhere and no good end to try, more failures teach nothing."""
-    no_pass_to_be_had = not known.passes and known.problem.good in known.untestable
-    return not no_pass_to_be_had or not known.leaders.any()
+    """Return whether more runs can help. With no good side to be had, none can show that there is a culprit at all."""
+    if known.problem.good not in known.untestable or not known.leaders.any():
+        return True
+    if not known.passes:
+        return False
+    posterior = known.unguided
+    has_a_good_side = sum(known.runs_on_bad_side(posterior.likeliest)) < known.fails.total() + known.passes.total()
+    share_of_leaders = float(posterior.culprit[known.leaders].sum() / posterior.culprit.sum())
+    return has_a_good_side or not known.is_enough(share_of_leaders)
 
 
 def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
@@ -78,6 +84,18 @@ def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
         return []  # no answer yet, and the search may choose any probe
     confidence = known.chance_of(leaders)
     return Answer("range", tuple(leaders), confidence, failure_rate=known.rate_on_bad_side(leaders[0]))
+
+
+def range_within_edges(known: Knowledge) -> Answer | None:
+    """Return the leaders as a range once both its edges are known, although some inside it have not been tried."""
+    leaders = np.flatnonzero(known.leaders).tolist()
+    if len(leaders) < 2 or not known.is_sure_of_leaders():
+        return None
+    first, last = leaders[0], leaders[-1]
+    edges = [*known.graph.parents[first], first, *known.graph.parents[last], last]
+    if known.untried(edges):
+        return None
+    return Answer("range", tuple(leaders), known.chance_of(leaders), failure_rate=known.rate_on_bad_side(first))
 
 
 def _is_stuck(known: Knowledge) -> bool:

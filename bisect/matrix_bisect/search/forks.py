@@ -27,9 +27,9 @@ def needs_runs_of_its_own(known: Knowledge, parent: int, culprit: int) -> bool:
 
 
 def _is_spoken_for(known: Knowledge, parent: int, culprit: int) -> bool:
-    """Return whether a flaky search takes a parent to be good for another reason than its own runs."""
+    """Return whether the search takes a parent to be good for another reason than its own runs."""
     problem = known.problem
-    if problem.fix or problem.deterministic or not known.has_seen_a_flake or parent == problem.old:
+    if problem.fix or problem.deterministic or parent == problem.old:
         return False
     on_other_branches = [node for node in _good_side(known, culprit) if node != parent]
     return parent in problem.before or any(known.graph.ancestors(node)[parent] for node in on_other_branches)

@@ -177,10 +177,13 @@ class Knowledge:
         # A flaky test that is run for long enough at one suspect will look guilty there by luck.
         return min(chance, float(self.unguided.culprit[nodes].sum()))
 
+    def runs_on_bad_side(self, culprit: int) -> tuple[int, int]:
+        """Return how many runs on the bad side of this culprit failed, and how many passed."""
+        return int(self._bad_side_fails[culprit]), int(self._bad_side_passes[culprit])
+
     def rate_on_bad_side(self, culprit: int) -> float:
         """Return the share of the runs on the bad side of this culprit that failed."""
-        failed = int(self._bad_side_fails[culprit])
-        passed = int(self._bad_side_passes[culprit])
+        failed, passed = self.runs_on_bad_side(culprit)
         return failed / max(1, failed + passed)
 
     def is_enough(self, chance: float, margin: float = _MARGIN) -> bool:

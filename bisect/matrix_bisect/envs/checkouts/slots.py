@@ -27,6 +27,7 @@ from matrix_bisect.support.files import cache_folder, make_own_folder, tree_dige
 from matrix_bisect.support.serial import digest
 
 from .borrowing import Lender
+from .clean_builds import CleanBuilds
 from .editing import rewrite_word, stage_submodule
 from .git import GitFailed, Repository
 from .leftovers import clear_untracked, remove_or_fail
@@ -83,6 +84,7 @@ class Checkouts:
         self._lent: dict[Path, Lender] = {}  # by the checkout's path
         self._trees: dict[str, str] = {}  # by commit
         self._finder = SubmoduleFinder()
+        self._clean_builds = CleanBuilds()
 
     @contextlib.contextmanager
     def use(self, source: Source, flavour: str, job: Job, *, clean: bool = False) -> Iterator[Checkout]:
@@ -90,27 +92,33 @@ class Checkouts:
         Lend a checkout of `source`, in which the caller may write.
 
         What a build command left behind is kept for the next commit of the same `flavour`, and for no other.
-        Bytecode is kept for the files that did not change. With `clean`, nothing at all is kept.
+        Bytecode is kept for the files that did not change. With `clean`, nothing of any other commit or run is kept.
         """
         incremental = bool(source.build and source.build.command)
         key = digest(source.path, source.commit is None, flavour)
-        if clean and incremental:
-            key = digest(key, "clean")  # the incremental build's products may have taken hours
+        is_clean_build = clean and incremental
+        if is_clean_build:  # it gets a place of its own, as the incremental build's products may have taken hours
+            key = digest(key, "clean", self._clean_builds.place_for(source))
         home = make_own_folder(cache_folder() / "checkouts") / key
         with _free_slot(home) as slot:
             job.control.report(Activity("checking out"))
             top = slot / (Path(source.path).name or "checkout")
+            is_repeat = is_clean_build and self._clean_builds.is_in(slot, source)
             # A build that was killed may have left half a file that looks up to date.
-            if clean or _build_marker(slot).exists():
+            if (clean and not is_repeat) or _build_marker(slot).exists():
                 remove_or_fail(top)
                 _build_marker(slot).unlink(missing_ok=True)
-            if incremental and top.exists():
+            if incremental and top.exists() and not is_repeat:
                 _wait_for_next_second(slot)
             use = _Use(slot, incremental, job)
             if source.commit:
-                yield self._fill_from_commit(source, source.commit, top, use)
+                checkout = self._fill_from_commit(source, source.commit, top, use)
             else:
-                yield self._fill_from_folder(Path(source.path), top, use)
+                checkout = self._fill_from_folder(Path(source.path), top, use)
+            if is_clean_build:
+                self._clean_builds.record(slot, source)
+                checkout = replace(checkout, leftovers=False)
+            yield checkout
 
     def submodules(self, origin: Repository, commit: str, job: Job) -> Iterator[FoundSubmodule]:
         """Yield the submodules of a commit, but for those that the user does without."""
@@ -198,7 +206,7 @@ class Checkouts:
         """Revert a commit, and put back the submodules that it moved. Return whether build products were kept."""
         lender, checkout = self._lent[top], Repository(top)
         before = staged_submodules(checkout)
-        undo(checkout, edit.value, edit.spared)
+        undo(checkout, edit.value, edit.spared, forced=edit.forced)
         after = staged_submodules(checkout)
         if after == before:
             return False

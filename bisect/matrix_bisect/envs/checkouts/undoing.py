@@ -22,13 +22,17 @@ def is_prose(path: str) -> bool:
     return bool(_PROSE.fullmatch(path))
 
 
-def undo(repository: Repository, commit: str, spared: Sequence[str] = ()) -> None:
+def undo(repository: Repository, commit: str, spared: Sequence[str] = (), *, forced: bool = False) -> None:
     """
     Revert a commit, and a merge to its first parent. A submodule that it moved is put back only in the index.
 
     The `spared` files are left as they are. So is the changelog if it conflicts, as it does for nearly every commit.
+    If it is `forced`, lines that conflict become what they were before the commit.
     """
-    applied = repository.ask(*_ANY_IDENTITY, "revert", "--no-commit", "--mainline=1", commit) is not None
+    options = ["--no-commit", "--mainline=1"]
+    if forced:
+        options.append("--strategy-option=theirs")
+    applied = repository.ask(*_ANY_IDENTITY, "revert", *options, commit) is not None
     repository.ask("revert", "--quit")  # this ends the revert, and keeps its changes and its conflicts
     conflicts = [] if applied else repository.listing("diff", "--name-only", "-z", "--diff-filter=U")
     can_be_left = bool(conflicts) and all(path in spared or is_prose(path) for path in conflicts)

@@ -26,6 +26,7 @@ class Review(NamedTuple):
     doubt: str = ""  # why its culprit must not be named
     remark: str = ""  # what must be said beside the culprit
     differences: tuple[OutputDifference, ...] = ()
+    note: str = ""  # how it judged, where a reader may wonder
 
 
 class Judge(abc.ABC):

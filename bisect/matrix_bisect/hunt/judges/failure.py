@@ -13,19 +13,19 @@ from matrix_bisect.config.parsing import parse_pattern
 from matrix_bisect.failures.checks import different_checks
 from matrix_bisect.failures.comparison import masked
 from matrix_bisect.failures.output import command_output
+from matrix_bisect.failures.rewording import Rewording, reworded
 from matrix_bisect.failures.signature import common_text, noise_in, same_failure, without_echoed_source, without_noise
 from matrix_bisect.failures.varying import with_what_varies
-from matrix_bisect.model.probe import FAILURES, Outcome, Signature, TestResult
+from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Signature, TestResult
 from matrix_bisect.model.test_id import TestId
 from matrix_bisect.support.errors import did_you_mean
 from matrix_bisect.support.text import shorten
 
-from .base import Judge, Judged
+from .base import Judge, Judged, Review
 
 # Failures are compared in pairs, so only so many are learnt from.
 _MOST_FAILURES = 200
-_MOST_BAD_RUNS = 30
-_MOST_GOOD_RUNS = 3
+_MOST_RUNS = 30
 _BYTES_OF_NOISE = 64 << 10
 _MOST_SUGGESTIONS = 2000
 
@@ -40,6 +40,10 @@ class FailureJudge(Judge):
     targets: list[Signature] = field(default_factory=list)  # the hunted failure, in each wording that was seen
     settled: bool = False  # the hunted failure has been chosen for good
     noise: frozenset[str] = frozenset()  # lines that a passing run prints too
+    rewordings: frozenset[Rewording] = frozenset()  # of the hunted message, as the source shows them
+    # Other failures, of which undoing a commit has shown what they mean:
+    alike: tuple[Signature, ...] = ()  # they have the hunted failure's cause
+    beyond: tuple[Signature, ...] = ()  # they show only once the hunted failure is gone
 
     @classmethod
     def from_options(cls, options: Options) -> FailureJudge:
@@ -55,7 +59,7 @@ class FailureJudge(Judge):
     @property
     def state(self) -> object:
         """What it has learnt."""
-        return tuple(self.targets), self.noise
+        return tuple(self.targets), self.noise, self.rewordings, self.alike, self.beyond
 
     @property
     def compares_signatures(self) -> bool:
@@ -71,7 +75,7 @@ class FailureJudge(Judge):
 
     def afresh(self) -> FailureJudge:
         """Return a judge with the same rules, which has yet to learn the failure."""
-        return replace(self, targets=[], settled=False)
+        return replace(self, targets=[], settled=False, alike=(), beyond=())
 
     def signature(self, bad: Sequence[Outcome]) -> Signature | None:
         """Return the hunted failure, in the words that all its occurrences share."""
@@ -85,13 +89,13 @@ class FailureJudge(Judge):
     # Learning
 
     def learn(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
-        """Choose the failure that the bad end shows most often, of those that the good end does not."""
+        """Choose the failure that sets the bad end furthest apart from the good one."""
         self._learn_noise(good, bad)
-        bad = bad[:_MOST_BAD_RUNS]
+        bad = bad[:_MOST_RUNS]
         if self.settled:
             self._learn_what_varies(bad)
         else:
-            self.targets = self._likeliest_failure(good[:_MOST_GOOD_RUNS], bad)
+            self.targets = self._likeliest_failure(good[:_MOST_RUNS], bad)
 
     def settle(self, outcome: Outcome) -> None:
         """Make deeper searches hunt the same failure, and know it as it is worded in this outcome too."""
@@ -99,6 +103,14 @@ class FailureJudge(Judge):
         for found in self.hunted(outcome)[:1]:
             if found not in self.targets:
                 self.targets.append(found)
+
+    def learn_meaning(self, outcomes: Sequence[Outcome], judgement: Judgement) -> None:
+        """Take the failure of the first outcome as good or bad from now on. The others show what varies in it."""
+        failures = _distinct_failures([self._first_failures(outcome)[:1] for outcome in outcomes[:_MOST_RUNS]])
+        if judgement == "bad":
+            self.alike += tuple(failures[:1])
+        else:
+            self.beyond += tuple(failures[:1])
 
     def _learn_noise(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> None:
         passing = [outcome for outcome in good if outcome.kind == "pass" and outcome.log]
@@ -111,14 +123,11 @@ class FailureJudge(Judge):
         failures = _distinct_failures(runs)
         if not failures:
             return []
-        at_good_end = []
-        for outcome in good:
-            at_good_end += [_moved_as_in(bad[0], found) for found in self._first_failures(outcome)]
+        at_good_end = [[_moved_as_in(bad[0], found) for found in self._first_failures(outcome)] for outcome in good]
 
-        def rank(failure: Signature) -> tuple[bool, bool, int]:
+        def rank(failure: Signature) -> tuple[bool, float]:
             is_matched = bool(self.match and self.match.search(failure.text))
-            is_new = not _is_among(failure, at_good_end)
-            return is_matched, is_new, sum(_is_among(failure, run) for run in runs)
+            return is_matched, _share_with(failure, runs) - _share_with(failure, at_good_end)
 
         return [max(failures, key=rank)]
 
@@ -150,8 +159,15 @@ class FailureJudge(Judge):
 
     def hunted(self, outcome: Outcome) -> list[Signature]:
         """Return the failures of an outcome that are the hunted one."""
-        targets = [_moved_as_in(outcome, target) for target in self.targets]
-        return [found for found in self.failures(outcome) if any(same_failure(target, found) for target in targets)]
+        targets = [_moved_as_in(outcome, target) for target in (*self.targets, *self.alike)]
+        if self.rewordings:
+            targets += [reworded(target, self.rewordings) for target in targets]
+        return [found for found in self.failures(outcome) if self._is_in_some_wording(found, targets)]
+
+    def _is_in_some_wording(self, found: Signature, targets: Sequence[Signature]) -> bool:
+        if _is_among(found, targets):
+            return True
+        return bool(self.rewordings) and _is_among(reworded(found, self.rewordings), targets)
 
     def _first_failures(self, outcome: Outcome) -> list[Signature]:
         return self.failures(outcome)[:_MOST_FAILURES]
@@ -192,6 +208,8 @@ class FailureJudge(Judge):
         if self._is_hunted(outcome):
             failures = self.hunted(outcome) or self.failures(outcome)
             return Judged("bad", failures[0].text)
+        if self.beyond and any(_is_among(found, self.beyond) for found in self.failures(outcome)):
+            return Judged("good")
         if by_tests := self._judge_by_tests(outcome):
             return by_tests
         if outcome.kind == "pass":
@@ -199,6 +217,13 @@ class FailureJudge(Judge):
         if outcome.kind in FAILURES:
             return Judged("untestable", f"another failure: {outcome.reason}{self._other_check(outcome)}")
         return Judged("untestable", outcome.reason)
+
+    def review(self, good_side: Outcome, bad_side: Outcome) -> Review:
+        """Say so if the boundary shows the failure in words that the source changed later."""
+        for found in self.hunted(bad_side)[:1]:
+            if self.rewordings and not _is_among(found, [self.targets[0], *self.alike]):
+                return Review(note=f'the source rewords this failure, so "{found.text}" counts as the same one')
+        return Review()
 
     def results_of_hunted_test(self, outcome: Outcome) -> list[TestResult] | None:
         """Return the results of the hunted test and its variants, or None if the failure belongs to no test."""
@@ -243,6 +268,11 @@ class FailureJudge(Judge):
 
 def _is_among(failure: Signature, others: Sequence[Signature]) -> bool:
     return any(same_failure(failure, other) for other in others)
+
+
+def _share_with(failure: Signature, runs: Sequence[Sequence[Signature]]) -> float:
+    """Return the share of some runs that had a failure."""
+    return sum(_is_among(failure, run) for run in runs) / max(1, len(runs))
 
 
 def _moved_as_in(outcome: Outcome, failure: Signature) -> Signature:

@@ -10,7 +10,7 @@ from matrix_bisect.hunt.driver import Hunt, StopRule
 from matrix_bisect.hunt.explanations import what_ran_out
 from matrix_bisect.hunt.judges.base import Judged
 from matrix_bisect.hunt.judges.number import Target
-from matrix_bisect.hunt.proof import Misled
+from matrix_bisect.hunt.shortcuts import Misled
 from matrix_bisect.hunt.trials import ProbeRequest, Suspects
 from matrix_bisect.model.events import Event
 from matrix_bisect.model.numbers import Series, Shift

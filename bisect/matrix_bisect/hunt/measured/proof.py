@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 
-from matrix_bisect.hunt.proof import Misled, Prover
+from matrix_bisect.hunt.shortcuts import Misled, Shortcuts
 from matrix_bisect.hunt.trials import ProbeRequest
 from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Shortcut
@@ -26,15 +26,15 @@ def prove(evidence: MeasuredEvidence, metric: str, runs: Runs, change: Change | 
 
     Without a change, the claim is that the two ends are alike.
     """
-    prover = Prover(evidence)
+    shortcuts = Shortcuts(evidence)
     sides = (change.previous, change.node) if change else evidence.problem.ends
     trials = [trial for trial in evidence.usable if trial.node in sides]
-    taken: set[Shortcut] = set().union(*(trial.shortcuts & prover.forbidden for trial in trials))
+    taken: set[Shortcut] = set().union(*(trial.shortcuts & shortcuts.forbidden for trial in trials))
     if not taken:
         return []
 
     clean: dict[int, list[Reading | None]] = {node: [] for node in sides}
-    for trial in filter(prover.is_clean, trials):
+    for trial in filter(shortcuts.is_clean, trials):
         clean[trial.node].append(evidence.reading(trial, metric))
     least_run = min(sides, key=lambda node: len(clean[node]))
     to_agree, to_disagree = _RUNS_OF_AN_EXACT_NUMBER if runs.levels.is_exact else _RUNS_OF_A_NOISY_NUMBER
@@ -54,7 +54,7 @@ def stale_build(evidence: MeasuredEvidence, runs: Runs) -> Misled | None:
     A stale build gives the number of whatever was built before it. Taken for noise, that would use up the budget.
     """
     ends = [runs.numbers_at(end) for end in evidence.problem.ends]
-    if "incremental-build" not in Prover(evidence).forbidden or min(map(len, ends)) < 2:
+    if "incremental-build" not in Shortcuts(evidence).forbidden or min(map(len, ends)) < 2:
         return None
     noise = max(map(statistics.stdev, ends))
     low, high = sorted(map(statistics.median, ends))

@@ -9,7 +9,7 @@ from matrix_bisect.failures.signature import same_failure
 from matrix_bisect.hunt.evidence import Evidence
 from matrix_bisect.hunt.judges.base import Judged
 from matrix_bisect.hunt.judges.number import MetricJudge
-from matrix_bisect.hunt.proof import Prover
+from matrix_bisect.hunt.shortcuts import Shortcuts
 from matrix_bisect.hunt.trials import ProbeRequest, Trial
 from matrix_bisect.model.numbers import Reading
 from matrix_bisect.model.probe import Outcome
@@ -66,7 +66,7 @@ class MeasuredEvidence(Evidence):
 
     def runs(self, metric: str) -> Runs:
         """Return the runs of one metric. Those of a proof stay apart, or a stale build would pass for noise."""
-        is_clean = Prover(self).is_clean
+        is_clean = Shortcuts(self).is_clean
         trials = self.usable
         hasty = {trial.node for trial in trials if not is_clean(trial)}
         warm_ups = self._warm_ups(trials, metric)
@@ -97,7 +97,7 @@ class MeasuredEvidence(Evidence):
     def _warm_ups(self, trials: Sequence[Trial], metric: str) -> set[Trial]:
         """Return the first run of each build, if first runs are unlike the others. They compile, and fill caches."""
         ends = self.problem.ends
-        is_clean = Prover(self).is_clean
+        is_clean = Shortcuts(self).is_clean
         firsts = {(trial.node, is_clean(trial)): trial for trial in reversed(trials)}
         if not any(self.first_run_stands_out(end, metric) for end in ends):
             # The ends may only have been warmed up by an earlier search.

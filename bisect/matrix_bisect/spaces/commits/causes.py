@@ -7,7 +7,10 @@ A search finds one commit at which the failure begins. That is not yet the answe
   failure remains, the search goes on with them undone.
 - The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
   as those would hide a fix. If it passes, the break is nobody's concern today. A break that no longer reverts
-  may have been mended in another of its places, so the first rewrite of each of those is run too.
+  may have been mended in another of its places, or by a later rewrite, so a few of those are run too.
+
+A break is undone exactly where that is possible. Otherwise it is undone but for files that have no part in it, and as a
+last resort by force: together with the later changes to its lines.
 """
 
 from __future__ import annotations
@@ -25,9 +28,9 @@ from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.model.results import Check
 from matrix_bisect.support.units import count
 
-from .history import short
+from .history import Commits, short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
-from .rewrites import MOST_REWRITES, first_to_rewrite, rewrites_of
+from .rewrites import MOST_REWRITES, first_to_rewrite, rewrites_of, rewrites_of_rewrites
 from .sparing import sparing_harmless_files
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
@@ -50,6 +53,7 @@ class _Break:
     later_rewrites: list[str] | None = None  # of its other lines, once they have been looked for
     mended_by: str | None = None
     was_split: bool = False  # whether it was tried to undo only a part of it
+    was_forced: bool = False  # whether it was tried to undo it by force
 
     @property
     def rewrites(self) -> list[str]:
@@ -79,6 +83,8 @@ class Causes:
         self._breaks: list[_Break] = []
         self._seen: dict[tuple[str, tuple[str, ...]], Seen] = {}  # by commit, and what was undone there
         self._has_a_hidden_break = False  # one is known to exist, and could not be found
+        self._remember_failures(first)
+        self._from_search = set(self._seen)
         self._add(first)
 
     @property
@@ -94,13 +100,18 @@ class Causes:
         """The commits that are undone at the bad end."""
         return self._to_undo_at_bad_end(self._open)
 
+    @property
+    def rest_on_later_failures(self) -> bool:
+        """Whether what is known goes beyond the first search, by failures that were seen after it."""
+        return any(seen.outcome.kind in FAILURES for key, seen in self._seen.items() if key not in self._from_search)
+
     def follow(self) -> Seen | PassesAgain:
         """Look for more breaks, and for fixes. Return what the bad end does with all that are left undone."""
         while True:
             if passing := self._look_for_fixes():
                 return PassesAgain(passing)
             at_bad_end = self._undo_at_bad_end(self._open)
-            if not at_bad_end.outcome.ran and (self._spare_harmless_files() or self._find_later_rewrites()):
+            if not at_bad_end.outcome.ran and self._try_another_way():
                 continue
             stretch = self._stretch_with_another_break(at_bad_end)
             if stretch is None:
@@ -155,11 +166,14 @@ class Causes:
     def _mended_by(self) -> dict[str, str]:
         return {one.commit: one.mended_by for one in self._breaks if one.mended_by}
 
+    def _remember_failures(self, hunt: Hunt) -> None:
+        """Keep what the first search saw, so that no commit is run twice."""
+        steady = hunt.search.fails.keys() - hunt.search.passes.keys()
+        for node in steady | {hunt.problem.bad}:
+            self._seen[hunt.name_of(node), ()] = Seen("bad", hunt.outcome_at(node))
+
     def _add(self, hunt: Hunt) -> None:
-        """Add the break that a search has found, and keep what it saw so that no commit is run twice."""
-        if not self._breaks:
-            for node in hunt.search.fails.keys() - hunt.search.passes.keys():
-                self._seen[hunt.name_of(node), ()] = Seen("bad", hunt.outcome_at(node))
+        """Add the break that a search has found."""
         commit = culprit_of(hunt)
         position = sum(not self._repository.is_ancestor(commit, one.commit) for one in self._breaks)
         self._breaks.insert(position, _Break(hunt, commit, first_to_rewrite(self._repository, commit, self._bad)))
@@ -201,8 +215,11 @@ class Causes:
         """Look up the rewrites that follow the first of each open break. Return whether any is new."""
         unexamined = [one for one in self._open if one.later_rewrites is None]
         for one in unexamined:
-            rewrites = rewrites_of(self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
-            one.later_rewrites = list(islice(rewrites, 1, MOST_REWRITES))
+            where = (self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
+            of_other_lines = list(islice(rewrites_of(*where), 1, MOST_REWRITES))
+            # The bad end has the lines as the last rewrite left them, so that one tells nothing new.
+            of_same_lines = list(islice(rewrites_of_rewrites(*where), 1, MOST_REWRITES + 1))[:-1]
+            one.later_rewrites = list(dict.fromkeys([*of_other_lines, *of_same_lines]))[: MOST_REWRITES - 1]
         return any(one.later_rewrites for one in unexamined)
 
     def _runs_after(self, rewrite: str, one: _Break) -> list[_Run]:
@@ -247,6 +264,10 @@ class Causes:
     def _undo_all_but(self, one: _Break) -> Seen:
         return self._undo_at_bad_end([other for other in self._open if other is not one])
 
+    def _try_another_way(self) -> bool:
+        """Take the next step for breaks that cannot be undone at the bad end. Return whether there was one."""
+        return self._spare_harmless_files() or self._find_later_rewrites() or self._force()
+
     def _spare_harmless_files(self) -> bool:
         """From now on undo a break only where it still reverts, if that ends its failure. Return whether one does."""
         for one in self._open:
@@ -255,12 +276,35 @@ class Causes:
             one.was_split = True
             undone = self._undone_at(one.commit, self._breaks)
             if commits := sparing_harmless_files(self._commits, one.hunt, undone, self._bad):
-                self._commits = commits
-                self._seen = {key: seen for key, seen in self._seen.items() if one.commit not in key[1]}
+                self._undo_as_in(commits, [one])
                 one.rewrite = first_to_rewrite(self._repository, one.commit, self._bad, commits.spared[one.commit])
                 one.later_rewrites = None
                 return True
         return False
+
+    def _force(self) -> bool:
+        """From now on undo the rewritten breaks by force, if the bad end can be judged then. Return whether it can."""
+        stuck = [one for one in self._open if one.rewrite and not one.was_forced]
+        if not stuck:
+            return False
+        commits = self._commits
+        for one in stuck:
+            one.was_forced = True
+            commits = commits.forcing(one.commit)
+        undone = self.undone
+        label = f"{self._bad} without {short(*undone)} and its rewrites"
+        seen = look_at(self._first, commits.without(undone), self._bad, label)
+        if seen.judgement == "untestable":  # old lines among new ones may well make no sense
+            return False
+        self._undo_as_in(commits, stuck)
+        self._seen[self._bad, tuple(undone)] = seen
+        return True
+
+    def _undo_as_in(self, commits: Commits, breaks: Sequence[_Break]) -> None:
+        """Change the manner in which some breaks are undone, and forget the runs that this affects."""
+        changed = {one.commit for one in breaks}
+        self._commits = commits
+        self._seen = {key: seen for key, seen in self._seen.items() if changed.isdisjoint(key[1])}
 
     def _stretch_with_another_break(self, at_bad_end: Seen) -> tuple[str, str] | None:
         """Return a commit that passes with the known breaks undone, and a later one that fails all the same."""
@@ -334,9 +378,13 @@ class Causes:
 
     def _may_have_landed_again(self, one: _Break) -> bool:
         """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""
-        if one.rewrite is None or not first_to_rewrite(self._repository, one.rewrite, self._bad):
-            return False
-        return all(run.seen.judgement == "untestable" for run in self._runs_after(one.rewrite, one))
+        spared = self._commits.spared.get(one.commit, ())
+        chain = list(islice(rewrites_of_rewrites(self._repository, one.commit, self._bad, spared), MOST_REWRITES))
+        for rewrite in chain[:-1]:
+            was_run = rewrite in one.rewrites
+            if was_run and all(run.seen.judgement == "untestable" for run in self._runs_after(rewrite, one)):
+                return True
+        return False
 
     def _outlived_its_rewrites(self, one: _Break) -> bool:
         """Return whether the failure is seen after each of a break's rewrites, with no other break to explain it."""
@@ -366,7 +414,7 @@ class Causes:
         if not outcome.ran:
             doubt = f"commit {commits} could not be undone at {end}, so a later commit may have the same fault"
             return doubt + self._where_the_failure_lasted(), False
-        subject = f"with {commits} undone{self._except_where_spared()}, {end}"
+        subject = f"with {commits} undone{self._except_where_spared()}{self._where_forced()}, {end}"
         if at_bad_end.judgement == "bad":
             return f"{subject} still fails in the same way, so there is another cause", False
         if new_failures(outcome, self._first.evidence.outcome_at(self._first.problem.good)):
@@ -379,6 +427,10 @@ class Causes:
         failing = {commit for (commit, _), seen in self._seen.items() if seen.judgement == "bad"}
         rewrites = [rewrite for one in self._open for rewrite in one.rewrites if rewrite in failing]
         return f"; it still failed after {short(*rewrites)}, which rewrote its lines" if rewrites else ""
+
+    def _where_forced(self) -> str:
+        is_any_forced = not self._commits.forced.isdisjoint(self.undone)
+        return ", along with later changes to the same lines" if is_any_forced else ""
 
     def _except_where_spared(self) -> str:
         spared = sorted({path for commit in self.undone for path in self._commits.spared.get(commit, ())})

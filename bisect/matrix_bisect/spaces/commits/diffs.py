@@ -24,7 +24,7 @@ _OUTSIDE_A_BODY = re.compile(r"\S|\s+(@|class\s|def\s|async\s+def\s)")
 
 def changed_files(repository: Repository, commits: Comparisons) -> dict[str, list[str]]:
     """Return the files that each commit changes."""
-    if any(not rule.startswith("blob:") for rule in _left_out_of_clone(repository)):
+    if any(not rule.startswith("blob:") for rule in left_out_of_clone(repository)):
         return {}
     files: dict[str, list[str]] = {}
     current: list[str] = []
@@ -38,7 +38,7 @@ def changed_files(repository: Repository, commits: Comparisons) -> dict[str, lis
 
 def changed_functions(repository: Repository, commits: Comparisons, files: Collection[str]) -> dict[str, Changed]:
     """Return the functions that each commit changes in some Python files."""
-    if not commits or not files or _left_out_of_clone(repository):
+    if not commits or not files or left_out_of_clone(repository):
         return {}
     paths = [literal(file) for file in files]
     _, *parts = _COMMIT.split(_diff_tree(repository, commits, "--patch", "--unified=0", "--", *paths))
@@ -49,7 +49,7 @@ def changed_functions(repository: Repository, commits: Comparisons, files: Colle
     return dict(changed)
 
 
-def _left_out_of_clone(repository: Repository) -> list[str]:
+def left_out_of_clone(repository: Repository) -> list[str]:
     """Return the filters of a partial clone. git would fetch what they left out, one commit at a time."""
     return [value for key, value in repository.config() if key.endswith(".partialclonefilter")]
 

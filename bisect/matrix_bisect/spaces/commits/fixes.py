@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from matrix_bisect.hunt.driver import Hunt
@@ -13,8 +13,18 @@ from matrix_bisect.model.project import CarriedTests
 from matrix_bisect.search.boundary import Answer
 from matrix_bisect.spaces.dependency_days import passes_in_its_day
 
-from .history import Commits
-from .hunts import bad_end_of, culprit_of, is_dated, look_at
+from .history import Commits, short
+from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
+from .masks import search_past_masks
+from .rewrites import first_to_rewrite, last_to_write
+
+
+@dataclass(frozen=True)
+class HiddenFix:
+    """The fix of the bad end's failure, which was found with a later break undone."""
+
+    hunt: Hunt
+    broke: str
 
 
 def added_the_test(hunt: Hunt) -> bool:
@@ -49,6 +59,32 @@ def earlier_pass(commits: Commits, hunt: Hunt) -> str | None:
     for commit in _passes_before_failure(commits, hunt, before_the_fix):
         if look_at(hunt, commits, commit).judgement == "good":
             return commit
+    return None
+
+
+def fix_behind_a_later_break(hunts: CommitHunts, hunt: Hunt) -> HiddenFix | None:
+    """
+    Return the real fix, if the commit that was found only mends a break that the bad end does not have yet.
+
+    Such a commit takes out lines that were written after the bad end. Its parent passes once those are undone.
+    """
+    repository, judge = hunts.commits.repository, hunt.evidence.judge
+    old, previous = bad_end_of(hunt), hunt.name_of(hunt.boundary.previous)
+    if not isinstance(judge, FailureJudge) or not repository.is_ancestor(old, previous):
+        return None
+    for broke in last_to_write(repository, culprit_of(hunt), since=old):
+        commits = hunts.commits.forcing(broke).without([broke])
+        if look_at(hunt, commits, previous, f"{previous} without {short(broke)}").outcome.kind != "pass":
+            continue
+        earlier = hunts.among(commits).forwards(old, previous, fix=True, dated=is_dated(hunt), pauses=True)
+        if unmasked := search_past_masks(hunts.among(commits), earlier):
+            earlier = unmasked.hunt
+        if earlier.answer.status == "range":
+            return HiddenFix(earlier, broke)
+        if not earlier.is_found or culprit_of(earlier) == broke:
+            return None
+        was_taken_back = first_to_rewrite(repository, culprit_of(earlier), previous) == broke
+        return None if was_taken_back else HiddenFix(earlier, broke)
     return None
 
 

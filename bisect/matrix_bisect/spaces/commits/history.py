@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
@@ -18,6 +18,7 @@ from matrix_bisect.support.errors import UsageError
 from .compiling import CommitBuilds
 from .hints import CommitHints
 from .ranges import Listings, Ranges
+from .rewordings import rewordings_between
 
 _SHORT = 10  # the digits of a commit that a message shows
 
@@ -40,6 +41,7 @@ class Commits:
     # Where they are checked out: a submodule's folder, or the top. None if the project fetches them by itself.
     folder: str | None = "."
     spared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by commit: files that undoing it leaves alone
+    forced: frozenset[str] = frozenset()  # commits that are undone together with later changes to their lines
     listings: Listings = field(default_factory=dict, compare=False, repr=False)  # shared with each changed copy
 
     @cached_property
@@ -74,7 +76,8 @@ class Commits:
     def between(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Candidates:
         """Return the commits from `old` to its descendant `new`. None in the history of `also_before` is blamed."""
         graph, names, forks = self._ranges.graph(old, new, also_before)
-        return replace(self._candidates(names, graph, fix), old=names.index(old), before=forks)
+        rewordings = cache(partial(rewordings_between, self.repository, old, new))
+        return replace(self._candidates(names, graph, fix), old=names.index(old), before=forks, rewordings=rewordings)
 
     def pair(self, old: str, new: str, *, fix: bool) -> Candidates:
         """Return just two commits, whatever lies between them."""
@@ -115,7 +118,8 @@ class Commits:
             return self.open_at(commit, undone, mended_by or {})[::-1]
 
         def reverting(probe: Probe, commit: str) -> Probe:
-            if self.folder == "." and self.spared.keys().isdisjoint(undone):
+            are_plain_reverts = self.spared.keys().isdisjoint(undone) and self.forced.isdisjoint(undone)
+            if self.folder == "." and are_plain_reverts:
                 return replace(probe, undo=(*to_undo(commit), *probe.undo))
             return probe.with_edits(*map(self._undoing, to_undo(commit)))
 
@@ -127,7 +131,13 @@ class Commits:
 
     def _undoing(self, commit: str) -> Edit:
         repository = "" if self.folder in (".", None) else str(self.repository.path)
-        return Edit("undo", self.folder or "", commit, repository, spared=self.spared.get(commit, ()))
+        edit = Edit("undo", self.folder or "", commit, repository)
+        return replace(edit, spared=self.spared.get(commit, ()), forced=commit in self.forced)
+
+    def forcing(self, commit: str) -> Commits:
+        """Return the same history, in which undoing a commit also undoes later changes to its lines."""
+        spared = {other: files for other, files in self.spared.items() if other != commit}
+        return replace(self, spared=spared, forced=self.forced | {commit})
 
     def open_at(self, commit: str, breaks: Sequence[str], mended_by: Mapping[str, str]) -> tuple[str, ...]:
         """Return the breaks that a commit has in its history, without those whose mending it has too."""

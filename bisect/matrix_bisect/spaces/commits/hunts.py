@@ -34,9 +34,9 @@ def is_dated(hunt: Hunt) -> bool:
     return hunt.evidence.fallbacks.everywhere
 
 
-def look_at(hunt: Hunt, commits: Commits, commit: str, label: str = "") -> Seen:
+def look_at(hunt: Hunt, commits: Commits, commit: str, label: str = "", *, decisive: bool = False) -> Seen:
     """Run one commit in the manner of a finished search, and judge it as that search would."""
-    return look(hunt, commits.probe_with(commit, dated=is_dated(hunt)), label or commit)
+    return look(hunt, commits.probe_with(commit, dated=is_dated(hunt)), label or commit, decisive=decisive)
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,16 @@ class CommitHunts:
     commits: Commits
 
     def between_ends(self, good: str, bad: str, *, fix: bool | None = None) -> Hunt:
-        """Search between two commits in any order. `fix` says which is the older, where they have diverged."""
+        """
+        Search between two commits in any order. `fix` says which is the older, where they have diverged.
+
+        The search may have paused at a range, which is for `search_past_masks` to take up.
+        """
         base = self.commits.fork(good, bad)
         if base in (good, bad):
             fix = base == bad
             old, new = (bad, good) if fix else (good, bad)
-            hunt = self.forwards(old, new, fix=fix)
+            hunt = self.forwards(old, new, fix=fix, pauses=True)
         else:
             fix = bool(fix)
             old, new = (bad, good) if fix else (good, bad)
@@ -68,7 +72,14 @@ class CommitHunts:
         return hunt
 
     def forwards(
-        self, old: str, new: str, *, fix: bool = False, also_before: str | None = None, dated: bool = False
+        self,
+        old: str,
+        new: str,
+        *,
+        fix: bool = False,
+        also_before: str | None = None,
+        dated: bool = False,
+        pauses: bool = False,
     ) -> Hunt:
         """Search from a commit to one of its descendants. With `dated`, each has the dependencies of its day."""
         candidates = self.commits.between(old, new, fix=fix, also_before=also_before)
@@ -77,7 +88,7 @@ class CommitHunts:
             self.progress.session.note(f"--commit-wheels has no wheel of {self.commits.name} for either end")
         size = count(candidates.graph.size - len(candidates.before) - 1, "commit")
         title = f"Searching {size} of {self.commits.name} for the {candidates.goal}"
-        return self.progress.hunt(candidates, title, fallback_rules=FallbackRules(everywhere=dated))
+        return self.progress.hunt(candidates, title, pauses=pauses, fallback_rules=FallbackRules(everywhere=dated))
 
     def among(self, commits: Commits) -> CommitHunts:
         """Return the same for other commits, such as these with one undone."""

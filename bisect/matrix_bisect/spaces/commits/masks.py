@@ -1,15 +1,22 @@
-"""Sees past commits that broke the command in another way, and so hide the boundary. Each is called a mask."""
+"""
+Sees past commits that broke the command in another way, and so hide the boundary. Each is called a mask.
+
+The first commit of such a range is undone at the newer end. If that end stays as it was, the commit is a mask, and the
+search goes on without it. If that end becomes like the older one, the commit is no mask but the answer: the two
+failures are two faces of one change.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from matrix_bisect.hunt.checks import middle_of_widest_gap
+from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap
 from matrix_bisect.hunt.driver import Hunt
+from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import MOST_CAUSES
-from matrix_bisect.model.probe import FAILURES
+from matrix_bisect.model.probe import FAILURES, Judgement
 
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
@@ -22,33 +29,120 @@ class Unmasked:
     """A culprit that was found once the masks were undone."""
 
     hunt: Hunt
-    commits: Commits  # without the masks, if those can be undone at the bad end
+    commits: Commits  # without the masks, if those can be undone at the newer end
     masks: Sequence[Hunt]  # the range of each begins with a mask
 
 
+@dataclass(frozen=True)
+class _Undoing:
+    """What a commit showed with the masks undone."""
+
+    history: Commits  # says in what manner each is undone
+    end: str
+    seen: Seen
+
+
 def search_past_masks(hunts: CommitHunts, first: Hunt) -> Unmasked | None:
-    """Where a search has left a range that begins with another failure, undo that commit and search again."""
-    if first.scan or first.candidates.fix or first.evidence.judge.takes_measurements:
+    """
+    Where a search has left a range that begins with another failure, undo that commit and search again.
+
+    Return None if that finds nothing, or if it shows that there is no mask. The `first` search has then gone on.
+    """
+    judge = first.evidence.judge
+    if first.scan or not isinstance(judge, FailureJudge):
         return None
-    bad = bad_end_of(first)
-    masks: list[Hunt] = []
-    hunt, history = first, hunts.commits
-    while hunt.answer.status == "range" and _begins_with_a_failure(hunt) and len(masks) < MOST_CAUSES:
-        masks.append(hunt)
-        undone = [culprit_of(mask) for mask in masks]
-        history = sparing_harmless_files(history, hunt, undone, bad) or history
-        commits = history.without(undone)
-        # A mask that cannot be undone at the bad end often still can be where its range ends.
-        for end in dict.fromkeys([bad, hunt.name_of(hunt.answer.nodes[-1])]):
-            seen = look_at(first, commits, end, f"{end} without {short(*undone)}")
+    return _Masks(hunts, first, judge).search_past(first, hunts.commits, ())
+
+
+@dataclass(frozen=True)
+class _Masks:
+    """The way from the `first` search to one that finds its culprit."""
+
+    hunts: CommitHunts
+    first: Hunt
+    judge: FailureJudge
+
+    @property
+    def _as_new(self) -> Judgement:
+        return "good" if self.first.candidates.fix else "bad"
+
+    def search_past(self, hunt: Hunt, history: Commits, masks: Sequence[Hunt]) -> Unmasked | None:
+        """Go on from a search in which some masks were undone already. If no further mask helps, run it to its end."""
+        undoings: dict[str, _Undoing] = {}  # by the first commit of the range, which may move as the search goes on
+        explained = set()
+        while _begins_with_a_failure(hunt) and len(masks) < MOST_CAUSES:
+            commit = culprit_of(hunt)
+            if commit not in undoings:
+                undoings[commit] = self._undo(hunt, history, masks)
+                if unmasked := self._search_without(hunt, undoings[commit], masks):
+                    return unmasked
+            # A pass inside the range would clear its first commit, so all the rest is tried before that is blamed.
+            if hunt.run_past_pause():
+                continue
+            if commit in explained or not _is_the_change(hunt, undoings[commit]):
+                break
+            explained.add(commit)
+            _take_its_failure_as(self._as_new, hunt, self.judge, undoings[commit].end)
+        hunt.run_past_pause()
+        return None
+
+    def _search_without(self, mask: Hunt, undoing: _Undoing, masks: Sequence[Hunt]) -> Unmasked | None:
+        """Search with the first commit of a range undone, if the newer end stays as it was then."""
+        if undoing.seen.judgement != self._as_new:
+            return None
+        first, masks = self.first, [*masks, mask]
+        without = undoing.history.without([culprit_of(one) for one in masks])
+        hunt = self.hunts.among(without).forwards(
+            culprit_of(mask), undoing.end, fix=first.candidates.fix, dated=is_dated(first), pauses=True
+        )
+        if deeper := self.search_past(hunt, undoing.history, masks):
+            return deeper
+        if not hunt.is_found:
+            return None
+        holds_at_the_end = undoing.end == first.name_of(first.problem.new)
+        return Unmasked(hunt, without if holds_at_the_end else self.hunts.commits, masks)
+
+    def _undo(self, hunt: Hunt, history: Commits, masks: Sequence[Hunt]) -> _Undoing:
+        """Undo the first commit of a range, with the masks before it, in the first way that lets the command run."""
+        undone = [*map(culprit_of, masks), culprit_of(hunt)]
+        for manner, end in _ways_to_undo(history, self.first, hunt, undone):
+            seen = look_at(self.first, manner.without(undone), end, f"{end} without {short(*undone)}", decisive=True)
             if seen.outcome.ran:
                 break
-        if seen.judgement != "bad":
-            return None
-        hunt = hunts.among(commits).forwards(undone[-1], end, dated=is_dated(first))
-        if hunt.is_found:
-            return Unmasked(hunt, commits if end == bad else hunts.commits, masks)
-    return None
+        return _Undoing(manner, end, seen)
+
+
+def _ways_to_undo(history: Commits, first: Hunt, hunt: Hunt, undone: Sequence[str]) -> Iterator[tuple[Commits, str]]:
+    """Yield each manner of undoing with a commit to try it at. What conflicts at the end may not where a range ends."""
+    ends = dict.fromkeys([first.name_of(first.problem.new), hunt.name_of(hunt.answer.nodes[-1])])
+    exact = sparing_harmless_files(history, hunt, undone, next(iter(ends))) or history
+    for manner in (exact, history.forcing(undone[-1])):
+        for end in ends:
+            yield manner, end
+
+
+def _is_the_change(hunt: Hunt, undoing: _Undoing) -> bool:
+    """Return whether undoing nothing but a range's first commit made the newer end behave like the older one."""
+    as_old = "bad" if hunt.candidates.fix else "good"
+    is_a_merge = len(hunt.candidates.graph.parents[hunt.answer.nodes[0]]) > 1  # undoing it undoes a whole branch
+    is_alone = culprit_of(hunt) not in undoing.history.forced and not is_a_merge
+    return undoing.seen.judgement == as_old and is_alone
+
+
+def _take_its_failure_as(judgement: Judgement, hunt: Hunt, judge: FailureJudge, end: str) -> None:
+    """Count the failure with which a range begins as the newer end's result, and search on."""
+    commit = short(culprit_of(hunt))
+    outcomes = [outcome for node in hunt.answer.nodes for outcome in hunt.evidence.outcomes(node)]
+    failures = [outcome for outcome in outcomes if outcome.kind in FAILURES]
+    judge.learn_meaning(failures, judgement)
+    if judgement == "bad":
+        hunt.remark = (
+            f"At {commit} it fails in other words ({failures[0].reason}). Both count as one failure, "
+            f"because {short(end)} passes once {commit} is undone."
+        )
+    else:
+        hunt.session.note(f"the failure comes back at {short(end)} once {commit} is undone")
+    hunt.run()
 
 
 def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
@@ -85,10 +179,12 @@ def _merge_of_a_fix(hunt: Hunt, first: int, last: int) -> str | None:
 
 
 def _begins_with_a_failure(hunt: Hunt) -> bool:
-    """Return whether the first commit of a range ran and failed, right after one that passed."""
+    """Return whether a search left a range whose first commit failed, right after one that is like the older end."""
+    if hunt.answer.status != "range":
+        return False
     node = hunt.answer.nodes[0]
     if node in hunt.candidates.before or node not in hunt.search.untestable:
         return False
-    follows_a_pass = any(hunt.search.passes[parent] for parent in hunt.candidates.graph.parents[node])
+    follows_the_old = any(hunt.search.as_old[parent] for parent in hunt.candidates.graph.parents[node])
     outcome = hunt.evidence.outcome_at(node)
-    return follows_a_pass and outcome is not None and outcome.kind in FAILURES
+    return follows_the_old and outcome is not None and outcome.kind in FAILURES

@@ -1,4 +1,4 @@
-"""Finds the commits that rewrote the lines of a culprit, and so may have mended it."""
+"""Follows the lines of a commit: to later commits that may have mended it, and to earlier ones that it mends."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from matrix_bisect.envs.checkouts.git import Repository, literal
 
 MOST_REWRITES = 5  # of one commit that are worth a run each
+_MOST_WRITERS = 3
 
 _NOT_PROSE = (":(top,exclude)*.md", ":(top,exclude)*.rst")
 _CHANGED_LINE = re.compile(r"[-+](?![-+]{2} )\s*\S")  # in a patch, and not the header of a file
@@ -42,9 +43,35 @@ def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence
         commit = rewrite
 
 
-def _changed_lines(repository: Repository, parent: str, commit: str, paths: Sequence[str]) -> set[str]:
+def rewrites_of_rewrites(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> Iterator[str]:
+    """Yield the first commit to rewrite a commit's lines, then the first to rewrite that one's, and so on."""
+    own = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit)
+    while rewrite := first_to_rewrite(repository, commit, tip, ignored):
+        yield rewrite
+        changed = repository.listing("diff", "--name-only", "-z", f"{rewrite}^", rewrite)
+        commit, ignored = rewrite, [*ignored, *(path for path in changed if path not in own)]
+
+
+def last_to_write(repository: Repository, commit: str, *, since: str) -> list[str]:
+    """Return the last few commits after `since` that wrote a line which `commit` takes out, newest first."""
+    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *_NOT_PROSE)[:_MOST_FILES]
+    lines = _most_telling(_changed_lines(repository, f"{commit}^", commit, _NOT_PROSE, signs="-"))
+    if not lines:
+        return []
+    options = ["--format=%H", f"--max-count={_MOST_WRITERS}", _changing(lines)]
+    return (repository.ask("log", *options, f"{since}..{commit}^", "--", *map(literal, files)) or "").split()
+
+
+def _changed_lines(
+    repository: Repository, parent: str, commit: str, paths: Sequence[str], signs: str = "-+"
+) -> set[str]:
     patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", parent, commit, "--", *paths)
-    return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line)}
+    return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line) and line[0] in signs}
+
+
+def _changing(lines: Sequence[str]) -> str:
+    """Return git's option for the commits that add or remove one of these lines."""
+    return "-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines)
 
 
 def _most_telling(lines: set[str]) -> list[str]:
@@ -58,7 +85,7 @@ def _next_to_change(repository: Repository, lines: Sequence[str], paths: Sequenc
     # Every merge is listed, but with files only if it changes them itself, against each of its parents.
     options = ["--reverse", "--ancestry-path", "--diff-merges=combined", "--format=%x00%H", "--name-only"]
     if lines:  # there are none in empty and binary files
-        options.append("-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines))
+        options.append(_changing(lines))
     listed = repository.ask("log", *options, commits, "--", *paths) or ""
     for entry in listed.split("\0"):
         commit, _, files = entry.partition("\n")

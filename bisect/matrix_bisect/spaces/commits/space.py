@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from matrix_bisect.hunt.checks import Seen, new_failures
+from matrix_bisect.hunt.checks import Seen, new_failures, still_stands
 from matrix_bisect.hunt.descent import Space
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.judges.failure import FailureJudge
@@ -16,7 +16,7 @@ from matrix_bisect.spaces.dependency_days import pins_then_and_now, settle_depen
 from matrix_bisect.spaces.pins import space as pin_space  # the module, as the two lead to each other
 
 from .causes import Causes, PassesAgain
-from .fixes import added_the_test, earlier_pass, only_met_todays_dependencies
+from .fixes import added_the_test, earlier_pass, fix_behind_a_later_break, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .masks import Unmasked, pass_after_range, search_past_masks
@@ -49,10 +49,10 @@ class CommitSpace:
             )
         if progress.settings.by_hand:
             hunts.conclude(hunt)
-        elif dependencies := _guilty_dependencies(progress, hunt):
-            yield dependencies
         elif unmasked := search_past_masks(hunts, hunt):
             yield from self._conclude_unmasked(hunts, unmasked)
+        elif dependencies := _guilty_dependencies(progress, hunt):
+            yield dependencies
         elif later := pass_after_range(self.commits, hunt):
             progress.session.note(
                 f"it broke at a commit that could not be pinned down, but {short(later)} passes again"
@@ -81,6 +81,12 @@ class CommitSpace:
         elif earlier := earlier_pass(self.commits, hunt):
             progress.session.note(f"it passes at {short(earlier)} already, and breaks in another way later")
             yield replace(self, good=earlier, bad=old, fix=True)
+        elif hidden := fix_behind_a_later_break(hunts, hunt):
+            hunts.conclude(hidden.hunt)
+            progress.explain(
+                f"{short(hidden.broke)} broke it again in the same way, so it was undone throughout that search. "
+                f"The command as it stands passes from {short(culprit_of(hunt))} on."
+            )
         else:
             hunts.conclude(hunt)
 
@@ -100,6 +106,9 @@ class CommitSpace:
         if isinstance(at_bad_end, PassesAgain):
             yield self._after_mended_break(hunts, culprit_of(hunt), at_bad_end.commit, bad)
             return
+        if at_bad_end.judgement != "good" and causes.rest_on_later_failures and not still_stands(hunt):
+            yield from self._conclude_again(hunts, hunt, whole)
+            return
         still_fails = causes.conclude(at_bad_end)
 
         test = _other_failing_test(progress, whole, at_bad_end)
@@ -109,6 +118,13 @@ class CommitSpace:
                 yield CommitSpace(hunts.commits, good, bad, None, causes.undone)
             if len(progress.culprits) > known:
                 progress.take_back([still_fails])
+
+    def _conclude_again(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
+        """Conclude a search that has gone on, and has come to another answer."""
+        if hunt.is_found:
+            yield from self._conclude_break(hunts, hunt, whole)
+        else:
+            hunts.conclude(hunt)
 
     def _after_mended_break(self, hunts: CommitHunts, broke: str, passes: str, bad: str) -> CommitSpace:
         """Return the commits after one that passes again. Branches that forked before the fix still have the break."""
@@ -125,12 +141,15 @@ class CommitSpace:
         """Name the culprit that other failures hid. Name the first of those too, if the bad end still has it."""
         progress, mask = hunts.progress, unmasked.masks[0]
         known = len(progress.culprits)
-        yield from self._conclude_break(hunts.among(unmasked.commits), unmasked.hunt, mask)
+        if mask.candidates.fix:
+            hunts.among(unmasked.commits).conclude(unmasked.hunt)
+        else:
+            yield from self._conclude_break(hunts.among(unmasked.commits), unmasked.hunt, mask)
         hiding = short(*map(culprit_of, unmasked.masks))
         progress.explain(f"Another failure hid it, so {hiding} was undone throughout that search.")
 
         culprits = [one.value for one in progress.culprits[known:] if one.kind == "commit" and one.value]
-        if not culprits or not progress.follows_other_failures:
+        if not culprits or not progress.follows_other_failures or mask.candidates.fix:
             return
         bad, node = bad_end_of(mask), mask.answer.nodes[0]
         seen = look_at(mask, self.commits.without(culprits), bad, f"{bad} without {short(*culprits)}")

@@ -29,4 +29,5 @@ def sparing_harmless_files(commits: Commits, hunt: Hunt, undone: Sequence[str], 
         return None
     sparing = replace(commits, spared={**commits.spared, commit: spared})
     seen = look_at(hunt, sparing.without(undone), commit, f"{commit} partly undone")
-    return sparing if seen.judgement == "good" else None
+    as_before_it = "bad" if hunt.candidates.fix else "good"
+    return sparing if seen.judgement == as_before_it else None
