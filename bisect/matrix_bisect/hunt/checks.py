@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Literal
 
 from matrix_bisect.failures.signature import same_failure
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome, Probe, Signature
@@ -51,12 +52,21 @@ class Repeats:
         return trials[-1].outcome if trials else None
 
     def until_it_passed(self, times: int) -> Judgement:
-        """Return "good" after this many passes in a row, or else the judgement that broke the row."""
+        """
+        Return "good" after this many passes in a row, or else the judgement that broke the row.
+
+        One failure of another kind may be a glitch. It is forgiven, at the price of twice as many passes.
+        """
+        evidence = self._evidence
         while True:
-            judgements = [judgement for _, judgement in self._evidence.observations]
-            if set(judgements) - {"good"}:
-                return "bad" if judgements[-1] == "bad" else "untestable"
-            if len(judgements) >= times:
+            judgements = [judgement for _, judgement in evidence.observations]
+            others = evidence.judged_as("untestable")
+            is_forgiven = len(others) == 1 and others[0].outcome.kind == "fail" and not evidence.settings.deterministic
+            if "bad" in judgements:
+                return "bad"
+            if "untestable" in judgements and not is_forgiven:
+                return "untestable"
+            if judgements.count("good") >= times * (1 + is_forgiven):
                 return "good"
             if self._run_once() is None:
                 return "untestable"
@@ -139,19 +149,16 @@ def passes_like_a_probe(hunt: Hunt, node: int) -> bool:
     return look(hunt, probe, hunt.name_of(node)).judgement == "good"
 
 
-def still_stands(hunt: Hunt) -> bool:
-    """
-    Return whether a search's boundary still holds, after later runs of which the last have not passed.
-
-    A machine that broke meanwhile would explain those runs too. So the good side is run once more.
-    """
+def still_stands(hunt: Hunt, side: Literal["good", "bad"]) -> bool:
+    """Run one side of a search's boundary once more, and return whether it holds. If not, the search has gone on."""
     boundary = hunt.boundary
-    repeats = Repeats(hunt.session, hunt.settings, hunt.probe_at(boundary.good), hunt.name_of(boundary.good))
-    has_passed = repeats.until_it_passed(1) == "good"
-    is_out_of_budget = repeats.last_outcome is None
-    if has_passed or is_out_of_budget:
+    node = boundary.good if side == "good" else boundary.bad
+    repeats = Repeats(hunt.session, hunt.settings, hunt.probe_at(node), hunt.name_of(node))
+    repeats.until_it_passed(1)
+    outcome = repeats.last_outcome
+    if outcome is None or hunt.evidence.judge_outcome(outcome).judgement == side:
         return True
-    hunt.run_again_from(boundary.good)
+    hunt.run_again_from(node)
     return hunt.is_found and hunt.boundary == boundary
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from matrix_bisect.model.probe import Judgement
+from matrix_bisect.model.results import RunStatus
 from matrix_bisect.search.boundary import retries_at_bad_end
 from matrix_bisect.support.units import count
 
@@ -31,19 +32,19 @@ class Drift:
 
 
 def look_for_drift(
-    evidence: Evidence, *, is_stuck: bool = False, contradicted: int | None = None
+    evidence: Evidence, *, ending: RunStatus | None = None, contradicted: int | None = None
 ) -> Drift | ProbeRequest | None:
     """
     Return the change if it is certain, a run of an end if there may be one, or else None.
 
-    `is_stuck` says that untestable candidates are about to end the search. `contradicted` is a node whose clean runs
+    `ending` is the status with which the search is about to end. `contradicted` is a node whose clean runs
     disagree with a shortcut. A change in between would look just the same, so it is ruled out first.
     """
     has_run = any(trial.origin == "run" for trial in evidence.counted)
     if not has_run or evidence.judge.takes_measurements or evidence.problem.graph.size < 2:
         return None
     streak = _Streak(evidence)
-    if not streak.is_suspicious(is_stuck=is_stuck, contradicted=contradicted):
+    if not streak.is_suspicious(ending=ending, contradicted=contradicted):
         return None
     if streak.needs_more_runs_of_the_end:
         return evidence.request(streak.end, full_cap=True, clean=streak.needs_a_clean_run)
@@ -127,7 +128,7 @@ class _Streak:
             return min(retries, _FAILURES_AT_THE_GOOD_END)
         return retries
 
-    def is_suspicious(self, *, is_stuck: bool, contradicted: int | None) -> bool:
+    def is_suspicious(self, *, ending: RunStatus | None, contradicted: int | None) -> bool:
         """Return whether the streak is reason enough to run the end again."""
         if not self.as_claimed:
             return False
@@ -136,13 +137,14 @@ class _Streak:
         if self._judgement == "untestable":
             all_failed = all(trial.failed for trial in self.trials)
             has_passed_before = any((trial.node, "good") in self._earlier for trial in self.trials)
-            ends_the_search = all_failed and len(self.trials) > 2 and is_stuck
+            ends_the_search = all_failed and len(self.trials) > 2 and ending == "range"
             if all_failed and has_passed_before and len(self.trials) >= _UNTESTABLE_AT_THE_GOOD_END:
                 return True
             rechecks = sum(node == self.end for node, _ in self._earlier)
             return (len(self.trials) >= _UNTESTABLE_IN_A_ROW or ends_the_search) and rechecks < _MOST_RECHECKS
         has_changed_somewhere = any((trial.node, self._claim) in self._earlier for trial in self.trials)
-        return has_changed_somewhere and len(self.trials) >= self._suspicious_length()
+        is_last_chance = ending == "no-culprit" and len(self.trials) >= _SUSPICIOUS
+        return has_changed_somewhere and (is_last_chance or len(self.trials) >= self._suspicious_length())
 
     def explain(self) -> str:
         """Return what was seen, and what to do."""

@@ -176,12 +176,12 @@ class Hunt:
         return passes[-1] if passes else self.outcome_at(good), self.outcome_at(bad)
 
     def runs_by_side(self) -> list[EarlierRun]:
-        """Return the runs of a search that has found its culprit, for the searches inside that."""
+        """Return the runs of a search that has found its culprit or a range, for later searches."""
         runs = []
         for trial, judged in self.evidence.counted.items():
             if judged.judgement == "untestable" or trial.node in self.search.superseded:
                 continue
-            has_the_culprit = bool(self.problem.graph.ancestors(trial.node)[self.boundary.culprit])
+            has_the_culprit = bool(self.problem.graph.ancestors(trial.node)[self.answer.nodes[0]])
             on_bad_side = has_the_culprit != self.problem.fix
             runs.append(EarlierRun(on_bad_side, judged.judgement == "bad", trial.outcome.log, trial.outcome.footprint))
         return runs
@@ -237,7 +237,7 @@ class Hunt:
         """Return the answer, or the runs that must come before any other. An empty list leaves the choice free."""
         doubts = self._review_shortcuts()
         foreseen = self.search.answer()
-        drift = doubts or look_for_drift(self.evidence, is_stuck=foreseen is not None and foreseen.status == "range")
+        drift = doubts or look_for_drift(self.evidence, ending=foreseen.status if foreseen else None)
         if isinstance(drift, Drift):
             return self._give_up(drift)
         if isinstance(drift, list):

@@ -162,13 +162,22 @@ class Evidence:
         self._learn_rewordings()
         for node in self._tried_nodes():
             self._count(node)
-        self.counted.update(passes_that_prove_nothing(self.counted, self.settings.confidence))
+        self._discount_passes()
         if self._bad_end_needs_repeating():
             self.requests.append(self.request(self.problem.bad))
         self._repeat_single_hangs()
         for trial in self.trials:
             if trial in self.counted:
                 self.observations.append((trial.node, self.counted[trial].judgement))
+
+    def _discount_passes(self) -> None:
+        """Set aside the passes beside another flaky failure. They may yet count, if the hunted one proves steady."""
+        discounted = passes_that_prove_nothing(self.counted, self.settings.confidence)
+        self.counted.update(discounted)
+        failing = {trial.node for trial in self.judged_as("bad")}
+        may_be_steady = failing.isdisjoint(trial.node for trial in self.judged_as("good"))
+        if discounted and may_be_steady:
+            self.requests.append(self.request(min(failing)))
 
     def _learn_rewordings(self) -> None:
         """Once a candidate has failed in other words, tell the judge how the source has reworded the hunted ones."""

@@ -320,7 +320,8 @@ class Progress:
             return self._add(HuntByHand(self.session, self.settings, candidates, **options))
         judge = self.settings.judge
         if not isinstance(judge, MetricJudge) or (judge.target and not is_main_question):
-            return self._add(Hunt(self.session, self.settings, candidates, earlier=self._earlier_runs(), **options))
+            earlier_runs = [*self._earlier_runs(), *self._flaky_runs_among(candidates)]
+            return self._add(Hunt(self.session, self.settings, candidates, earlier=earlier_runs, **options))
         if earlier := self._steps.earlier_search_of(candidates):
             return earlier
         hunt = MeasuredHunt(self.session, self.settings, candidates, **options)
@@ -335,6 +336,21 @@ class Progress:
         if under_way and under_way.is_found:
             return []  # a search beside a culprit, and not inside it, may be for another cause
         return list(self._earlier)
+
+    def _flaky_runs_among(self, candidates: Candidates) -> list[EarlierRun]:
+        """Return the runs of each search on the same level that saw the same failure come and go."""
+        runs = []
+        for hunt in self._record.hunts:
+            is_same_level = (hunt.candidates.kind, hunt.candidates.name) == (candidates.kind, candidates.name)
+            has_sides = hunt.answer.status in ("found", "range")
+            if (
+                is_same_level
+                and has_sides
+                and hunt.evidence.judge is self.settings.judge
+                and hunt.search.has_seen_a_flake
+            ):
+                runs += hunt.runs_by_side()
+        return runs
 
     def _clues_from_above(self) -> Clues:
         footprints = [run.footprint for run in self._earlier if run.footprint]

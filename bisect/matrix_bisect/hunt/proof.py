@@ -13,6 +13,7 @@ from itertools import pairwise
 from matrix_bisect.model.probe import Judgement
 from matrix_bisect.runners.obstacles import find_obstacle
 from matrix_bisect.search.boundary import Answer, Search
+from matrix_bisect.search.forks import mended_forks, nodes_before
 
 from .evidence import Evidence
 from .shortcuts import Shortcuts
@@ -75,7 +76,8 @@ class Proof:
             return [answer.previous, culprit, *other_parents]
         if answer.status == "range":
             has_changed_already = [node for node in answer.nodes[:1] if search.as_new[node]]
-            return [*_bounds_before(answer, search), *has_changed_already, *_bounds_after(answer.nodes[-1], search)]
+            before = [*nodes_before(search, answer.nodes), *mended_forks(search, answer.nodes).values()]
+            return [*before, *has_changed_already, *_bounds_after(answer.nodes[-1], search)]
         if answer.status == "good-end-fails":
             return [problem.good]
         if answer.status == "no-culprit":
@@ -159,13 +161,6 @@ class Proof:
         if not all(self._was_followed_by((node, "good"), "bad") for node in passing if node != problem.good):
             return [evidence.request(next(iter(failing), search.fails.most_common(1)[0][0]))]
         return []
-
-
-def _bounds_before(answer: Answer, search: Search) -> list[int]:
-    """Return the parents of a range's nodes that lie outside it."""
-    inside = set(answer.nodes)
-    parents = [parent for node in answer.nodes for parent in search.graph.parents[node] if parent not in inside]
-    return list(dict.fromkeys(parents))
 
 
 def _bounds_after(last: int, search: Search) -> list[int]:

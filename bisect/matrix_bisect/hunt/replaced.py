@@ -19,6 +19,7 @@ from .judges.base import Judged
 from .trials import Trial
 
 _FEWEST_FAILURES = 2  # one is a glitch
+_STEADY_FAILURES = 8  # so many, with no pass beside them, are taken to mean that it always fails
 
 
 def passes_that_prove_nothing(counted: Mapping[Trial, Judged], confidence: float) -> dict[Trial, Judged]:
@@ -35,7 +36,7 @@ def passes_that_prove_nothing(counted: Mapping[Trial, Judged], confidence: float
             other_failures[trial.node].append(trial.outcome)
 
     on_bad_side = [True] * sum(hunted.values()) + [False] * sum(len(passes[node]) for node in hunted)
-    if all(on_bad_side):
+    if not hunted or (all(on_bad_side) and len(on_bad_side) >= _STEADY_FAILURES):
         return {}  # one pass rules out a steady failure
     background = [outcome for node in hunted for outcome in other_failures[node]]
     suspects = [node for node in other_failures.keys() - hunted.keys() if passes[node]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .forks import fails_like_culprit, needs_runs_of_its_own
+from .forks import fails_like_culprit, needs_runs_of_its_own, nodes_before
 from .knowledge import Knowledge
 from .problem import Answer, retries_at_bad_end, runs_to_rule_out
 
@@ -82,6 +82,8 @@ def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
     """Return the likeliest culprits, the `leaders`, as a range, once no probe can tell them apart."""
     if known.untried(leaders) and not _is_stuck(known):
         return []  # no answer yet, and the search may choose any probe
+    if untried := known.untried(nodes_before(known, leaders)):
+        return untried  # another branch speaks for them, but that one may hold a fix
     confidence = known.chance_of(leaders)
     return Answer("range", tuple(leaders), confidence, failure_rate=known.rate_on_bad_side(leaders[0]))
 
@@ -92,7 +94,7 @@ def range_within_edges(known: Knowledge) -> Answer | None:
     if len(leaders) < 2 or not known.is_sure_of_leaders():
         return None
     first, last = leaders[0], leaders[-1]
-    edges = [*known.graph.parents[first], first, *known.graph.parents[last], last]
+    edges = [*nodes_before(known, leaders), first, *known.graph.parents[last], last]
     if known.untried(edges):
         return None
     return Answer("range", tuple(leaders), known.chance_of(leaders), failure_rate=known.rate_on_bad_side(first))

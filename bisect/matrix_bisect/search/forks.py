@@ -8,6 +8,7 @@ flaky, the fork's own failures are then put down to luck, and the first commit o
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from .knowledge import Knowledge
 from .problem import retries_at_bad_end
@@ -24,6 +25,25 @@ def needs_runs_of_its_own(known: Knowledge, parent: int, culprit: int) -> bool:
     if parent in known.untestable or runs >= retries_at_bad_end(known.problem.confidence, deterministic=False):
         return False
     return _is_spoken_for(known, parent, culprit) and abs(_log_odds_of_bad(known, parent, culprit)) < _decisive(known)
+
+
+def nodes_before(known: Knowledge, stretch: Sequence[int]) -> list[int]:
+    """Return the parents of each node with which a stretch of candidates begins."""
+    inside = set(stretch)
+    parents = known.graph.parents
+    beginnings = [node for node in stretch if inside.isdisjoint(parents[node])]
+    return list(dict.fromkeys(parent for node in beginnings for parent in parents[node]))
+
+
+def mended_forks(known: Knowledge, stretch: Sequence[int]) -> dict[int, int]:
+    """Return each node at the start of a range that has changed already, with a descendant that has changed back."""
+    unchanged = [node for node in known.as_old if not known.as_new[node]]
+    forks = {}
+    for node in [*nodes_before(known, stretch), stretch[0]]:
+        descendants = [other for other in unchanged if known.graph.ancestors(other)[node]]
+        if known.as_new[node] > 0 and descendants:
+            forks[node] = max(descendants, key=known.as_old.__getitem__)
+    return forks
 
 
 def _is_spoken_for(known: Knowledge, parent: int, culprit: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -36,8 +37,10 @@ class Knowledge:
 
         self.fails = self._count("bad")
         self.passes = self._count("good")
-        self.tested = self.fails.keys() | self.passes.keys()
         self.untestable = self._find_untestable()
+        for node in self.untestable:  # its rare results cannot be checked, as it will not be run again
+            del self.fails[node], self.passes[node]
+        self.tested = self.fails.keys() | self.passes.keys()
         # How often each node was seen in the state of the old end, and in that of the new end.
         if problem.fix:
             self.as_old, self.as_new = self.fails, self.passes
@@ -46,14 +49,13 @@ class Knowledge:
 
         self.possible = ~self.graph.mask([problem.old, *problem.before])  # the nodes that may be the culprit
         self.outdated = self.graph.mask([])  # the nodes that come before a return to the old state
-        self.superseded: set[int] = set()  # those of them that were tested, whose results no longer count
+        self.superseded: set[int] = set()  # tested nodes whose results are another cause's, and do not count
         self.to_repeat: int | None = None  # the node whose next run tells whether there was such a return
         self._set_aside_what_was_undone()
 
-        # A node before the range says nothing about any candidate. One that misbehaves shows up as a predecessor.
-        self._counted = self.tested - self.superseded - set(problem.before)
-        self._bad_side_fails = self._on_bad_side(self.fails)
-        self._bad_side_passes = self._on_bad_side(self.passes)
+        self._count_sides()
+        if self._set_aside_other_branches():
+            self._count_sides()
         self.unguided = self._infer()  # as if every candidate had been as likely as any other
         self.posterior = self._guide()
 
@@ -112,6 +114,40 @@ class Knowledge:
         self.possible &= ~ancestors
         self.outdated |= earlier
         self.superseded.update(node for node in self.tested if earlier[node])
+
+    def _set_aside_other_branches(self) -> bool:
+        """
+        Allow for two causes on two branches. Return whether any node was set aside.
+
+        Where two nodes are steadily in the new state and no candidate explains both, the first is searched for.
+        """
+        problem, ancestors = self.problem, self.graph.ancestors
+        if (self.has_seen_a_flake and not problem.deterministic) or self.consistent().any():
+            return False
+        uncleared = self.possible.copy()
+        for node in self._counted.intersection(self.as_old):
+            uncleared &= ~ancestors(node)
+        changed = [node for node in sorted(self._counted - self.as_old.keys()) if (uncleared & ancestors(node)).any()]
+
+        known = len(self.superseded)
+        for first, other in itertools.combinations(changed, 2):
+            if (
+                not self.superseded.isdisjoint((first, other))
+                or (uncleared & ancestors(first) & ancestors(other)).any()
+            ):
+                continue
+            unsteady = [node for node in (first, other) if self.as_new[node] < problem.runs_to_be_steady]
+            if not unsteady:
+                self.superseded.add(other)
+            elif self.to_repeat is None:
+                self.to_repeat = unsteady[0]
+        return len(self.superseded) > known
+
+    def _count_sides(self) -> None:
+        # A node before the range says nothing about any candidate. One that misbehaves shows up as a predecessor.
+        self._counted = self.tested - self.superseded - set(self.problem.before)
+        self._bad_side_fails = self._on_bad_side(self.fails)
+        self._bad_side_passes = self._on_bad_side(self.passes)
 
     def _total(self, runs: Counter[int]) -> int:
         return sum(runs[node] for node in self._counted)

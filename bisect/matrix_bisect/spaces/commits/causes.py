@@ -7,7 +7,8 @@ A search finds one commit at which the failure begins. That is not yet the answe
   failure remains, the search goes on with them undone.
 - The break may have been mended since. So the commit that rewrote its lines is run with all other breaks undone,
   as those would hide a fix. If it passes, the break is nobody's concern today. A break that no longer reverts
-  may have been mended in another of its places, or by a later rewrite, so a few of those are run too.
+  may have been mended in another of its places, so the first rewrite of each of those is run too.
+  Or it was mended and made again, which `relanding.py` is about.
 
 A break is undone exactly where that is possible. Otherwise it is undone but for files that have no part in it, and as a
 last resort by force: together with the later changes to its lines.
@@ -24,13 +25,15 @@ from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.explanations import as_sentence
 from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.events import Event
-from matrix_bisect.model.probe import FAILURES
+from matrix_bisect.model.probe import FAILURES, Judgement
 from matrix_bisect.model.results import Check
 from matrix_bisect.support.units import count
 
 from .history import Commits, short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
-from .rewrites import MOST_REWRITES, first_to_rewrite, rewrites_of, rewrites_of_rewrites
+from .masks import search_past_masks
+from .relanding import Relanding, possible_relandings
+from .rewrites import MOST_REWRITES, first_to_rewrite, rewrites_of
 from .sparing import sparing_harmless_files
 
 _MOST_BREAKS = 2 * MOST_CAUSES  # with those that were mended
@@ -54,6 +57,7 @@ class _Break:
     mended_by: str | None = None
     was_split: bool = False  # whether it was tried to undo only a part of it
     was_forced: bool = False  # whether it was tried to undo it by force
+    relandings: Sequence[Relanding] | None = None  # those that could not be ruled out, once they have been tried
 
     @property
     def rewrites(self) -> list[str]:
@@ -83,6 +87,7 @@ class Causes:
         self._breaks: list[_Break] = []
         self._seen: dict[tuple[str, tuple[str, ...]], Seen] = {}  # by commit, and what was undone there
         self._has_a_hidden_break = False  # one is known to exist, and could not be found
+        self._range_of_hidden_break: Hunt | None = None
         self._remember_failures(first)
         self._from_search = set(self._seen)
         self._add(first)
@@ -113,6 +118,8 @@ class Causes:
             at_bad_end = self._undo_at_bad_end(self._open)
             if not at_bad_end.outcome.ran and self._try_another_way():
                 continue
+            if at_bad_end.outcome.ran and at_bad_end.judgement != "bad" and self._look_for_relandings(at_bad_end):
+                continue
             stretch = self._stretch_with_another_break(at_bad_end)
             if stretch is None:
                 break
@@ -136,6 +143,11 @@ class Causes:
         progress = self._hunts.progress
         named = self._certain_breaks(at_bad_end)
         doubts = [self._doubt_about(one) for one in self._open if one not in named]
+        if not named and self._range_of_hidden_break:
+            progress.conclude(self._range_of_hidden_break)
+            for doubt in doubts:
+                progress.explain(doubt)
+            return None
         if not named:
             self._first.withdraw_answer(" ".join(doubts) or "Each break that was found has been mended since.")
             progress.conclude(self._first)
@@ -215,12 +227,38 @@ class Causes:
         """Look up the rewrites that follow the first of each open break. Return whether any is new."""
         unexamined = [one for one in self._open if one.later_rewrites is None]
         for one in unexamined:
-            where = (self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
-            of_other_lines = list(islice(rewrites_of(*where), 1, MOST_REWRITES))
-            # The bad end has the lines as the last rewrite left them, so that one tells nothing new.
-            of_same_lines = list(islice(rewrites_of_rewrites(*where), 1, MOST_REWRITES + 1))[:-1]
-            one.later_rewrites = list(dict.fromkeys([*of_other_lines, *of_same_lines]))[: MOST_REWRITES - 1]
+            rewrites = rewrites_of(self._repository, one.commit, self._bad, self._commits.spared.get(one.commit, ()))
+            one.later_rewrites = list(islice(rewrites, 1, MOST_REWRITES))
         return any(one.later_rewrites for one in unexamined)
+
+    def _look_for_relandings(self, without_all: Seen) -> bool:
+        """Mark a break as mended if a later commit has made it again. Return whether one was."""
+        for one in self._open:
+            if one.rewrite is None or one.relandings is not None:
+                continue
+            one.relandings = []
+            for relanding in possible_relandings(self._commits, one.commit, self._bad):
+                judgement = self._before_relanding(one, relanding, without_all)
+                if judgement == "good":
+                    one.mended_by = relanding.mended
+                    return True
+                if judgement == "untestable":
+                    one.relandings = [*one.relandings, relanding]
+        return False
+
+    def _before_relanding(self, one: _Break, relanding: Relanding, without_all: Seen) -> Judgement:
+        """Judge a break's lines as they were before a commit that may have made it again."""
+        if relanding.can_be_undone:
+            others = self._to_undo_at_bad_end([other for other in self._open if other is not one])
+            undone = [*others, relanding.broke_again]
+            commits = self._commits.forcing(relanding.broke_again).without(undone)
+            seen = look_at(one.hunt, commits, self._bad, f"{self._bad} without {short(*undone)}", decisive=True)
+            gets_as_far = seen.outcome.kind in FAILURES and not new_failures(seen.outcome, without_all.outcome)
+            if seen.judgement != "untestable":
+                return seen.judgement
+            if gets_as_far:
+                return "good"
+        return self._runs_after(relanding.mended, one)[-1].seen.judgement
 
     def _runs_after(self, rewrite: str, one: _Break) -> list[_Run]:
         """Run the commits from a break's rewrite on, with all other breaks undone, until one can be judged."""
@@ -345,7 +383,12 @@ class Causes:
         if passing == failing or len(self._open) >= MOST_CAUSES or len(self._breaks) >= _MOST_BREAKS:
             return None
         without = self._commits.without([one.commit for one in self._breaks], self._mended_by)
-        hunt = self._hunts.among(without).forwards(passing, failing, dated=is_dated(self._first))
+        hunts = self._hunts.among(without)
+        hunt = hunts.forwards(passing, failing, dated=is_dated(self._first), pauses=True)
+        if unmasked := search_past_masks(hunts, hunt):
+            hunt = unmasked.hunt
+        if hunt.answer.status == "range":
+            self._range_of_hidden_break = hunt
         is_new = hunt.is_found and all(one.commit != culprit_of(hunt) for one in self._breaks)
         return hunt if is_new else None
 
@@ -367,7 +410,7 @@ class Causes:
         commits = [one.commit for one in self._breaks]
         breaks = [one for one in self._open if one.rewrite not in commits]
         if undoing_ended_the_failure:
-            return [one for one in breaks if not self._may_have_landed_again(one) and not self._may_be_needless(one)]
+            return [one for one in breaks if not one.relandings and not self._may_be_needless(one)]
         return [one for one in breaks if one.rewrite is None or self._outlived_its_rewrites(one)]
 
     def _may_be_needless(self, one: _Break) -> bool:
@@ -375,16 +418,6 @@ class Causes:
         if one.rewrite is None or one is self._open[-1]:  # the last was found because the failure remained
             return False
         return self._undo_all_but(one).judgement != "bad"
-
-    def _may_have_landed_again(self, one: _Break) -> bool:
-        """Return whether a break's lines were rewritten twice, and nothing in between could be judged."""
-        spared = self._commits.spared.get(one.commit, ())
-        chain = list(islice(rewrites_of_rewrites(self._repository, one.commit, self._bad, spared), MOST_REWRITES))
-        for rewrite in chain[:-1]:
-            was_run = rewrite in one.rewrites
-            if was_run and all(run.seen.judgement == "untestable" for run in self._runs_after(rewrite, one)):
-                return True
-        return False
 
     def _outlived_its_rewrites(self, one: _Break) -> bool:
         """Return whether the failure is seen after each of a break's rewrites, with no other break to explain it."""

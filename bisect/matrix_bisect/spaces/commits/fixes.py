@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from matrix_bisect.hunt.driver import Hunt
@@ -14,17 +14,8 @@ from matrix_bisect.search.boundary import Answer
 from matrix_bisect.spaces.dependency_days import passes_in_its_day
 
 from .history import Commits, short
-from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
-from .masks import search_past_masks
-from .rewrites import first_to_rewrite, last_to_write
-
-
-@dataclass(frozen=True)
-class HiddenFix:
-    """The fix of the bad end's failure, which was found with a later break undone."""
-
-    hunt: Hunt
-    broke: str
+from .hunts import bad_end_of, culprit_of, is_dated, look_at
+from .rewrites import last_to_write
 
 
 def added_the_test(hunt: Hunt) -> bool:
@@ -62,29 +53,23 @@ def earlier_pass(commits: Commits, hunt: Hunt) -> str | None:
     return None
 
 
-def fix_behind_a_later_break(hunts: CommitHunts, hunt: Hunt) -> HiddenFix | None:
+def later_break_that_it_mends(commits: Commits, hunt: Hunt, bad: str) -> str | None:
     """
-    Return the real fix, if the commit that was found only mends a break that the bad end does not have yet.
+    Return a break that came after the `bad` end, if the commit that was found only mends that one.
 
     Such a commit takes out lines that were written after the bad end. Its parent passes once those are undone.
     """
-    repository, judge = hunts.commits.repository, hunt.evidence.judge
-    old, previous = bad_end_of(hunt), hunt.name_of(hunt.boundary.previous)
-    if not isinstance(judge, FailureJudge) or not repository.is_ancestor(old, previous):
+    repository, fix, previous = commits.repository, culprit_of(hunt), hunt.name_of(hunt.boundary.previous)
+    if not isinstance(hunt.evidence.judge, FailureJudge) or not repository.is_ancestor(bad, previous):
         return None
-    for broke in last_to_write(repository, culprit_of(hunt), since=old):
-        commits = hunts.commits.forcing(broke).without([broke])
-        if look_at(hunt, commits, previous, f"{previous} without {short(broke)}").outcome.kind != "pass":
+    for broke in last_to_write(repository, fix, since=bad):
+        # If that took back an earlier fix, the commit that was found is the fix which holds today.
+        if last_to_write(repository, broke, since=bad, among=fix):
             continue
-        earlier = hunts.among(commits).forwards(old, previous, fix=True, dated=is_dated(hunt), pauses=True)
-        if unmasked := search_past_masks(hunts.among(commits), earlier):
-            earlier = unmasked.hunt
-        if earlier.answer.status == "range":
-            return HiddenFix(earlier, broke)
-        if not earlier.is_found or culprit_of(earlier) == broke:
-            return None
-        was_taken_back = first_to_rewrite(repository, culprit_of(earlier), previous) == broke
-        return None if was_taken_back else HiddenFix(earlier, broke)
+        without = commits.forcing(broke).without([broke])
+        seen = look_at(hunt, without, previous, f"{previous} without {short(broke)}", decisive=True)
+        if seen.judgement == "good":
+            return broke
     return None
 
 

@@ -10,17 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
-from matrix_bisect.hunt.checks import Seen, middle_of_widest_gap
+from matrix_bisect.hunt.checks import Seen
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.probe import FAILURES, Judgement
 
 from .history import Commits, short
-from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
-from .rewrites import MOST_REWRITES, rewrites_of
+from .hunts import CommitHunts, culprit_of, is_dated, look_at
 from .sparing import sparing_harmless_files
 
 
@@ -143,39 +141,6 @@ def _take_its_failure_as(judgement: Judgement, hunt: Hunt, judge: FailureJudge, 
     else:
         hunt.session.note(f"the failure comes back at {short(end)} once {commit} is undone")
     hunt.run()
-
-
-def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
-    """Return a later commit that passes, if a few tries find one. The break that a range hides is then mended."""
-    if hunt.answer.status != "range" or hunt.scan or hunt.candidates.fix or hunt.evidence.judge.takes_measurements:
-        return None
-    repository, bad = commits.repository, bad_end_of(hunt)
-    first, last = hunt.answer.nodes[0], hunt.answer.nodes[-1]
-    if first == hunt.problem.good or first in hunt.candidates.before:
-        return None
-    gap = middle_of_widest_gap(hunt)
-    later = [_merge_of_a_fix(hunt, first, last)]
-    for node in dict.fromkeys([last, first]):
-        later += islice(rewrites_of(repository, hunt.name_of(node), bad), MOST_REWRITES)
-    later.append(None if gap is None else hunt.name_of(gap))
-    tried = {hunt.name_of(trial.node) for trial in hunt.evidence.trials}
-    for commit in dict.fromkeys(later):
-        if not commit or commit in tried or not repository.is_ancestor(hunt.name_of(last), commit):
-            continue
-        if look_at(hunt, commits, commit).judgement == "good":
-            return commit
-    return None
-
-
-def _merge_of_a_fix(hunt: Hunt, first: int, last: int) -> str | None:
-    """If a range begins at a failing fork whose other branch passes, return the commit where the branches meet."""
-    search, ancestors = hunt.search, hunt.candidates.graph.ancestors
-    passing = [node for node in search.passes if not search.fails[node] and ancestors(node)[first]]
-    if not search.fails[first] or not passing:
-        return None
-    mended = max(passing, key=search.passes.__getitem__)
-    after_both = range(max(mended, last), hunt.problem.new + 1)
-    return next(hunt.name_of(node) for node in after_both if ancestors(node)[mended] and ancestors(node)[last])
 
 
 def _begins_with_a_failure(hunt: Hunt) -> bool:

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 from matrix_bisect.envs.checkouts.git import Repository, literal
+from matrix_bisect.envs.checkouts.undoing import is_prose
 
 MOST_REWRITES = 5  # of one commit that are worth a run each
-_MOST_WRITERS = 3
 
-_NOT_PROSE = (":(top,exclude)*.md", ":(top,exclude)*.rst")
+_MOST_WRITERS = 3
+_MOST_CHAINS = 20
+_LONGEST_CHAIN = 10
 _CHANGED_LINE = re.compile(r"[-+](?![-+]{2} )\s*\S")  # in a patch, and not the header of a file
 _SPECIAL_IN_PATTERNS = re.compile(r"[][\\.^$*+?(){}|]")  # re.escape also escapes what git would then misread
 # These keep git's command line short.
 _LONGEST_LINE = 200
 _MOST_LINES = 30
 _MOST_FILES = 200
+
+
+class Step(NamedTuple):
+    """A commit, and the parent against which its changes are read."""
+
+    commit: str
+    parent: str
 
 
 def first_to_rewrite(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> str | None:
@@ -26,52 +39,111 @@ def first_to_rewrite(repository: Repository, commit: str, tip: str, ignored: Seq
 
 def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> Iterator[str]:
     """Yield each later commit that is the first to add or remove some line which `commit` changed, oldest first."""
-    left_out = [*_NOT_PROSE, *(f":(top,exclude,literal){path}" for path in ignored)]
-    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *left_out)[:_MOST_FILES]
+    files = _files_of(repository, commit, ignored)
     if not files:
         return
-    paths = [literal(file) for file in files]
-    lines = _most_telling(_changed_lines(repository, f"{commit}^", commit, left_out))
-    while rewrite := _next_to_change(repository, lines, paths, f"{commit}..{tip}"):
-        yield rewrite
-        parents = repository.run("rev-parse", f"{rewrite}^@").split()  # a merge's own changes differ from each
-        changes = [_changed_lines(repository, parent, rewrite, paths) for parent in parents]
-        rewritten = "\n".join(set.intersection(*changes))
+    later = _LaterChanges(repository, commit, tip, files)
+    lines = _most_telling(_changed_lines(repository, _step_to(commit), files))
+    while rewrite := later.first(commit, lines, files):
+        yield rewrite.commit
+        rewritten = "\n".join(_changed_lines(repository, rewrite, files))
         lines = [line for line in lines if line not in rewritten]
         if not lines:
             return
-        commit = rewrite
+        commit = rewrite.commit
 
 
-def rewrites_of_rewrites(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> Iterator[str]:
-    """Yield the first commit to rewrite a commit's lines, then the first to rewrite that one's, and so on."""
-    own = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit)
-    while rewrite := first_to_rewrite(repository, commit, tip, ignored):
-        yield rewrite
-        changed = repository.listing("diff", "--name-only", "-z", f"{rewrite}^", rewrite)
-        commit, ignored = rewrite, [*ignored, *(path for path in changed if path not in own)]
+def chains_of_rewrites(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> list[list[Step]]:
+    """Return for each file of a commit: the first to rewrite its lines there, the first to rewrite those, and so on."""
+    files = _files_of(repository, commit, ignored)
+    if not files:
+        return []
+    later = _LaterChanges(repository, commit, tip, files)
+    chains = (list(islice(later.chain_in(file), _LONGEST_CHAIN)) for file in files)
+    return list(islice(filter(None, chains), _MOST_CHAINS))
 
 
-def last_to_write(repository: Repository, commit: str, *, since: str) -> list[str]:
-    """Return the last few commits after `since` that wrote a line which `commit` takes out, newest first."""
-    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--", *_NOT_PROSE)[:_MOST_FILES]
-    lines = _most_telling(_changed_lines(repository, f"{commit}^", commit, _NOT_PROSE, signs="-"))
+def last_to_write(repository: Repository, commit: str, *, since: str, among: str | None = None) -> list[str]:
+    """
+    Return the last few commits after `since` that wrote a line which `commit` takes out, newest first.
+
+    With `among`, only the files that this other commit changes too are read.
+    """
+    files = _files_of(repository, commit)
+    if among:
+        files = sorted(set(files).intersection(_files_of(repository, among)))
+    lines = _most_telling(_changed_lines(repository, _step_to(commit), files, signs="-")) if files else []
     if not lines:
         return []
     options = ["--format=%H", f"--max-count={_MOST_WRITERS}", _changing(lines)]
     return (repository.ask("log", *options, f"{since}..{commit}^", "--", *map(literal, files)) or "").split()
 
 
-def _changed_lines(
-    repository: Repository, parent: str, commit: str, paths: Sequence[str], signs: str = "-+"
-) -> set[str]:
-    patch = repository.run("diff", "--unified=0", "--no-ext-diff", "--no-color", parent, commit, "--", *paths)
+class _LaterChanges:
+    """
+    The commits between one and a tip that change some of its files.
+
+    A merge is read against each parent that has the first commit. So it also counts if it only drops a change.
+    """
+
+    def __init__(self, repository: Repository, commit: str, tip: str, files: Sequence[str]) -> None:
+        self._repository = repository
+        self._commit = commit
+        listed = repository.run(
+            "rev-list", "--reverse", "--topo-order", "--parents", "--ancestry-path", f"{commit}..{tip}"
+        )
+        self._parents = {child: parents for child, *parents in map(str.split, listed.splitlines())}
+        self._touching = set(self._that_change(self._steps_after(commit), (), files))
+
+    def first(self, after: str, lines: Sequence[str], files: Sequence[str]) -> Step | None:
+        """Return the first commit after another that changes one of these lines. With none, any change counts."""
+        steps = [step for step in self._steps_after(after) if step.commit in self._touching]
+        changing = set(self._that_change(steps, lines, files))
+        return next((step for step in steps if step.commit in changing), None)
+
+    def chain_in(self, file: str) -> Iterator[Step]:
+        """Yield the commits of which each is the first to rewrite what the one before did to a file."""
+        step: Step | None = _step_to(self._commit)
+        while step:
+            lines = _most_telling(_changed_lines(self._repository, step, [file]))
+            if step := self.first(step.commit, lines, [file]):
+                yield step
+
+    def _steps_after(self, commit: str) -> list[Step]:
+        """Return the steps that lead from a commit to the tip, oldest first."""
+        reached = {commit}
+        steps = []
+        for child, parents in self._parents.items():
+            for parent in parents:
+                if parent in reached:
+                    steps.append(Step(child, parent))
+                    reached.add(child)
+        return steps
+
+    def _that_change(self, steps: Sequence[Step], lines: Sequence[str], files: Sequence[str]) -> list[str]:
+        options = ["--stdin", "-r", "--name-only", "-z"]
+        if lines:  # there are none in empty and binary files
+            options.append(_changing(lines))
+        with tempfile.NamedTemporaryFile("w") as requests:
+            requests.writelines(f"{step.commit} {step.parent}\n" for step in steps)
+            requests.flush()
+            listed = self._repository.run("diff-tree", *options, "--", *map(literal, files), stdin=Path(requests.name))
+        return [entry for entry in listed.split("\0") if entry in self._parents]
+
+
+def _step_to(commit: str) -> Step:
+    return Step(commit, f"{commit}^")
+
+
+def _files_of(repository: Repository, commit: str, ignored: Sequence[str] = ()) -> list[str]:
+    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--")
+    return [file for file in files if file not in ignored and not is_prose(file)][:_MOST_FILES]
+
+
+def _changed_lines(repository: Repository, step: Step, files: Sequence[str], signs: str = "-+") -> set[str]:
+    options = ("--unified=0", "--no-ext-diff", "--no-color")
+    patch = repository.run("diff", *options, step.parent, step.commit, "--", *map(literal, files))
     return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line) and line[0] in signs}
-
-
-def _changing(lines: Sequence[str]) -> str:
-    """Return git's option for the commits that add or remove one of these lines."""
-    return "-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines)
 
 
 def _most_telling(lines: set[str]) -> list[str]:
@@ -80,15 +152,6 @@ def _most_telling(lines: set[str]) -> list[str]:
     return sorted(usable, key=len, reverse=True)[:_MOST_LINES]
 
 
-def _next_to_change(repository: Repository, lines: Sequence[str], paths: Sequence[str], commits: str) -> str | None:
-    """Return the first of some commits that changes one of these lines. With no lines, any change to a path counts."""
-    # Every merge is listed, but with files only if it changes them itself, against each of its parents.
-    options = ["--reverse", "--ancestry-path", "--diff-merges=combined", "--format=%x00%H", "--name-only"]
-    if lines:  # there are none in empty and binary files
-        options.append(_changing(lines))
-    listed = repository.ask("log", *options, commits, "--", *paths) or ""
-    for entry in listed.split("\0"):
-        commit, _, files = entry.partition("\n")
-        if files.strip():
-            return commit
-    return None
+def _changing(lines: Sequence[str]) -> str:
+    """Return git's option for the commits that add or remove one of these lines."""
+    return "-G" + "|".join(_SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", line) for line in lines)

@@ -16,10 +16,11 @@ from matrix_bisect.spaces.dependency_days import pins_then_and_now, settle_depen
 from matrix_bisect.spaces.pins import space as pin_space  # the module, as the two lead to each other
 
 from .causes import Causes, PassesAgain
-from .fixes import added_the_test, earlier_pass, fix_behind_a_later_break, only_met_todays_dependencies
+from .fixes import added_the_test, earlier_pass, later_break_that_it_mends, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
-from .masks import Unmasked, pass_after_range, search_past_masks
+from .masks import Unmasked, search_past_masks
+from .mended_ranges import mended_on_another_branch, pass_after_range
 from .rewrites import rewrites_of
 
 
@@ -53,22 +54,35 @@ class CommitSpace:
             yield from self._conclude_unmasked(hunts, unmasked)
         elif dependencies := _guilty_dependencies(progress, hunt):
             yield dependencies
+        elif mended := mended_on_another_branch(hunts, hunt):
+            yield self._after_mended_break(hunts, mended.broke, mended.passes, bad_end_of(hunt))
         elif later := pass_after_range(self.commits, hunt):
             progress.session.note(
                 f"it broke at a commit that could not be pinned down, but {short(later)} passes again"
             )
             yield replace(self, good=later, bad=bad_end_of(hunt), fix=None)
-        elif not hunt.is_found or hunt.scan:
+        else:
+            yield from self._conclude(hunts, hunt, hunt)
+
+    def _conclude(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
+        """End the level with what `hunt` has found. `whole` is the search between the two ends, mostly the same one."""
+        if not hunt.is_found or hunt.scan:
             hunts.conclude(hunt)
         elif hunt.candidates.fix:
-            yield from self._conclude_fix(hunts, hunt)
+            yield from self._conclude_fix(hunts, hunt, whole)
         else:
-            yield from self._conclude_break(hunts, hunt, hunt)
+            yield from self._conclude_break(hunts, hunt, whole)
 
-    def _conclude_fix(self, hunts: CommitHunts, hunt: Hunt) -> Iterator[Space]:
+    def _conclude_fix(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
         """Name a fix, unless it only mended something that came up after the real fix."""
-        progress, old = hunts.progress, bad_end_of(hunt)
-        if added_the_test(hunt):
+        progress, old = hunts.progress, bad_end_of(whole)
+        # No undoing follows a fix that would show up a glitch.
+        rests_on_one_failure = hunt.search.fails[hunt.boundary.bad] == 1 and isinstance(
+            hunt.evidence.judge, FailureJudge
+        )
+        if rests_on_one_failure and not still_stands(hunt, "bad"):
+            yield from self._conclude(hunts, hunt, whole)
+        elif added_the_test(hunt):
             hunts.conclude(hunt)
         elif only_met_todays_dependencies(hunt):
             progress.session.note(f"{short(culprit_of(hunt))} only made it run with today's dependencies")
@@ -78,24 +92,21 @@ class CommitSpace:
                 yield dependencies
             else:
                 hunts.conclude(again)
-        elif earlier := earlier_pass(self.commits, hunt):
+        elif earlier := earlier_pass(hunts.commits, hunt):
             progress.session.note(f"it passes at {short(earlier)} already, and breaks in another way later")
-            yield replace(self, good=earlier, bad=old, fix=True)
-        elif hidden := fix_behind_a_later_break(hunts, hunt):
-            hunts.conclude(hidden.hunt)
+            yield replace(self, commits=hunts.commits, good=earlier, bad=old, fix=True)
+        elif broke := later_break_that_it_mends(hunts.commits, hunt, old):
+            commits = hunts.commits.forcing(broke).without([broke])
+            yield replace(self, commits=commits, good=hunt.name_of(hunt.boundary.previous), bad=old, fix=True)
             progress.explain(
-                f"{short(hidden.broke)} broke it again in the same way, so it was undone throughout that search. "
-                f"The command as it stands passes from {short(culprit_of(hunt))} on."
+                f"{short(broke)} broke it in the same way until {short(culprit_of(hunt))} mended that, "
+                "so it was undone throughout the search."
             )
         else:
             hunts.conclude(hunt)
 
     def _conclude_break(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
-        """
-        Name each break that the bad end still has, and go on to other tests that fail there.
-
-        `hunt` has found the first break. `whole` is the search between the two ends, which is mostly the same one.
-        """
+        """Name each break that the bad end still has, and go on to other tests that fail there."""
         good, bad = whole.name_of(whole.problem.good), bad_end_of(whole)
         progress, judge = hunts.progress, hunt.evidence.judge
         if judge.takes_measurements or judge.judges_builds:
@@ -106,8 +117,9 @@ class CommitSpace:
         if isinstance(at_bad_end, PassesAgain):
             yield self._after_mended_break(hunts, culprit_of(hunt), at_bad_end.commit, bad)
             return
-        if at_bad_end.judgement != "good" and causes.rest_on_later_failures and not still_stands(hunt):
-            yield from self._conclude_again(hunts, hunt, whole)
+        # A machine that broke after the search would explain all those failures too.
+        if at_bad_end.judgement != "good" and causes.rest_on_later_failures and not still_stands(hunt, "good"):
+            yield from self._conclude(hunts, hunt, whole)
             return
         still_fails = causes.conclude(at_bad_end)
 
@@ -119,13 +131,6 @@ class CommitSpace:
             if len(progress.culprits) > known:
                 progress.take_back([still_fails])
 
-    def _conclude_again(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
-        """Conclude a search that has gone on, and has come to another answer."""
-        if hunt.is_found:
-            yield from self._conclude_break(hunts, hunt, whole)
-        else:
-            hunts.conclude(hunt)
-
     def _after_mended_break(self, hunts: CommitHunts, broke: str, passes: str, bad: str) -> CommitSpace:
         """Return the commits after one that passes again. Branches that forked before the fix still have the break."""
         commits, note = hunts.commits, hunts.progress.session.note
@@ -134,17 +139,14 @@ class CommitSpace:
             rewrites = list(rewrites_of(commits.repository, broke, passes))
             mending = rewrites[-1] if rewrites else passes
             note(f"on branches that lack {short(mending)}, the search undid {short(broke)}")
-            commits = commits.without([broke], mended_by={broke: mending})
+            commits = commits.forcing(broke).without([broke], mended_by={broke: mending})
         return replace(self, commits=commits, good=passes, bad=bad, fix=None)
 
     def _conclude_unmasked(self, hunts: CommitHunts, unmasked: Unmasked) -> Iterator[Space]:
         """Name the culprit that other failures hid. Name the first of those too, if the bad end still has it."""
         progress, mask = hunts.progress, unmasked.masks[0]
         known = len(progress.culprits)
-        if mask.candidates.fix:
-            hunts.among(unmasked.commits).conclude(unmasked.hunt)
-        else:
-            yield from self._conclude_break(hunts.among(unmasked.commits), unmasked.hunt, mask)
+        yield from self._conclude(hunts.among(unmasked.commits), unmasked.hunt, mask)
         hiding = short(*map(culprit_of, unmasked.masks))
         progress.explain(f"Another failure hid it, so {hiding} was undone throughout that search.")
 
