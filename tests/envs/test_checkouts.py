@@ -88,10 +88,10 @@ def test_a_clean_checkout_has_no_build_products_and_spares_the_incremental_ones(
     inner = Repo(tmp_path / "inner")
     inner.commit({"inner.c": ""})
     repo.git("submodule", "add", "-q", inner.path, "sub")
-    commit = repo.commit({".gitignore": "*.o"})
+    repo.commit({".gitignore": "*.o"})
     products = {"main.o": "", "sub/inner.o": ""}
-    for clean, expected in [(False, False), (True, False), (True, False), (False, True)]:
-        with use(repo, commit, MAKE, clean) as checkout:
+    for clean, expected in [(False, False), (True, False), (True, False), (True, False), (False, True)]:
+        with use(repo, repo.commit(), MAKE, clean) as checkout:
             assert [(checkout.top / name).exists() for name in products] == [expected, expected]
             assert checkout.leftovers == expected
             assert (checkout.top / "sub/inner.c").exists()
@@ -154,3 +154,28 @@ def test_an_untracked_script_is_carried_with_what_it_uses_but_never_a_build_prod
     top = write(repo.path, {**files, "unrelated.py": ""})
     found = paths_to_carry(Repository(top), [("sh", "run.sh", "out/program")], top, asked=(), built=False)
     assert found == ("check.py", "mine.py", "run.sh")
+
+
+def test_a_clean_build_serves_its_own_commit_again_and_no_other(use, repo):
+    good, bad, third = repo.commits(3)
+
+    def products_at(commit):
+        with use(repo, commit, MAKE, clean=True) as checkout:
+            found = [file.read_text() for file in checkout.top.glob("*.o")]
+            write(checkout.top, {f"{commit}.o": commit})
+            assert not checkout.leftovers
+            return found
+
+    assert [products_at(commit) for commit in (good, bad, good, bad)] == [[], [], [good], [bad]]
+    assert [products_at(commit) for commit in (third, bad, good)] == [[], [bad], []]
+
+
+def test_a_forced_undoing_takes_back_later_changes_to_the_same_lines_only(use, repo):
+    text = "{}\n\n\n\n{}\n".format
+    repo.commit({"code": text("sound", "old")})
+    culprit = repo.commit({"code": text("broken", "old")})
+    later = repo.commit({"code": text("broken, and tidied", "new")})
+    with pytest.raises(SetupFailed), use(repo, later, edits=(Edit("undo", ".", culprit),)):
+        pass
+    with use(repo, later, edits=(Edit("undo", ".", culprit, forced=True),)) as checkout:
+        assert (checkout.top / "code").read_text() == text("sound", "new")

@@ -3,14 +3,7 @@
 import pytest
 
 from kit import write
-
-FAIL = 'fail() { echo "RuntimeError: $1" >&2; exit 1; }\n'
-COUNT = 'echo >> "$BISECT_HOME.runs"; run=$(wc -l < "$BISECT_HOME.runs")\n'
-CHECK = ("--", "sh", "check.sh")
-
-
-def blamed(result):
-    return result.json["status"], [culprit["value"] for culprit in result.json["culprits"]]
+from kit.checks import CHECK, COUNT, FAIL, blamed
 
 
 def test_a_stale_incremental_build_is_caught(bisect, repo):
@@ -142,7 +135,7 @@ def test_a_bug_that_may_have_been_fixed_behind_an_unknown_one_is_not_named(bisec
     repo.commit({"untestable": None})
     repo.commit({"one": "true # mended"})
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
-    assert blamed(result) == ("inconclusive", []) and "rewrote those lines" in result.json["reason"]
+    assert blamed(result) == ("range", []) and "rewrote those lines" in result.json["reason"]
 
 
 def test_a_bug_whose_fix_only_uncovered_another_failure_is_not_named(bisect, repo):
@@ -152,20 +145,9 @@ def test_a_bug_whose_fix_only_uncovered_another_failure_is_not_named(bisect, rep
     repo.commits(7)
     repo.commit({"other": ""})
     repo.commit({"one": "true # mended"})
-    repo.commit({"two": "false"})
+    live = repo.commit({"two": "false"})
     repo.commit()
-    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
-
-
-def test_a_change_that_was_taken_back_and_landed_again_where_nothing_runs_is_not_named(bisect, repo):
-    check = FAIL + "[ ! -e untestable ] || exit 125\nsh state || fail broken"
-    first = repo.commit({"check.sh": check, "state": "true"})
-    repo.commit({"state": "false"})
-    repo.commit({"untestable": ""})
-    repo.commit({"state": "true"})
-    repo.commit({"state": "false"})
-    repo.commit({"untestable": None})
-    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [live])
 
 
 def test_a_range_whose_break_was_mended_is_passed_over(bisect, repo):

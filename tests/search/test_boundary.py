@@ -266,3 +266,20 @@ def test_a_scan_lists_each_transition_across_what_is_untestable():
     words = {"g": "good", "b": "bad", "u": "untestable"}
     search = Search(line(6, deterministic=True), enumerate(map(words.get, "gbbuggb")))
     assert list(transitions(search)) == [(1, 0, []), (4, 2, [3]), (6, 5, [])]
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_two_causes_on_two_branches_are_no_flake(deterministic):
+    graph, names = Graph.walk("merge", {"merge": ["left", "right"], "left": ["old"], "right": ["old"]})
+    problem = Problem(graph, deterministic=deterministic)
+    seen = [(node, "good" if name == "old" else "bad") for node, name in enumerate(names)] * 6
+    answer = Search(problem, seen).answer()
+    assert (answer.status, answer.nodes) == ("found", (names.index("left"),))
+
+
+def test_the_fork_before_a_range_is_run_although_another_branch_passes():
+    parents = {"fork": ["old"], "fix": ["fork"], "hidden": ["fork"], "after": ["hidden"], "new": ["after", "fix"]}
+    graph, names = Graph.walk("new", parents)
+    results = {"old": "good", "new": "bad", "fix": "good", "hidden": "untestable", "after": "bad"}
+    seen = [(names.index(name), result) for name, result in results.items()]
+    assert Search(Problem(graph, deterministic=True), seen).propose() == [names.index("fork")]

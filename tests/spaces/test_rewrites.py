@@ -1,7 +1,7 @@
 """Finding the commits that rewrote a culprit's lines."""
 
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.spaces.commits.rewrites import rewrites_of
+from matrix_bisect.spaces.commits.rewrites import chains_of_rewrites, rewrites_of
 
 TEXT = "{}\n\n\n\n{}\n".format
 
@@ -32,3 +32,23 @@ def test_a_merge_that_rewrites_one_line_does_not_hide_the_rewrite_of_a_line_that
     merge = repo.commit({"version": "three"})
     mending = repo.commit({"code": "mended"})
     assert list(rewrites_of(Repository(repo.path), culprit, mending)) == [merge, mending]
+
+
+def test_a_merge_that_drops_a_change_rewrites_it(repo):
+    repo.commit({"code": "sound"})
+    repo.git("branch", "side")
+    culprit = repo.commit({"code": "broken"})
+    repo.git("checkout", "-q", "side")
+    repo.commit()
+    repo.git("merge", "-q", "--no-ff", "--strategy=ours", "-m", "merge", "main")
+    merge = repo.git("rev-parse", "HEAD")
+    assert list(rewrites_of(Repository(repo.path), culprit, repo.commit())) == [merge]
+
+
+def test_each_file_has_its_own_chain_of_rewrites_unless_it_changes_all_the_time(repo):
+    repo.commit({"code": "sound", "version": "0"})
+    culprit = repo.commit({"code": "broken", "version": "1"})
+    commits = [repo.commit({"version": str(number)}) for number in range(2, 9)]
+    chain = [repo.commit({"code": "mended", "version": "9"}), repo.commit({"code": "again"})]
+    assert chains_of_rewrites(Repository(repo.path), culprit, chain[-1]) == [chain]
+    assert chains_of_rewrites(Repository(repo.path), culprit, commits[1]) == [commits[:2]]

@@ -32,6 +32,11 @@ class Seen:
     judgement: Judgement
     outcome: Outcome
 
+    @property
+    def ends_the_failure(self) -> bool:
+        """Whether the command ran without the hunted failure, even if it failed in another way."""
+        return self.outcome.ran and self.judgement != "bad"
+
 
 class Repeats:
     """Runs one probe again and again, and judges it."""
@@ -113,7 +118,7 @@ def look(hunt: Hunt, probe: Probe, label: str, *, decisive: bool = False) -> See
     """
     Judge a probe as a finished search would. It is good once a failure at the rate seen would have shown.
 
-    A `decisive` run is one on which a culprit will rest, so a single pass is not enough.
+    A `decisive` run is one that will blame or clear a candidate, so a single pass is not enough.
     """
     repeats = Repeats(hunt.session, hunt.settings, probe, label)
     bad_rate = hunt.answer.failure_rate or 1.0
@@ -146,7 +151,7 @@ def passes_like_a_probe(hunt: Hunt, node: int) -> bool:
     """Return whether a candidate that a finished search left out passes. A hang gets the search's short cap."""
     probe = hunt.probe_at(node)
     probe = replace(probe, timeout=hunt.evidence.short_cap or probe.timeout)
-    return look(hunt, probe, hunt.name_of(node)).judgement == "good"
+    return look(hunt, probe, hunt.name_of(node), decisive=True).judgement == "good"
 
 
 def still_stands(hunt: Hunt, side: Literal["good", "bad"]) -> bool:
@@ -191,6 +196,11 @@ def new_failures(outcome: Outcome, at_the_good_end: Outcome | None) -> list[Sign
         return []
     known = at_the_good_end.signatures if at_the_good_end else []
     return [found for found in outcome.signatures if not any(same_failure(found, other) for other in known)]
+
+
+def fails_like(outcome: Outcome, other: Outcome) -> bool:
+    """Return whether an outcome is a failure, and has none that the other lacks."""
+    return outcome.kind in FAILURES and not new_failures(outcome, other)
 
 
 def middle_of_widest_gap(hunt: Hunt) -> int | None:

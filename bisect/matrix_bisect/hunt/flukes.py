@@ -6,6 +6,7 @@ from collections import Counter
 
 from matrix_bisect.failures.comparison import masked
 from matrix_bisect.search.boundary import Answer, Search
+from matrix_bisect.search.forks import nodes_before
 
 from .evidence import Evidence
 from .trials import ProbeRequest
@@ -23,7 +24,7 @@ def hang_under_full_cap(evidence: Evidence, failing: int) -> list[ProbeRequest]:
 
 def possible_flukes(evidence: Evidence, search: Search, answer: Answer) -> list[ProbeRequest]:
     """Return a second run of each candidate that hides the boundary with one failure, which few others have."""
-    hiding = search.untestable.intersection(answer.nodes)
+    hiding = search.untestable.intersection([*nodes_before(search, answer.nodes), *answer.nodes])
     failures = {}
     for trial in evidence.counted:
         if trial.node in hiding and trial.failed and trial.outcome.signature:

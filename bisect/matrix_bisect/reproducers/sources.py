@@ -129,10 +129,9 @@ def _check_out(source: Source, side: Side, folder: Folder) -> Step:
 
 
 def _undoing(git: str, edit: Edit) -> str:
-    if edit.forced:
-        return f"{git} revert --no-commit --mainline 1 --strategy-option theirs {edit.value}"
     if not edit.spared:
-        return f"{git} revert --no-commit --mainline 1 {edit.value}"
+        force = " --strategy-option theirs" if edit.forced else ""
+        return f"{git} revert --no-commit --mainline 1{force} {edit.value}"
     spared = shlex.join(f":(exclude,literal){path}" for path in edit.spared)
     return f"{git} diff --binary {edit.value} {edit.value}~ -- {spared} | {git} apply --3way"
 

@@ -48,7 +48,7 @@ class Knowledge:
             self.as_old, self.as_new = self.passes, self.fails
 
         self.possible = ~self.graph.mask([problem.old, *problem.before])  # the nodes that may be the culprit
-        self.outdated = self.graph.mask([])  # the nodes that come before a return to the old state
+        self.outdated = self.graph.mask([])  # the nodes that can tell nothing about the cause that is searched for
         self.superseded: set[int] = set()  # tested nodes whose results are another cause's, and do not count
         self.to_repeat: int | None = None  # the node whose next run tells whether there was such a return
         self._set_aside_what_was_undone()
@@ -139,6 +139,8 @@ class Knowledge:
             unsteady = [node for node in (first, other) if self.as_new[node] < problem.runs_to_be_steady]
             if not unsteady:
                 self.superseded.add(other)
+                self.possible &= ancestors(first)
+                self.outdated |= ~ancestors(first)
             elif self.to_repeat is None:
                 self.to_repeat = unsteady[0]
         return len(self.superseded) > known

@@ -114,6 +114,11 @@ class CommitHunts:
             pull_request=pull_request.number,
             pull_request_url=pull_request.url,
         )
+        if len(hunt.candidates.graph.parents[hunt.boundary.culprit]) > 1:
+            self.progress.session.note(
+                f"{short(commit)} is a merge, and no parent behaves like it: "
+                "the change comes of joining their work, or of an edit in the merge itself"
+            )
         self.progress.conclude(hunt, [culprit])
         self.progress.look_inside_later(commit, bump_space.Bumps.of_culprit(self.commits, hunt))
 

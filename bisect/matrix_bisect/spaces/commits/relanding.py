@@ -7,30 +7,67 @@ the failure too. This is tried at the bad end, so it does not matter whether the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import chain, pairwise, zip_longest
 from typing import NamedTuple
 
-from .history import Commits
+from matrix_bisect.hunt.checks import Seen, fails_like
+from matrix_bisect.model.probe import Judgement
+
+from .breaks import Break, Breaks
+from .history import short
+from .hunts import look_at
 from .rewrites import MOST_REWRITES, chains_of_rewrites
 
 
-class Relanding(NamedTuple):
+class _Relanding(NamedTuple):
     """Two commits that rewrote a break's lines, one after the other."""
 
-    mended: str  # the one that may have mended it
+    mended: str
     broke_again: str
-    can_be_undone: bool  # not a merge that brought the first in, as undoing that would undo both
 
 
-def possible_relandings(commits: Commits, commit: str, tip: str) -> Sequence[Relanding]:
+def find_one_made_again(breaks: Breaks, without_all: Seen) -> bool:
+    """Mark a break as mended if a later commit has made it again. Return whether one was."""
+    for one in breaks.open:
+        if one.rewrite is None or one.was_traced:
+            continue
+        one.was_traced = True
+        for relanding in _possible_relandings(breaks, one):
+            judgement = _judge_before(breaks, one, relanding, without_all)
+            if judgement == "good":
+                one.mended_by = relanding.mended
+                return True
+            if judgement == "untestable":
+                one.unjudged_rewrites.append(relanding.mended)
+    return False
+
+
+def _possible_relandings(breaks: Breaks, one: Break) -> list[_Relanding]:
     """Return a few ways in which a break may have been made again. Each file has its turn, with its newest first."""
-    repository = commits.repository
+    spared = breaks.commits.spared.get(one.commit, ())
     by_file = []
-    for steps in chains_of_rewrites(repository, commit, tip, commits.spared.get(commit, ())):
-        by_file.append(list(pairwise(step.commit for step in steps))[::-1])
-    pairs = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_file)))))
-    return [
-        Relanding(mended, again, repository.is_ancestor(mended, repository.commit(f"{again}^")))
-        for mended, again in pairs[:MOST_REWRITES]
-    ]
+    for rewrites in chains_of_rewrites(breaks.repository, one.commit, breaks.bad, spared):
+        pairs = [_Relanding(*pair) for pair in pairwise(rewrites) if not _is_known_to_fail(breaks, one, pair[0])]
+        by_file.append(pairs[::-1])
+    in_turns = filter(None, chain.from_iterable(zip_longest(*by_file)))
+    return list(dict.fromkeys(in_turns))[:MOST_REWRITES]
+
+
+def _is_known_to_fail(breaks: Breaks, one: Break, commit: str) -> bool:
+    seen = breaks.seen.get((commit, breaks.present_at(commit, but=one)))
+    return seen is not None and seen.judgement == "bad"
+
+
+def _judge_before(breaks: Breaks, one: Break, relanding: _Relanding, without_all: Seen) -> Judgement:
+    """Judge a break's lines as they were before a commit that may have made it again."""
+    mended, broke_again = relanding
+    # To undo a merge that brought the earlier commit in would undo both.
+    if breaks.repository.is_ancestor(mended, f"{broke_again}^"):
+        undone = [*breaks.undone_but(one), broke_again]
+        commits = breaks.commits.forcing(broke_again).without(undone)
+        seen = look_at(one.hunt, commits, breaks.bad, f"{breaks.bad} without {short(*undone)}", decisive=True)
+        if seen.judgement != "untestable":
+            return seen.judgement
+        if fails_like(seen.outcome, without_all.outcome):
+            return "good"  # it gets as far as with the break itself undone
+    return breaks.runs_after(mended, one)[-1].seen.judgement

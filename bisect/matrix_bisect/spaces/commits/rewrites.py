@@ -16,7 +16,7 @@ MOST_REWRITES = 5  # of one commit that are worth a run each
 
 _MOST_WRITERS = 3
 _MOST_CHAINS = 20
-_LONGEST_CHAIN = 10
+_LONGEST_CHAIN = 4
 _CHANGED_LINE = re.compile(r"[-+](?![-+]{2} )\s*\S")  # in a patch, and not the header of a file
 _SPECIAL_IN_PATTERNS = re.compile(r"[][\\.^$*+?(){}|]")  # re.escape also escapes what git would then misread
 # These keep git's command line short.
@@ -25,7 +25,7 @@ _MOST_LINES = 30
 _MOST_FILES = 200
 
 
-class Step(NamedTuple):
+class _Step(NamedTuple):
     """A commit, and the parent against which its changes are read."""
 
     commit: str
@@ -53,14 +53,18 @@ def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence
         commit = rewrite.commit
 
 
-def chains_of_rewrites(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> list[list[Step]]:
-    """Return for each file of a commit: the first to rewrite its lines there, the first to rewrite those, and so on."""
+def chains_of_rewrites(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> list[list[str]]:
+    """
+    Return for each file of a commit: the first to rewrite its lines there, the first to rewrite those, and so on.
+
+    Lines that change all the time, as a version does, are left out.
+    """
     files = _files_of(repository, commit, ignored)
     if not files:
         return []
     later = _LaterChanges(repository, commit, tip, files)
-    chains = (list(islice(later.chain_in(file), _LONGEST_CHAIN)) for file in files)
-    return list(islice(filter(None, chains), _MOST_CHAINS))
+    chains = [list(islice(later.chain_in(file), _LONGEST_CHAIN + 1)) for file in files[:_MOST_CHAINS]]
+    return [chain for chain in chains if 0 < len(chain) <= _LONGEST_CHAIN]
 
 
 def last_to_write(repository: Repository, commit: str, *, since: str, among: str | None = None) -> list[str]:
@@ -95,32 +99,32 @@ class _LaterChanges:
         self._parents = {child: parents for child, *parents in map(str.split, listed.splitlines())}
         self._touching = set(self._that_change(self._steps_after(commit), (), files))
 
-    def first(self, after: str, lines: Sequence[str], files: Sequence[str]) -> Step | None:
+    def first(self, after: str, lines: Sequence[str], files: Sequence[str]) -> _Step | None:
         """Return the first commit after another that changes one of these lines. With none, any change counts."""
         steps = [step for step in self._steps_after(after) if step.commit in self._touching]
         changing = set(self._that_change(steps, lines, files))
         return next((step for step in steps if step.commit in changing), None)
 
-    def chain_in(self, file: str) -> Iterator[Step]:
+    def chain_in(self, file: str) -> Iterator[str]:
         """Yield the commits of which each is the first to rewrite what the one before did to a file."""
-        step: Step | None = _step_to(self._commit)
+        step: _Step | None = _step_to(self._commit)
         while step:
             lines = _most_telling(_changed_lines(self._repository, step, [file]))
             if step := self.first(step.commit, lines, [file]):
-                yield step
+                yield step.commit
 
-    def _steps_after(self, commit: str) -> list[Step]:
+    def _steps_after(self, commit: str) -> list[_Step]:
         """Return the steps that lead from a commit to the tip, oldest first."""
         reached = {commit}
         steps = []
         for child, parents in self._parents.items():
             for parent in parents:
                 if parent in reached:
-                    steps.append(Step(child, parent))
+                    steps.append(_Step(child, parent))
                     reached.add(child)
         return steps
 
-    def _that_change(self, steps: Sequence[Step], lines: Sequence[str], files: Sequence[str]) -> list[str]:
+    def _that_change(self, steps: Sequence[_Step], lines: Sequence[str], files: Sequence[str]) -> list[str]:
         options = ["--stdin", "-r", "--name-only", "-z"]
         if lines:  # there are none in empty and binary files
             options.append(_changing(lines))
@@ -131,8 +135,8 @@ class _LaterChanges:
         return [entry for entry in listed.split("\0") if entry in self._parents]
 
 
-def _step_to(commit: str) -> Step:
-    return Step(commit, f"{commit}^")
+def _step_to(commit: str) -> _Step:
+    return _Step(commit, f"{commit}^")
 
 
 def _files_of(repository: Repository, commit: str, ignored: Sequence[str] = ()) -> list[str]:
@@ -140,7 +144,7 @@ def _files_of(repository: Repository, commit: str, ignored: Sequence[str] = ()) 
     return [file for file in files if file not in ignored and not is_prose(file)][:_MOST_FILES]
 
 
-def _changed_lines(repository: Repository, step: Step, files: Sequence[str], signs: str = "-+") -> set[str]:
+def _changed_lines(repository: Repository, step: _Step, files: Sequence[str], signs: str = "-+") -> set[str]:
     options = ("--unified=0", "--no-ext-diff", "--no-color")
     patch = repository.run("diff", *options, step.parent, step.commit, "--", *map(literal, files))
     return {line[1:].strip() for line in patch.splitlines() if _CHANGED_LINE.match(line) and line[0] in signs}

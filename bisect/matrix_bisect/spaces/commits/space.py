@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from matrix_bisect.hunt.checks import Seen, new_failures, still_stands
+from matrix_bisect.hunt.checks import Seen, fails_like, new_failures, still_stands
 from matrix_bisect.hunt.descent import Space
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import Progress
 from matrix_bisect.model.pins import pins_at
-from matrix_bisect.model.probe import FAILURES
 from matrix_bisect.spaces.dependency_days import pins_then_and_now, settle_dependencies
 from matrix_bisect.spaces.pins import space as pin_space  # the module, as the two lead to each other
 
-from .causes import Causes, PassesAgain
+from .breaks import Breaks
+from .causes import PassesAgain, follow_causes
 from .fixes import added_the_test, earlier_pass, later_break_that_it_mends, only_met_todays_dependencies
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .masks import Unmasked, search_past_masks
-from .mended_ranges import mended_on_another_branch, pass_after_range
+from .past_ranges import cause_after_range, fork_that_is_fixed, mended_on_another_branch, pass_after_range
 from .rewrites import rewrites_of
+from .verdict import conclude_causes
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,34 @@ class CommitSpace:
             yield from self._conclude_unmasked(hunts, unmasked)
         elif dependencies := _guilty_dependencies(progress, hunt):
             yield dependencies
+        elif hunt.answer.status == "range":
+            yield from self._conclude_range(hunts, hunt)
+        else:
+            yield from self._conclude(hunts, hunt, hunt)
+
+    def _conclude_range(self, hunts: CommitHunts, hunt: Hunt) -> Iterator[Space]:
+        """Give a range as the answer, unless what it hides does not explain the bad end."""
+        progress, bad = hunts.progress, bad_end_of(hunt)
+        if fork := fork_that_is_fixed(hunt):
+            progress.session.note(f"it passes at {short(fork)} already, and breaks again on one branch")
+            yield replace(self, good=fork, bad=bad, fix=True)
         elif mended := mended_on_another_branch(hunts, hunt):
-            yield self._after_mended_break(hunts, mended.broke, mended.passes, bad_end_of(hunt))
+            yield self._after_mended_break(hunts, mended.broke, mended.passes, bad)
         elif later := pass_after_range(self.commits, hunt):
             progress.session.note(
                 f"it broke at a commit that could not be pinned down, but {short(later)} passes again"
             )
-            yield replace(self, good=later, bad=bad_end_of(hunt), fix=None)
+            yield replace(self, good=later, bad=bad, fix=None)
+        elif beyond := cause_after_range(hunts, hunt):
+            found, commits = beyond
+            yield from self._conclude_break(hunts.among(commits), found, hunt)
+            first, last = hunt.name_of(hunt.answer.nodes[0]), hunt.name_of(hunt.answer.nodes[-1])
+            progress.explain(
+                f"It first broke at one of the commits from {short(first)} to {short(last)}, which could not be told "
+                "apart. They were undone throughout that search, and may hold another cause."
+            )
         else:
-            yield from self._conclude(hunts, hunt, hunt)
+            hunts.conclude(hunt)
 
     def _conclude(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
         """End the level with what `hunt` has found. `whole` is the search between the two ends, mostly the same one."""
@@ -112,22 +132,22 @@ class CommitSpace:
         if judge.takes_measurements or judge.judges_builds:
             hunts.conclude(hunt)
             return
-        causes = Causes(hunts, hunt, bad, self.other_causes)
-        at_bad_end = causes.follow()
+        breaks = Breaks(hunts, hunt, bad, self.other_causes)
+        at_bad_end = follow_causes(breaks)
         if isinstance(at_bad_end, PassesAgain):
             yield self._after_mended_break(hunts, culprit_of(hunt), at_bad_end.commit, bad)
             return
         # A machine that broke after the search would explain all those failures too.
-        if at_bad_end.judgement != "good" and causes.rest_on_later_failures and not still_stands(hunt, "good"):
+        if at_bad_end.judgement != "good" and breaks.rest_on_later_failures and not still_stands(hunt, "good"):
             yield from self._conclude(hunts, hunt, whole)
             return
-        still_fails = causes.conclude(at_bad_end)
+        still_fails = conclude_causes(breaks, at_bad_end)
 
         test = _other_failing_test(progress, whole, at_bad_end)
         if test and still_fails:
             known = len(progress.culprits)
             with progress.another_cause(FailureJudge(test=test)):
-                yield CommitSpace(hunts.commits, good, bad, None, causes.undone)
+                yield CommitSpace(hunts.commits, good, bad, None, breaks.undone)
             if len(progress.culprits) > known:
                 progress.take_back([still_fails])
 
@@ -155,7 +175,7 @@ class CommitSpace:
             return
         bad, node = bad_end_of(mask), mask.answer.nodes[0]
         seen = look_at(mask, self.commits.without(culprits), bad, f"{bad} without {short(*culprits)}")
-        if seen.outcome.kind in FAILURES and not new_failures(seen.outcome, mask.outcome_at(node)):
+        if fails_like(seen.outcome, mask.outcome_at(node)):
             parent = next(other for other in mask.candidates.graph.parents[node] if mask.search.passes[other])
             with progress.another_cause(FailureJudge()):
                 hunt = hunts.forwards(mask.name_of(parent), culprit_of(mask), dated=is_dated(mask))

@@ -1,7 +1,8 @@
-"""Finds out whether the break that a range hides has been mended since, so that the bad end suffers from another."""
+"""Finds out whether a range is the whole story. Its break may have been mended, or may not be the only one."""
 
 from __future__ import annotations
 
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from matrix_bisect.hunt.checks import middle_of_widest_gap
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.search.forks import mended_forks
 
-from .history import Commits
+from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .rewrites import MOST_REWRITES, rewrites_of
+
+_MOST_UNDONE = 50  # commits
 
 
 class MendedBreak(NamedTuple):
@@ -51,9 +54,36 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
     for commit in dict.fromkeys(later):
         if not commit or commit in tried or not repository.is_ancestor(hunt.name_of(last), commit):
             continue
-        if look_at(hunt, commits, commit).judgement == "good":
+        if look_at(hunt, commits, commit, decisive=True).judgement == "good":
             return commit
     return None
+
+
+def fork_that_is_fixed(hunt: Hunt) -> str | None:
+    """If a search for a fix has left a range that begins at a fork which passes, return that. A fix lies before it."""
+    if hunt.answer.status != "range" or hunt.scan or not hunt.candidates.fix or hunt.evidence.judge.takes_measurements:
+        return None
+    for fork in mended_forks(hunt.search, hunt.answer.nodes):
+        if fork != hunt.problem.bad and hunt.candidates.graph.ancestors(fork)[hunt.problem.bad]:
+            return hunt.name_of(fork)
+    return None
+
+
+def cause_after_range(hunts: CommitHunts, hunt: Hunt) -> tuple[Hunt, Commits] | None:
+    """Undo a whole range at the bad end. If that still fails, return the search that finds why, with its commits."""
+    nodes, parents = hunt.answer.nodes, hunt.candidates.graph.parents
+    if not _is_a_range_of_breaks(hunt) or len(nodes) > _MOST_UNDONE or nodes[-1] == hunt.problem.bad:
+        return None
+    has_merges = any(len(parents[node]) != 1 for node in nodes)
+    if has_merges or not hunt.search.passes[parents[nodes[0]][0]]:
+        return None
+    hidden = [hunt.name_of(node) for node in nodes]
+    commits = reduce(Commits.forcing, hidden, hunts.commits).without(hidden)
+    bad = bad_end_of(hunt)
+    if look_at(hunt, commits, bad, f"{bad} without {short(hidden[0])} to {short(hidden[-1])}").judgement != "bad":
+        return None
+    later = hunts.among(commits).forwards(hidden[-1], bad, dated=is_dated(hunt))
+    return (later, commits) if later.is_found else None
 
 
 def _merge_of_a_fix(hunt: Hunt, last: int) -> str | None:
