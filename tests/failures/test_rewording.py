@@ -13,6 +13,7 @@ from matrix_bisect.spaces.commits.rewordings import rewordings_between
         ("launch of {name} refused", "cannot start {name}", "E: launch of gemm refused", "E: cannot start gemm"),
         ("bad tile %d of %s\\n", "tile %d is not in %s\\n", "bad tile 3 of A[0]", "tile 3 is not in A[0]"),
         ("can\\'t open (really)", "missing file", "can't open (really)", "missing file"),
+        ("shape is " + "%d " * 30 + "now", "x", "shape is " + "1 " * 90, "shape is " + "1 " * 90),  # and at once
         ("the disk is full", "no space", "the queue is full", "the queue is full"),
         ("{}", "no space", "anything at all", "anything at all"),
         ("tile", "block", "a tile is lost", "a tile is lost"),  # one word may stand in any message

@@ -29,6 +29,14 @@ def test_a_message_that_the_source_rewords_is_one_failure(bisect, repo, directio
     assert "the source rewords this failure" in str(result.json["notes"])
 
 
+def test_a_message_that_the_culprit_brings_may_be_reworded_too(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + ". ./state", "state": "true"})
+    culprit = repo.commit({"state": "fail 'too many jobs'"})
+    repo.commits(3)
+    repo.commit({"state": "fail 'the queue has overflowed'"})
+    assert blamed(search(bisect, first)) == ("found", [culprit])
+
+
 def test_a_failure_that_changes_its_face_is_laid_at_the_commit_whose_undoing_ends_it(bisect, repo):
     first = repo.commit({"check.sh": "sh state || { echo 'TypeError: a null handle' >&2; exit 1; }", "state": "true"})
     culprit = repo.commit({"state": "false"})
@@ -69,7 +77,7 @@ def test_a_fix_that_uncovers_another_failure_is_named(bisect, repo):
 
 def test_a_commit_that_only_mends_a_later_break_is_not_the_fix(bisect, repo):
     first = repo.commit({"check.sh": BOTH, "one": "false", "two": "true"})
-    repo.commit({"two": "false"})
+    repo.commit({"two": "exit 1 # a new bug"})
     fix = repo.commit({"one": "true"})
     repo.commit()
     passes = repo.commit({"two": "true"})

@@ -77,9 +77,11 @@ def test_a_break_is_not_undone_in_part_if_its_cause_is_in_the_file_that_conflict
     first = repo.commit({"check.sh": FAIL + "sh state || fail broken", "state": "true", "other": "1"})
     culprit = repo.commit({"state": "false", "other": "2"})
     repo.commit({"state": "false # tidied"})
-    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    result = bisect("run", "--good", first, "--deterministic", "--markdown", "bug.md", *CHECK)
     assert blamed(result) == ("found", [culprit])
     assert "with later changes to the same lines, the bad end was good" in result.json["proof"]["checks"][-1]["text"]
+    assert "Workaround: revert" not in (repo.path / "bug.md").read_text()
+    assert "RuntimeError: broken" in bisect.text("shell", result.json["id"], culprit[:10], "--rerun").err
 
 
 def test_a_mended_break_is_undone_on_a_branch_that_lacks_its_fix(bisect, repo):
@@ -145,9 +147,9 @@ def test_a_bug_whose_fix_only_uncovered_another_failure_is_not_named(bisect, rep
     repo.commits(7)
     repo.commit({"other": ""})
     repo.commit({"one": "true # mended"})
-    live = repo.commit({"two": "false"})
+    repo.commit({"two": "false"})
     repo.commit()
-    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [live])
+    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("inconclusive", [])
 
 
 def test_a_range_whose_break_was_mended_is_passed_over(bisect, repo):
@@ -187,7 +189,11 @@ def test_a_bug_that_hides_the_boundary_is_undone_and_named_too(bisect, repo):
     repo.commits(2)
     late = repo.commit({"late": ""})
     repo.commit()
-    assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [late, early])
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("found", [late, early])
+    undoings = [check["text"] for check in result.json["proof"]["checks"] if check["kind"] == "undone"]
+    assert undoings == [f"with {early[:10]} and {late[:10]} undone, the bad end was good"]
+    assert early not in str(result.json["other_failures"])
 
 
 def test_a_bug_that_hides_the_boundary_is_undone_where_it_still_can_be(bisect, repo):
@@ -216,6 +222,14 @@ def test_a_bug_that_hid_the_boundary_is_not_named_if_it_was_mended(bisect, repo)
     repo.commit({"two": "true # mended"})
     repo.commit({"two": "false # again"})
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [culprit])
+
+
+def test_a_budget_that_ends_before_the_undoing_is_named_as_the_reason(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + "[ ! -e bug ] || fail broken"})
+    culprit = repo.commit({"bug": ""})
+    repo.commit()
+    result = bisect("run", "--good", first, "--deterministic", "--max-probes", "4", *CHECK)
+    assert blamed(result) == ("found", [culprit]) and "The budget ran out before" in result.json["reason"]
 
 
 def test_a_commit_that_only_builds_on_the_culprit_is_not_blamed(bisect, repo):

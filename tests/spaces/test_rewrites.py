@@ -1,7 +1,7 @@
 """Finding the commits that rewrote a culprit's lines."""
 
 from matrix_bisect.envs.checkouts.git import Repository
-from matrix_bisect.spaces.commits.rewrites import chains_of_rewrites, rewrites_of
+from matrix_bisect.spaces.commits.rewrites import chains_of_rewrites, last_to_write, rewrites_of
 
 TEXT = "{}\n\n\n\n{}\n".format
 
@@ -52,3 +52,15 @@ def test_each_file_has_its_own_chain_of_rewrites_unless_it_changes_all_the_time(
     chain = [repo.commit({"code": "mended", "version": "9"}), repo.commit({"code": "again"})]
     assert chains_of_rewrites(Repository(repo.path), culprit, chain[-1]) == [chain]
     assert chains_of_rewrites(Repository(repo.path), culprit, commits[1]) == [commits[:2]]
+
+
+def test_no_writer_is_sought_in_a_root_commit_or_for_a_line_that_git_cannot_be_given(repo):
+    old = repo.commit({".gitattributes": "data diff"})
+    repo.git("checkout", "-q", "--orphan", "vendor")
+    repo.commit({"vendored": "sound or not"})
+    repo.git("checkout", "-q", "main")
+    repo.git("merge", "-q", "--allow-unrelated-histories", "-m", "merge", "vendor")
+    repo.commit({"data": "one\0two"})
+    writer = repo.commit({"code": "written later"})
+    fix = repo.commit({"vendored": "mended", "data": "three", "code": "mended"})
+    assert last_to_write(Repository(repo.path), fix, since=old) == [writer]

@@ -25,18 +25,16 @@ class Rewording:
 
     def concerns(self, message: str) -> bool:
         """Return whether a message was made from this string, in either of its wordings."""
-        return any(_is_telling(text) and _pattern(text).search(message) for text in (self.old, self.new))
+        return any(_taken_apart(message, text) for text in (self.old, self.new))
 
     def apply(self, message: str) -> str:
         """Return a message in the new wording, with the values that it had in the old one."""
-        if not _is_telling(self.old):
+        parts = _taken_apart(message, self.old)
+        if parts is None:
             return message
-
-        def in_new_words(match: re.Match[str]) -> str:
-            values = iter(match.groups())
-            return _PLACEHOLDER.sub(lambda _: next(values, ""), _as_printed(self.new))
-
-        return _pattern(self.old).sub(in_new_words, message, count=1)
+        before, *values, after = parts
+        remaining = iter(values)
+        return before + _PLACEHOLDER.sub(lambda _: next(remaining, ""), _as_printed(self.new)) + after
 
 
 def reworded(failure: Signature, rewordings: Iterable[Rewording]) -> Signature:
@@ -53,9 +51,21 @@ def _as_printed(text: str) -> str:
     return _ESCAPE.sub(r"\1", first_line).strip()
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def _taken_apart(message: str, text: str) -> list[str] | None:
+    """Return what stands before a string in a message, the value of each placeholder, and what stands after it."""
+    if not _is_telling(text):
+        return None
+    parts: list[str] = []
     pieces = _PLACEHOLDER.split(_as_printed(text))
-    return re.compile("(.*)".join(map(re.escape, pieces)))
+    for number, piece in enumerate(pieces, 1):
+        if not piece and number == len(pieces):  # the last value takes all the rest
+            return [*parts, message, ""]
+        start = message.find(piece)
+        if start < 0:
+            return None
+        parts.append(message[:start])
+        message = message[start + len(piece) :]
+    return [*parts, message]
 
 
 def _is_telling(text: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from matrix_bisect.failures.codes import codes_in
@@ -125,7 +125,7 @@ def build_result(record: Record, settings: SearchSettings, judge: Judge) -> RunR
         constraint=record.constraint,
         latest=record.latest,
         transitions=_transitions(conclusions),
-        other_failures=_untestable_by_reason(record.hunts),
+        other_failures=_untestable_by_reason(record.hunts, {culprit.value for culprit in record.culprits}),
         levels=tuple(record.levels),
         error=faults[-1] if faults else "",
         proof=proof,
@@ -149,14 +149,15 @@ def _transitions(conclusions: Sequence[Conclusion]) -> tuple[Transition, ...]:
     return ()
 
 
-def _untestable_by_reason(hunts: Sequence[Hunt]) -> dict[str, tuple[str, ...]]:
-    """Return the names of the candidates that could not be tested, by the reason for that."""
+def _untestable_by_reason(hunts: Sequence[Hunt], blamed: Collection[str | None]) -> dict[str, tuple[str, ...]]:
+    """Return the names of the candidates that could not be tested and are not blamed, by the reason for that."""
     names: dict[str, list[str]] = defaultdict(list)
     first_wordings: dict[object, str] = {}  # of the reasons that differ only in addresses and the like
     for hunt in hunts:
         for trial in hunt.evidence.trials:
             judgement, reason = hunt.evidence.judgement_of(trial)
-            if judgement == "untestable" and reason:
+            is_blamed = hunt.candidates.kind == "commit" and hunt.name_of(trial.node) in blamed
+            if judgement == "untestable" and reason and not is_blamed:
                 wording = first_wordings.setdefault((mask(reason), repr(codes_in(reason))), reason)
                 names[wording].append(hunt.name_of(trial.node))
         for node, reason in hunt.candidates.unusable.items():

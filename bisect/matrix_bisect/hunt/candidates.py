@@ -80,7 +80,7 @@ class Candidates:
     if_ends_disagree: str = ""  # a sentence for ends that do not behave as the level above saw them behave
     hints: Callable[[Clues, Sequence[int]], Circles] | None = None  # which of these nodes the clues point to
     builds: Builds | None = None
-    rewordings: Callable[[str], frozenset[Rewording]] | None = None  # of a message, between the two ends
+    rewordings: Callable[[int, int, str], frozenset[Rewording]] | None = None  # between two nodes, of a message
     # For a search by hand:
     detail: Callable[[int], str] = lambda node: ""  # what a candidate is, where its name does not say
     needs_points: bool = False  # the space reads the points beside the boundary, and resolving those builds nothing

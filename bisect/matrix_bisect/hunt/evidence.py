@@ -6,8 +6,9 @@ Everything here is derived from the list of trials, so a resumed search is in ju
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 from matrix_bisect.model.probe import FAILURES, Judgement, Outcome
 from matrix_bisect.runners.obstacles import Stage, find_obstacle
@@ -24,6 +25,7 @@ from .trials import ProbeRequest, Trial
 
 _RUNS_TO_LEARN = 3
 _MOST_RUNS_TO_LEARN = 7
+_PAIRS_TO_READ = 3
 
 
 class Evidence:
@@ -180,12 +182,17 @@ class Evidence:
             self.requests.append(self.request(min(failing)))
 
     def _learn_rewordings(self) -> None:
-        """Once a candidate has failed in other words, tell the judge how the source has reworded the hunted ones."""
+        """Tell the judge how the source differs in its words, where the hunted failure and another are nearest."""
         judge, find = self.judge, self.candidates.rewordings
         if not (find and isinstance(judge, FailureJudge) and judge.compares_signatures):
             return
-        if any(trial.failed and self._judge_trial(trial).judgement == "untestable" for trial in self.trials):
-            judge.rewordings |= find(judge.targets[0].message)
+        failing: dict[Judgement, set[int]] = defaultdict(set)
+        for trial in self.trials:
+            if trial.failed:
+                failing[self._judge_trial(trial).judgement].add(trial.node)
+        pairs = [sorted(pair) for pair in product(failing["bad"], failing["untestable"] - failing["bad"])]
+        for older, newer in sorted(pairs, key=lambda pair: (pair[1] - pair[0], pair))[:_PAIRS_TO_READ]:
+            judge.rewordings |= find(older, newer, judge.targets[0].message)
 
     def _asks_for_a_pass(self, good: Sequence[Outcome], bad: Sequence[Outcome]) -> bool:
         """

@@ -288,8 +288,9 @@ class Progress:
         self._record = replace(self._record, conclusions=tuple(conclusions))
 
     def add_check(self, check: Check) -> None:
-        """Add a run that was made to confirm the answer."""
-        self._record = replace(self._record, checks=(*self._record.checks, check))
+        """Add a run that was made to confirm the answer. It replaces an earlier one that showed the same."""
+        others = [other for other in self._record.checks if (other.kind, other.text) != (check.kind, check.text)]
+        self._record = replace(self._record, checks=(*others, check))
 
     def add_bump(self, bump: Bump) -> None:
         """Add a pin through which a culprit commit is guilty."""

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from matrix_bisect.model.probe import BUILD_SHORTCUTS, IMITATIONS, SHORTCUTS, Judgement, Shortcut
+from matrix_bisect.search.problem import runs_to_rule_out
 from matrix_bisect.search.rates import fails_less_often
 
 from .evidence import Evidence
@@ -150,9 +151,11 @@ class Shortcuts:
         settings = self.evidence.settings
         if settings.deterministic or self.evidence.judge.takes_measurements:
             return 1
-        if claim != "bad":
-            return _RUNS_TO_DISAGREE
-        needed = settings.passes_to_rule_out(self._failure_rate())
+        needed, rate = 0, self._failure_rate()
+        if claim == "bad":
+            needed = settings.passes_to_rule_out(rate)
+        elif claim == "good" and 0 < rate < 1:
+            needed = runs_to_rule_out(rate, settings.confidence)  # a flaky failure may come several times in a row
         return min(max(needed, _RUNS_TO_DISAGREE), _MOST_RUNS_TO_DISAGREE)
 
     def _failure_rate(self) -> float:

@@ -194,6 +194,7 @@ class Check:
     judgement: str
     text: str
     is_in_reason: bool = False  # the answer's reason says it too
+    undid_more: bool = False  # than the culprits: another commit, or later changes to their lines
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,9 +89,11 @@ def _at_point(records: Sequence[StoredProbe], point: str) -> list[StoredProbe]:
     fitting = [name for name in names if name.startswith(point)]
     if point in fitting:  # a whole name wins over longer ones that begin with it
         fitting = [point]
+    # So does a commit over the same commit with something undone.
+    fitting = [name for name in fitting if not any(name.startswith(f"{other} ") for other in fitting)]
     if len(fitting) != 1:
         problem = "several points" if fitting else "no point"
-        raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, names)}")
+        raise UsageError(f"{point!r} names {problem} of this run{did_you_mean(point, fitting or names)}")
     return [record for record in records if record.candidate == fitting[0]]
 
 

@@ -165,7 +165,8 @@ def _workaround(result: RunResult) -> Line:
     if result.status != "found" or is_not_all or not passing:
         return ""
     widest = result.culprits[0]
-    was_undone = any(check.kind == "undone" and check.judgement == "good" for check in checks)
+    undoings = [check for check in checks if check.kind == "undone" and not check.undid_more]
+    was_undone = any(check.judgement == "good" for check in undoings)
     if widest.kind == "commit" and was_undone:
         return ["revert ", Code(short_commits(widest.value or "")), ". Without it, the command was seen to pass."]
     if widest.kind == "axis":

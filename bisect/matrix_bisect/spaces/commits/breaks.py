@@ -1,14 +1,14 @@
 """
 The breaks that are known, and what the commits do with some of them undone.
 
-A break is undone exactly where that is possible. Otherwise it is undone but for files that have no part in it, and as a
-last resort by force: together with the later changes to its lines.
+A break is undone exactly where that is possible, or else but for files that have no part in it. Force, which takes
+back later changes to its lines too, is only tried at the bad end.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from matrix_bisect.hunt.checks import Seen
@@ -34,7 +34,6 @@ class Break:
     unjudged_rewrites: list[str] = field(default_factory=list)  # each may have mended it, before it was made again
     # What has been tried:
     was_split: bool = False  # to undo only a part of it
-    was_forced: bool = False  # to undo it by force
     was_traced: bool = False  # to find a commit that made it again
 
     @property
@@ -65,7 +64,8 @@ class Breaks:
         self.seen: dict[tuple[str, tuple[str, ...]], Seen] = {}  # by commit, and what was undone there
         self.search_for_hidden: Hunt | None = None  # for a break that is known to exist, and could not be found
         self.has_a_hidden_one = False
-        self._of_other_failures = of_other_failures
+        self.was_forced = False  # whether the bad end has passed only with the breaks undone by force
+        self.of_other_failures = of_other_failures
 
         steady = first.search.fails.keys() - first.search.passes.keys()
         for node in steady | {first.problem.bad}:
@@ -91,11 +91,6 @@ class Breaks:
         return self.undone_but(None)
 
     @property
-    def is_any_forced(self) -> bool:
-        """Whether one of those is undone by force."""
-        return not self.commits.forced.isdisjoint(self.undone)
-
-    @property
     def rest_on_later_failures(self) -> bool:
         """Whether what is known goes beyond the first search, by failures that were seen after it."""
         return any(seen.outcome.kind in FAILURES for key, seen in self.seen.items() if key not in self._seen_by_first)
@@ -117,7 +112,7 @@ class Breaks:
     def undone_but(self, kept: Break | None) -> list[str]:
         """Return the commits to undo at the bad end, so that only one break is left there."""
         others = [one.commit for one in self.open if one is not kept]
-        return list(dict.fromkeys([*self._of_other_failures, *others]))
+        return list(dict.fromkeys([*self.of_other_failures, *others]))
 
     def present_at(self, commit: str, but: Break | None = None) -> tuple[str, ...]:
         """Return the breaks that a commit suffers from."""
@@ -136,9 +131,10 @@ class Breaks:
         """Run a commit with some others undone, unless that was done before."""
         key = (commit, tuple(undone))
         if key not in self.seen:
-            label = f"{commit} without {short(*undone)}" if undone else commit
             may_clear_a_break = commit != self.bad
             commits = self.commits.without(undone)
+            all_undone = commits.undone_at(commit)  # with any masks
+            label = f"{commit} without {short(*all_undone)}" if all_undone else commit
             self.seen[key] = look_at(hunt or self.first, commits, commit, label, decisive=may_clear_a_break)
         return self.seen[key]
 
@@ -184,7 +180,7 @@ class Breaks:
 
     def try_another_way(self) -> bool:
         """Take the next step for breaks that cannot be undone at the bad end. Return whether there was one."""
-        return self._spare_harmless_files() or self._find_later_rewrites() or self._force()
+        return self._spare_harmless_files() or self._find_later_rewrites()
 
     def _spare_harmless_files(self) -> bool:
         """From now on undo a break only where it still reverts, if that ends its failure. Return whether one does."""
@@ -193,7 +189,8 @@ class Breaks:
                 continue
             one.was_split = True
             if commits := sparing_harmless_files(self.commits, one.hunt, self.present_at(one.commit), self.bad):
-                self._undo_as_in(commits, [one])
+                self.commits = commits
+                self.seen = {key: seen for key, seen in self.seen.items() if one.commit not in key[1]}
                 one.rewrite = first_to_rewrite(self.repository, one.commit, self.bad, commits.spared[one.commit])
                 one.later_rewrites = None
                 return True
@@ -207,25 +204,17 @@ class Breaks:
             one.later_rewrites = list(islice(rewrites, 1, MOST_REWRITES))
         return any(one.later_rewrites for one in unexamined)
 
-    def _force(self) -> bool:
-        """From now on undo the rewritten breaks by force, if the bad end can be judged then. Return whether it can."""
-        stuck = [one for one in self.open if one.rewrite and not one.was_forced]
-        if not stuck:
-            return False
-        commits = self.commits
-        for one in stuck:
-            one.was_forced = True
-            commits = commits.forcing(one.commit)
-        label = f"{self.bad} without {short(*self.undone)}, by force"
-        seen = look_at(self.first, commits.without(self.undone), self.bad, label)
-        if seen.judgement == "untestable":  # old lines among new ones may well make no sense
-            return False
-        self._undo_as_in(commits, stuck)
-        self.seen[self.bad, tuple(self.undone)] = seen
-        return True
+    def by_force(self) -> Commits:
+        """Return the history in which the open breaks that were rewritten are undone by force."""
+        return self.commits.forcing(*(one.commit for one in self.open if one.rewrite))
 
-    def _undo_as_in(self, commits: Commits, breaks: Sequence[Break]) -> None:
-        """Change the manner in which some breaks are undone, and forget the runs that this affects."""
-        changed = {one.commit for one in breaks}
-        self.commits = commits
-        self.seen = {key: seen for key, seen in self.seen.items() if changed.isdisjoint(key[1])}
+    def undo_by_force_at_bad_end(self) -> Seen:
+        """Run the bad end with the open breaks undone, by force where they were rewritten."""
+        label = f"{self.bad} without {short(*self.undone)}, by force"
+        return look_at(self.first, self.by_force().without(self.undone), self.bad, label)
+
+    def replace_all(self, hunt: Hunt, commits: Commits) -> None:
+        """Forget the known breaks, as undoing the one that this search has found is enough."""
+        self.all.clear()
+        self.commits = replace(self.commits, spared=commits.spared)
+        self.add(hunt)

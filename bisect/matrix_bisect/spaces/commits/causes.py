@@ -20,6 +20,8 @@ from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.hunt.progress import MOST_CAUSES
 
 from .breaks import Breaks
+from .forcing import confirmed
+from .history import Commits, short
 from .hunts import culprit_of, is_dated
 from .masks import search_past_masks
 from .relanding import find_one_made_again
@@ -42,12 +44,17 @@ def follow_causes(breaks: Breaks) -> Seen | PassesAgain:
         at_bad_end = breaks.undo_at_bad_end()
         if not at_bad_end.outcome.ran and breaks.try_another_way():
             continue
-        if at_bad_end.ends_the_failure and find_one_made_again(breaks, at_bad_end):
-            continue
         stretch = _stretch_with_another_break(breaks, at_bad_end)
         if stretch is None:
+            at_bad_end = _with_force(breaks, at_bad_end)
+            if at_bad_end.judgement == "bad":
+                if _find_the_only_cause(breaks):
+                    continue
+                at_bad_end = breaks.undo_at_bad_end()
+            elif at_bad_end.ends_the_failure and find_one_made_again(breaks, at_bad_end):
+                continue
             break
-        more = _search(breaks, *stretch)
+        more = _search(breaks, *stretch, breaks.commits)
         if more is None:
             breaks.has_a_hidden_one = True
             break
@@ -57,11 +64,37 @@ def follow_causes(breaks: Breaks) -> Seen | PassesAgain:
         breaks.add(more)
 
     # Lines that changed many times cannot be followed, so one commit is tried as a sample.
-    if not at_bad_end.outcome.ran or breaks.is_any_forced:
+    if not at_bad_end.outcome.ran or breaks.was_forced:
         gap = middle_of_widest_gap(breaks.first)
         if gap is not None and passes_like_a_probe(breaks.first, gap):
             return PassesAgain(breaks.first.name_of(gap))
     return _drop_needless_breaks(breaks, at_bad_end)
+
+
+def _with_force(breaks: Breaks, exactly: Seen) -> Seen:
+    """Return what the bad end does with the breaks undone: by force if they conflict, and it can be judged then."""
+    breaks.was_forced = False
+    if exactly.outcome.ran or not any(one.rewrite for one in breaks.open):
+        return exactly
+    by_force = breaks.undo_by_force_at_bad_end()
+    breaks.was_forced = by_force.judgement == "good"
+    return exactly if by_force.judgement == "untestable" else by_force
+
+
+def _find_the_only_cause(breaks: Breaks) -> bool:
+    """Search with the breaks undone by force. Return whether that finds one that the bad end has in their place."""
+    later = _search(breaks, _last_known_pass(breaks, breaks.bad), breaks.bad, breaks.by_force())
+    if later is None:
+        breaks.search_for_hidden = None  # a range that force has led to may mean nothing
+        return False
+    if commits := confirmed(breaks.commits.without(breaks.of_other_failures), later, breaks.bad):
+        breaks.replace_all(later, commits)
+        return True
+    later.session.note(
+        f"with {short(*breaks.undone)} undone by force, it fails again from {short(culprit_of(later))} on, "
+        "which may be another cause, or may only build on those lines"
+    )
+    return False
 
 
 def _look_for_fixes(breaks: Breaks) -> str | None:
@@ -114,12 +147,12 @@ def _last_known_pass(breaks: Breaks, tip: str) -> str:
     return latest or tip
 
 
-def _search(breaks: Breaks, passing: str, failing: str) -> Hunt | None:
+def _search(breaks: Breaks, passing: str, failing: str, commits: Commits) -> Hunt | None:
     """Search a stretch with the known breaks undone. Return the search if it has found one more."""
     if passing == failing or len(breaks.open) >= MOST_CAUSES or len(breaks.all) >= _MOST_BREAKS:
         return None
     known = [one.commit for one in breaks.all]
-    hunts = breaks.hunts.among(breaks.commits.without(known, breaks.mended_by))
+    hunts = breaks.hunts.among(commits.without(known, breaks.mended_by))
     hunt = hunts.forwards(passing, failing, dated=is_dated(breaks.first), pauses=True)
     if unmasked := search_past_masks(hunts, hunt):
         hunt = unmasked.hunt
@@ -135,5 +168,6 @@ def _drop_needless_breaks(breaks: Breaks, at_bad_end: Seen) -> Seen:
         seen = breaks.undo_at_bad_end(but=one)
         if seen.judgement == "good":
             breaks.all.remove(one)
+            breaks.was_forced = False
             at_bad_end = seen
     return at_bad_end

@@ -66,8 +66,7 @@ def later_break_that_it_mends(commits: Commits, hunt: Hunt, bad: str) -> str | N
         # If that took back an earlier fix, the commit that was found is the fix which holds today.
         if last_to_write(repository, broke, since=bad, among=fix):
             continue
-        without = commits.forcing(broke).without([broke])
-        seen = look_at(hunt, without, previous, f"{previous} without {short(broke)}", decisive=True)
+        seen = look_at(hunt, commits.without([broke]), previous, f"{previous} without {short(broke)}", decisive=True)
         if seen.judgement == "good":
             return broke
     return None

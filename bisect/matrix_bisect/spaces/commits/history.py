@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 from matrix_bisect.envs.checkouts.git import UNSHALLOW, Repository
+from matrix_bisect.failures.rewording import Rewording
 from matrix_bisect.hunt.candidates import Candidates
 from matrix_bisect.model.probe import Probe
 from matrix_bisect.model.recipe import Edit, Source
@@ -42,6 +43,7 @@ class Commits:
     folder: str | None = "."
     spared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by commit: files that undoing it leaves alone
     forced: frozenset[str] = frozenset()  # commits that are undone together with later changes to their lines
+    undone_at: Callable[[str], tuple[str, ...]] = lambda commit: ()  # what a commit's probe reverts
     listings: Listings = field(default_factory=dict, compare=False, repr=False)  # shared with each changed copy
 
     @cached_property
@@ -76,7 +78,11 @@ class Commits:
     def between(self, old: str, new: str, *, fix: bool, also_before: str | None = None) -> Candidates:
         """Return the commits from `old` to its descendant `new`. None in the history of `also_before` is blamed."""
         graph, names, forks = self._ranges.graph(old, new, also_before)
-        rewordings = cache(partial(rewordings_between, self.repository, old, new))
+
+        @cache
+        def rewordings(older: int, newer: int, message: str) -> frozenset[Rewording]:
+            return rewordings_between(self.repository, names[older], names[newer], message)
+
         return replace(self._candidates(names, graph, fix), old=names.index(old), before=forks, rewordings=rewordings)
 
     def pair(self, old: str, new: str, *, fix: bool) -> Candidates:
@@ -127,17 +133,26 @@ class Commits:
             probe = self.dated(commit)
             return probe and reverting(probe, commit)
 
-        return replace(self, probe=lambda commit: reverting(self.probe(commit), commit), dated=dated)
+        return replace(
+            self,
+            probe=lambda commit: reverting(self.probe(commit), commit),
+            dated=dated,
+            undone_at=lambda commit: (*self.undone_at(commit), *to_undo(commit)[::-1]),
+        )
 
     def _undoing(self, commit: str) -> Edit:
         repository = "" if self.folder in (".", None) else str(self.repository.path)
         edit = Edit("undo", self.folder or "", commit, repository)
         return replace(edit, spared=self.spared.get(commit, ()), forced=commit in self.forced)
 
-    def forcing(self, commit: str) -> Commits:
-        """Return the same history, in which undoing a commit also undoes later changes to its lines."""
-        spared = {other: files for other, files in self.spared.items() if other != commit}
-        return replace(self, spared=spared, forced=self.forced | {commit})
+    def forcing(self, *commits: str) -> Commits:
+        """Return the same history, in which `without` will undo these commits whole, and by force."""
+        spared = {other: files for other, files in self.spared.items() if other not in commits}
+        return replace(self, spared=spared, forced=self.forced.union(commits))
+
+    def without_by_force(self, undone: Sequence[str], mended_by: Mapping[str, str] | None = None) -> Commits:
+        """Return the same history with some commits undone by force."""
+        return self.forcing(*undone).without(undone, mended_by)
 
     def open_at(self, commit: str, breaks: Sequence[str], mended_by: Mapping[str, str]) -> tuple[str, ...]:
         """Return the breaks that a commit has in its history, without those whose mending it has too."""

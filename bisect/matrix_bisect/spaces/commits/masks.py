@@ -2,8 +2,8 @@
 Sees past commits that broke the command in another way, and so hide the boundary. Each is called a mask.
 
 The first commit of such a range is undone at the newer end. If that end stays as it was, the commit is a mask, and the
-search goes on without it. If that end becomes like the older one, the commit is no mask but the answer: the two
-failures are two faces of one change.
+search goes on without it. If that end becomes like the older one, and the commits inside the range have no part in it,
+the commit is no mask but the answer: the two failures are two faces of one change.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from matrix_bisect.hunt.judges.failure import FailureJudge
 from matrix_bisect.hunt.progress import MOST_CAUSES
 from matrix_bisect.model.probe import FAILURES, Judgement
 
+from .forcing import can_be_undone_together, confirmed, look_without_stretch
 from .history import Commits, short
 from .hunts import CommitHunts, culprit_of, is_dated, look_at
 from .sparing import sparing_harmless_files
@@ -77,7 +78,7 @@ class _Masks:
             # A pass inside the range would clear its first commit, so all the rest is tried before that is blamed.
             if hunt.run_past_pause():
                 continue
-            if commit in explained or not _is_the_change(hunt, undoings[commit]):
+            if commit in explained or not self._is_the_change(hunt, undoings[commit], masks):
                 break
             explained.add(commit)
             _take_its_failure_as(self._as_new, hunt, self.judge, undoings[commit].end)
@@ -97,17 +98,43 @@ class _Masks:
             return deeper
         if not hunt.is_found:
             return None
-        holds_at_the_end = undoing.end == first.name_of(first.problem.new)
-        return Unmasked(hunt, without if holds_at_the_end else self.hunts.commits, masks)
+        newer_end = first.name_of(first.problem.new)
+        if not undoing.history.forced.isdisjoint(map(culprit_of, masks)):
+            failures = [one.outcome_at(one.answer.nodes[0]) for one in masks]
+            commits = confirmed(self.hunts.commits, hunt, newer_end, beside=failures)
+            return Unmasked(hunt, commits, masks) if commits else None
+        return Unmasked(hunt, without if undoing.end == newer_end else self.hunts.commits, masks)
 
     def _undo(self, hunt: Hunt, history: Commits, masks: Sequence[Hunt]) -> _Undoing:
         """Undo the first commit of a range, with the masks before it, in the first way that lets the command run."""
         undone = [*map(culprit_of, masks), culprit_of(hunt)]
         for manner, end in _ways_to_undo(history, self.first, hunt, undone):
             seen = look_at(self.first, manner.without(undone), end, f"{end} without {short(*undone)}", decisive=True)
+            undoing = _Undoing(manner, end, seen)
             if seen.outcome.ran:
-                break
-        return _Undoing(manner, end, seen)
+                return undoing
+        return undoing  # the last way, in which it did not run either
+
+    def _is_the_change(self, hunt: Hunt, undoing: _Undoing, masks: Sequence[Hunt]) -> bool:
+        """
+        Return whether a range's first commit makes the newer end what it is, with no help from inside the range.
+
+        It may also only open the way for the real change, as a commit does that adds the test or a helper.
+        """
+        as_old = "bad" if hunt.candidates.fix else "good"
+        if undoing.seen.judgement != as_old:
+            return False
+        first, *later = map(hunt.name_of, hunt.answer.nodes)
+        earlier_masks = [culprit_of(mask) for mask in masks]
+        is_exact = undoing.history.forced.isdisjoint([*earlier_masks, first])
+        is_alone = is_exact and can_be_undone_together(hunt)
+        if is_alone and (inside := later[:-1]):
+            unmasked = undoing.history.without(earlier_masks)
+            is_alone = look_without_stretch(unmasked, hunt, inside, undoing.end).judgement == self._as_new
+        if not is_alone:
+            manner = "undone" if is_exact else "undone by force"
+            hunt.session.note(f"{short(undoing.end)} is {as_old} with {short(first)}, the first of the range, {manner}")
+        return is_alone
 
 
 def _ways_to_undo(history: Commits, first: Hunt, hunt: Hunt, undone: Sequence[str]) -> Iterator[tuple[Commits, str]]:
@@ -117,14 +144,6 @@ def _ways_to_undo(history: Commits, first: Hunt, hunt: Hunt, undone: Sequence[st
     for manner in (exact, history.forcing(undone[-1])):
         for end in ends:
             yield manner, end
-
-
-def _is_the_change(hunt: Hunt, undoing: _Undoing) -> bool:
-    """Return whether undoing nothing but a range's first commit made the newer end behave like the older one."""
-    as_old = "bad" if hunt.candidates.fix else "good"
-    is_a_merge = len(hunt.candidates.graph.parents[hunt.answer.nodes[0]]) > 1  # undoing it undoes a whole branch
-    is_alone = culprit_of(hunt) not in undoing.history.forced and not is_a_merge
-    return undoing.seen.judgement == as_old and is_alone
 
 
 def _take_its_failure_as(judgement: Judgement, hunt: Hunt, judge: FailureJudge, end: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,11 +9,10 @@ from matrix_bisect.hunt.checks import middle_of_widest_gap
 from matrix_bisect.hunt.driver import Hunt
 from matrix_bisect.search.forks import mended_forks
 
+from .forcing import can_be_undone_together, confirmed, look_without_stretch
 from .history import Commits, short
 from .hunts import CommitHunts, bad_end_of, culprit_of, is_dated, look_at
 from .rewrites import MOST_REWRITES, rewrites_of
-
-_MOST_UNDONE = 50  # commits
 
 
 class MendedBreak(NamedTuple):
@@ -70,20 +68,25 @@ def fork_that_is_fixed(hunt: Hunt) -> str | None:
 
 
 def cause_after_range(hunts: CommitHunts, hunt: Hunt) -> tuple[Hunt, Commits] | None:
-    """Undo a whole range at the bad end. If that still fails, return the search that finds why, with its commits."""
-    nodes, parents = hunt.answer.nodes, hunt.candidates.graph.parents
-    if not _is_a_range_of_breaks(hunt) or len(nodes) > _MOST_UNDONE or nodes[-1] == hunt.problem.bad:
+    """Return the search for a later commit that alone makes the bad end fail, and the history in which to undo that."""
+    nodes = hunt.answer.nodes
+    if not _is_a_range_of_breaks(hunt) or not can_be_undone_together(hunt) or nodes[-1] == hunt.problem.bad:
         return None
-    has_merges = any(len(parents[node]) != 1 for node in nodes)
-    if has_merges or not hunt.search.passes[parents[nodes[0]][0]]:
+    if not hunt.search.passes[hunt.candidates.graph.parents[nodes[0]][0]]:
         return None
-    hidden = [hunt.name_of(node) for node in nodes]
-    commits = reduce(Commits.forcing, hidden, hunts.commits).without(hidden)
-    bad = bad_end_of(hunt)
-    if look_at(hunt, commits, bad, f"{bad} without {short(hidden[0])} to {short(hidden[-1])}").judgement != "bad":
+    hidden, bad = [hunt.name_of(node) for node in nodes], bad_end_of(hunt)
+    if look_without_stretch(hunts.commits, hunt, hidden, bad).judgement != "bad":
         return None
-    later = hunts.among(commits).forwards(hidden[-1], bad, dated=is_dated(hunt))
-    return (later, commits) if later.is_found else None
+    later = hunts.among(hunts.commits.without_by_force(hidden)).forwards(hidden[-1], bad, dated=is_dated(hunt))
+    if not later.is_found:
+        return None
+    if commits := confirmed(hunts.commits, later, bad):
+        return later, commits
+    hunt.session.note(
+        f"with the whole range undone, it fails again from {short(culprit_of(later))} on, "
+        "which may be another cause, or may only build on the range"
+    )
+    return None
 
 
 def _merge_of_a_fix(hunt: Hunt, last: int) -> str | None:

@@ -1,8 +1,8 @@
 """
 Finds out whether a break was mended, and then made again in the same lines.
 
-Undoing the first break ends the failure either way. But if it was made again, then undoing only that later commit ends
-the failure too. This is tried at the bad end, so it does not matter whether the commits in between can be tested.
+Undoing the first break ends the failure either way. So each commit that rewrote its lines is run. If one cannot be
+judged, the bad end is run with those lines as it left them, by undoing the rewrite that came next.
 """
 
 from __future__ import annotations
@@ -61,13 +61,12 @@ def _is_known_to_fail(breaks: Breaks, one: Break, commit: str) -> bool:
 def _judge_before(breaks: Breaks, one: Break, relanding: _Relanding, without_all: Seen) -> Judgement:
     """Judge a break's lines as they were before a commit that may have made it again."""
     mended, broke_again = relanding
+    judgement = breaks.runs_after(mended, one)[-1].seen.judgement
     # To undo a merge that brought the earlier commit in would undo both.
-    if breaks.repository.is_ancestor(mended, f"{broke_again}^"):
-        undone = [*breaks.undone_but(one), broke_again]
-        commits = breaks.commits.forcing(broke_again).without(undone)
-        seen = look_at(one.hunt, commits, breaks.bad, f"{breaks.bad} without {short(*undone)}", decisive=True)
-        if seen.judgement != "untestable":
-            return seen.judgement
-        if fails_like(seen.outcome, without_all.outcome):
-            return "good"  # it gets as far as with the break itself undone
-    return breaks.runs_after(mended, one)[-1].seen.judgement
+    if judgement != "untestable" or not breaks.repository.is_ancestor(mended, f"{broke_again}^"):
+        return judgement
+    undone = [*breaks.undone_but(one), broke_again]
+    commits = breaks.commits.forcing(broke_again).without(undone)
+    seen = look_at(one.hunt, commits, breaks.bad, f"{breaks.bad} without {short(*undone)}", decisive=True)
+    gets_as_far = seen.ends_the_failure and fails_like(seen.outcome, without_all.outcome)
+    return "good" if gets_as_far else seen.judgement

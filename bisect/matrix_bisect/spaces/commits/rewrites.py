@@ -71,15 +71,19 @@ def last_to_write(repository: Repository, commit: str, *, since: str, among: str
     """
     Return the last few commits after `since` that wrote a line which `commit` takes out, newest first.
 
-    With `among`, only the files that this other commit changes too are read.
+    A line that some file had at `since` has only been moved or copied, and does not count. With `among`, only the files
+    that this other commit changes too are read.
     """
     files = _files_of(repository, commit)
     if among:
         files = sorted(set(files).intersection(_files_of(repository, among)))
-    lines = _most_telling(_changed_lines(repository, _step_to(commit), files, signs="-")) if files else []
+    removed = _most_telling(_changed_lines(repository, _step_to(commit), files, signs="-")) if files else []
+    lines = [
+        line for line in removed if repository.ask("grep", "--quiet", "--fixed-strings", "-e", line, since) is None
+    ]
     if not lines:
         return []
-    options = ["--format=%H", f"--max-count={_MOST_WRITERS}", _changing(lines)]
+    options = ["--format=%H", "--min-parents=1", f"--max-count={_MOST_WRITERS}", _changing(lines)]
     return (repository.ask("log", *options, f"{since}..{commit}^", "--", *map(literal, files)) or "").split()
 
 
@@ -152,7 +156,7 @@ def _changed_lines(repository: Repository, step: _Step, files: Sequence[str], si
 
 def _most_telling(lines: set[str]) -> list[str]:
     """Return the longest lines, as those are the least likely to be elsewhere."""
-    usable = sorted(line for line in lines if len(line) < _LONGEST_LINE)
+    usable = sorted(line for line in lines if len(line) < _LONGEST_LINE and "\0" not in line)
     return sorted(usable, key=len, reverse=True)[:_MOST_LINES]
 
 

@@ -78,14 +78,14 @@ class CommitSpace:
             yield from self._conclude_break(hunts.among(commits), found, hunt)
             first, last = hunt.name_of(hunt.answer.nodes[0]), hunt.name_of(hunt.answer.nodes[-1])
             progress.explain(
-                f"It first broke at one of the commits from {short(first)} to {short(last)}, which could not be told "
-                "apart. They were undone throughout that search, and may hold another cause."
+                f"It first broke at one of the commits from {short(first)} to {short(last)}, "
+                "but the bad end no longer has that break."
             )
         else:
             hunts.conclude(hunt)
 
     def _conclude(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
-        """End the level with what `hunt` has found. `whole` is the search between the two ends, mostly the same one."""
+        """End the level with what `hunt` has found. `whole` is the first search, which had the two real ends."""
         if not hunt.is_found or hunt.scan:
             hunts.conclude(hunt)
         elif hunt.candidates.fix:
@@ -97,10 +97,8 @@ class CommitSpace:
         """Name a fix, unless it only mended something that came up after the real fix."""
         progress, old = hunts.progress, bad_end_of(whole)
         # No undoing follows a fix that would show up a glitch.
-        rests_on_one_failure = hunt.search.fails[hunt.boundary.bad] == 1 and isinstance(
-            hunt.evidence.judge, FailureJudge
-        )
-        if rests_on_one_failure and not still_stands(hunt, "bad"):
+        rests_on_one_failure = hunt.search.fails[hunt.boundary.bad] == 1
+        if rests_on_one_failure and isinstance(hunt.evidence.judge, FailureJudge) and not still_stands(hunt, "bad"):
             yield from self._conclude(hunts, hunt, whole)
         elif added_the_test(hunt):
             hunts.conclude(hunt)
@@ -116,7 +114,7 @@ class CommitSpace:
             progress.session.note(f"it passes at {short(earlier)} already, and breaks in another way later")
             yield replace(self, commits=hunts.commits, good=earlier, bad=old, fix=True)
         elif broke := later_break_that_it_mends(hunts.commits, hunt, old):
-            commits = hunts.commits.forcing(broke).without([broke])
+            commits = hunts.commits.without([broke])
             yield replace(self, commits=commits, good=hunt.name_of(hunt.boundary.previous), bad=old, fix=True)
             progress.explain(
                 f"{short(broke)} broke it in the same way until {short(culprit_of(hunt))} mended that, "
@@ -159,7 +157,7 @@ class CommitSpace:
             rewrites = list(rewrites_of(commits.repository, broke, passes))
             mending = rewrites[-1] if rewrites else passes
             note(f"on branches that lack {short(mending)}, the search undid {short(broke)}")
-            commits = commits.forcing(broke).without([broke], mended_by={broke: mending})
+            commits = commits.without_by_force([broke], mended_by={broke: mending})
         return replace(self, commits=commits, good=passes, bad=bad, fix=None)
 
     def _conclude_unmasked(self, hunts: CommitHunts, unmasked: Unmasked) -> Iterator[Space]:
@@ -174,7 +172,8 @@ class CommitSpace:
         if not culprits or not progress.follows_other_failures or mask.candidates.fix:
             return
         bad, node = bad_end_of(mask), mask.answer.nodes[0]
-        seen = look_at(mask, self.commits.without(culprits), bad, f"{bad} without {short(*culprits)}")
+        with_masks = replace(self.commits, spared=unmasked.commits.spared)
+        seen = look_at(mask, with_masks.without(culprits), bad, f"{bad} without {short(*culprits)}")
         if fails_like(seen.outcome, mask.outcome_at(node)):
             parent = next(other for other in mask.candidates.graph.parents[node] if mask.search.passes[other])
             with progress.another_cause(FailureJudge()):

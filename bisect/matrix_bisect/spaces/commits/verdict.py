@@ -10,12 +10,14 @@ from matrix_bisect.support.units import count
 from .breaks import Break, Breaks
 from .history import short
 
+_MOST_FILES_NAMED = 3
+
 
 def conclude_causes(breaks: Breaks, at_bad_end: Seen) -> str | None:
     """Record the culprits, and what undoing them showed. Return the sentence which says that this is not all."""
     hunts, progress = breaks.hunts, breaks.hunts.progress
     named = _certain_breaks(breaks, at_bad_end)
-    doubts = [_doubt_about(one) for one in breaks.open if one not in named]
+    doubts = [_doubt_about(breaks, one) for one in breaks.open if one not in named]
     if not named:
         _conclude_without_culprit(breaks, doubts)
         return None
@@ -27,7 +29,8 @@ def conclude_causes(breaks: Breaks, at_bad_end: Seen) -> str | None:
         progress.explain(doubt)
 
     text, is_all = _describe_undoing(breaks, at_bad_end)
-    check = Check(kind="undone", candidate=breaks.bad, judgement=at_bad_end.judgement, text=text)
+    undid_more = breaks.was_forced or bool(breaks.commits.undone_at(breaks.bad))
+    check = Check(kind="undone", candidate=breaks.bad, judgement=at_bad_end.judgement, text=text, undid_more=undid_more)
     progress.add_check(check)
     if is_all:
         return None
@@ -55,6 +58,8 @@ def _certain_breaks(breaks: Breaks, at_bad_end: Seen) -> list[Break]:
     # Undoing a break that rewrote an earlier one brings the earlier one back, even if it had mended it.
     commits = [one.commit for one in breaks.all]
     left = [one for one in breaks.open if one.rewrite not in commits]
+    if breaks.was_forced:
+        return [one for one in left if not one.unjudged_rewrites and _survives_in_its_lines(breaks, one)]
     if at_bad_end.ends_the_failure:
         return [one for one in left if not one.unjudged_rewrites and not _may_be_needless(breaks, one)]
     return [one for one in left if one.rewrite is None or _outlived_its_rewrites(breaks, one)]
@@ -65,6 +70,15 @@ def _may_be_needless(breaks: Breaks, one: Break) -> bool:
     if one.rewrite is None or one is breaks.open[-1]:  # the last was found because the failure remained
         return False
     return breaks.undo_at_bad_end(but=one).judgement != "bad"
+
+
+def _survives_in_its_lines(breaks: Breaks, one: Break) -> bool:
+    """Return whether a break is certain, given that force ends the failure. That may have undone another break too."""
+    if one.rewrite is None or _outlived_its_rewrites(breaks, one):
+        return True
+    commit = breaks.before_rewrite(one)
+    was_alone = commit is None or breaks.look_without_any(commit).judgement == "good"
+    return was_alone and len(breaks.open) == 1
 
 
 def _outlived_its_rewrites(breaks: Breaks, one: Break) -> bool:
@@ -86,21 +100,23 @@ def _outlived_its_rewrites(breaks: Breaks, one: Break) -> bool:
 # The words
 
 
-def _doubt_about(one: Break) -> str:
+def _doubt_about(breaks: Breaks, one: Break) -> str:
     rewrites = short(*(one.unjudged_rewrites or one.rewrites))
-    return (
-        f"Commit {short(one.commit)} broke it in the same way, but {rewrites} rewrote those lines, "
-        "and another failure hides whether that mended it."
-    )
+    why = "another failure hides whether that mended it"
+    if any(seen.outcome.kind == "cancelled" for seen in breaks.seen.values()):
+        why = "the budget ran out before it was seen whether that mended it"
+    return f"Commit {short(one.commit)} broke it in the same way, but {rewrites} rewrote those lines, and {why}."
 
 
 def _describe_undoing(breaks: Breaks, at_bad_end: Seen) -> tuple[str, bool]:
     """Return what undoing the breaks at the bad end showed, and whether that leaves nothing to explain."""
     commits, end, outcome = short(*breaks.undone), breaks.name_of_bad_end, at_bad_end.outcome
+    if outcome.kind == "cancelled":
+        return f"the budget ran out before {commits} was undone at {end}, so there may be another cause", False
     if not outcome.ran:
         doubt = f"commit {commits} could not be undone at {end}, so a later commit may have the same fault"
         return doubt + _where_the_failure_lasted(breaks), False
-    subject = f"with {commits} undone{_manner_of_undoing(breaks)}, {end}"
+    subject = f"with {short(*_all_undone(breaks))} undone{_manner_of_undoing(breaks)}, {end}"
     if at_bad_end.judgement == "bad":
         return f"{subject} still fails in the same way, so there is another cause", False
     if new_failures(outcome, breaks.first.evidence.outcome_at(breaks.first.problem.good)):
@@ -108,6 +124,12 @@ def _describe_undoing(breaks: Breaks, at_bad_end: Seen) -> tuple[str, bool]:
     if at_bad_end.judgement == "good":
         return f"{subject} was good", True
     return f"{subject} could not be judged: {outcome.reason}", False
+
+
+def _all_undone(breaks: Breaks) -> list[str]:
+    """Return the breaks, and the masks that were undone with them, oldest first."""
+    commits = list(dict.fromkeys([*breaks.commits.undone_at(breaks.bad), *breaks.undone]))
+    return sorted(commits, key=lambda one: sum(breaks.repository.is_ancestor(other, one) for other in commits))
 
 
 def _where_the_failure_lasted(breaks: Breaks) -> str:
@@ -118,10 +140,10 @@ def _where_the_failure_lasted(breaks: Breaks) -> str:
 
 def _manner_of_undoing(breaks: Breaks) -> str:
     words = ""
-    spared = sorted({path for commit in breaks.undone for path in breaks.commits.spared.get(commit, ())})
+    spared = sorted({path for commit in _all_undone(breaks) for path in breaks.commits.spared.get(commit, ())})
     if spared:
-        files = spared[0] if len(spared) == 1 else count(len(spared), "file")
+        files = " and ".join(spared) if len(spared) <= _MOST_FILES_NAMED else count(len(spared), "file")
         words += f" except in {files}, where that conflicts"
-    if breaks.is_any_forced:
+    if breaks.was_forced:
         words += ", along with later changes to the same lines"
     return words
