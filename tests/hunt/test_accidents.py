@@ -86,3 +86,16 @@ def test_a_glitch_of_another_kind_does_not_hide_the_boundary(bisect, repo):
     repo.commit({"unlucky": ""})
     culprit = repo.commit({"bug": "", "unlucky": None})
     assert blamed(bisect("run", "--good", first, "--deterministic", *CHECK)) == ("found", [culprit])
+
+
+def test_a_glitch_at_the_commit_that_mended_a_break_does_not_get_that_break_named(bisect, repo):
+    check = FAIL + "sh state || fail broken\n"
+    check += '[ ! -e unlucky ] || [ -e "$BISECT_HOME.once" ] || { touch "$BISECT_HOME.once"; fail broken; }'
+    first = repo.commit({"check.sh": check, "state": "true"})
+    mended = repo.commit({"state": "false"})
+    repo.commits(8)
+    repo.commit({"state": "true", "unlucky": ""})
+    repo.commit({"state": "false"})
+    repo.commit()
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert mended not in blamed(result)[1] and "rewrote those lines" in result.json["reason"]

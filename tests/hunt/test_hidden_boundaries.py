@@ -152,6 +152,16 @@ def test_a_commit_that_uncovers_a_flaky_failure_is_not_blamed_for_it(bisect, rep
     assert blamed(bisect("run", "--good", first, *CHECK)) == ("found", [culprit])
 
 
+def test_a_range_is_passed_over_if_a_commit_inside_it_was_mended(bisect, repo):
+    first = repo.commit({"check.sh": SKIPS + BOTH, "one": "true", "two": "true"})
+    for change in ({"untestable": ""}, {"one": "false"}, {"untestable": None}):
+        repo.commit(change)
+    repo.commits(12)
+    repo.commit({"one": "true"})
+    again = repo.commit({"one": "false"})
+    assert blamed(search(bisect, first)) == ("found", [again])
+
+
 def test_a_range_whose_break_was_mended_behind_a_newer_one_is_not_the_answer(bisect, repo):
     first = repo.commit({"check.sh": SKIPS + BOTH, "one": "true", "two": "true"})
     hidden = [repo.commit({"untestable": ""}), repo.commit({"one": "false"}), repo.commit({"untestable": None})]

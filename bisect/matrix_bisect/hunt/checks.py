@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
@@ -23,6 +24,9 @@ from .trials import ProbeRequest, Trial
 
 _HIGHEST_RATE = 0.95  # so that no single run settles it
 _MOST_RUNS = 60
+# For a failure that has so far come in every run on the bad side, and in none on the good side:
+_RATE_OF_A_FLAKY_BUG = 2 / 3
+_RATE_OF_GLITCHES = 1 / 10
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,11 @@ class Repeats:
         trials = self._evidence.trials
         return trials[-1].outcome if trials else None
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether any run was good."""
+        return bool(self._evidence.judged_as("good"))
+
     def until_it_passed(self, times: int) -> Judgement:
         """
         Return "good" after this many passes in a row, or else the judgement that broke the row.
@@ -78,21 +87,17 @@ class Repeats:
 
     def until_one_rate_wins(self, bad_rate: float, good_rate: float) -> Judgement:
         """Where both sides fail at times, run until one of their two rates is far likelier than the other."""
-        odds = 1.0  # that the probe is on the bad side
         enough = 1 / (1 - self._evidence.settings.confidence)
-        for _ in range(_MOST_RUNS):
-            judgement = self._run_once()
-            if judgement == "bad":
-                odds *= bad_rate / good_rate
-            elif judgement == "good":
-                odds *= (1 - bad_rate) / (1 - good_rate)
-            else:
-                break
+        while True:
+            seen = Counter(judgement for _, judgement in self._evidence.observations)
+            # The odds that the probe is on the bad side:
+            odds = (bad_rate / good_rate) ** seen["bad"] * ((1 - bad_rate) / (1 - good_rate)) ** seen["good"]
             if odds >= enough:
                 return "bad"
             if odds <= 1 / enough:
                 return "good"
-        return "untestable"
+            if seen["untestable"] or seen.total() >= _MOST_RUNS or self._run_once() is None:
+                return "untestable"
 
     def _run_once(self) -> Judgement | None:
         """Run the probe once more, and return its judgement. Return None if the budget is spent."""
@@ -127,6 +132,9 @@ def look(hunt: Hunt, probe: Probe, label: str, *, decisive: bool = False) -> See
         judgement = repeats.until_one_rate_wins(min(bad_rate, _HIGHEST_RATE), min(good_rate, _HIGHEST_RATE / 2))
     else:
         judgement = repeats.until_it_passed(_passes_needed(hunt, decisive=decisive))
+        if judgement == "bad" and repeats.has_passed and bad_rate == 1:
+            # The failure has looked steady. Either it is not, or this one was a glitch.
+            judgement = repeats.until_one_rate_wins(_RATE_OF_A_FLAKY_BUG, _RATE_OF_GLITCHES)
     outcome = repeats.last_outcome
     if outcome is None:
         return Seen("untestable", Outcome("cancelled", "no probe was left for it"))

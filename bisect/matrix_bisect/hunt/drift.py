@@ -17,9 +17,10 @@ from .trials import ProbeRequest, Trial
 _SUSPICIOUS = 6
 _SUSPICIOUS_WHEN_FLAKY = 40
 _UNTESTABLE_IN_A_ROW = 8
+_UNTESTABLE_WHERE_IT_PASSED = 2
 # How often an end must then show the same before the change is certain.
 _FAILURES_AT_THE_GOOD_END = 8
-_UNTESTABLE_AT_THE_GOOD_END = 2
+_UNTESTABLE_AT_THE_GOOD_END = 4
 _MOST_RECHECKS = 4
 
 
@@ -138,7 +139,7 @@ class _Streak:
             all_failed = all(trial.failed for trial in self.trials)
             has_passed_before = any((trial.node, "good") in self._earlier for trial in self.trials)
             ends_the_search = all_failed and len(self.trials) > 2 and ending == "range"
-            if all_failed and has_passed_before and len(self.trials) >= _UNTESTABLE_AT_THE_GOOD_END:
+            if all_failed and has_passed_before and len(self.trials) >= _UNTESTABLE_WHERE_IT_PASSED:
                 return True
             rechecks = sum(node == self.end for node, _ in self._earlier)
             return (len(self.trials) >= _UNTESTABLE_IN_A_ROW or ends_the_search) and rechecks < _MOST_RECHECKS

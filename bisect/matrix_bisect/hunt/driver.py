@@ -126,8 +126,9 @@ class Hunt:
         return had_paused
 
     def run_again_from(self, node: int) -> None:
-        """Run one candidate of a finished search once more, and search on from what it shows now."""
-        if self._launch([self.evidence.request(node, full_cap=True)]):
+        """Run one candidate of a finished search twice more, and search on from what it shows now."""
+        for _ in range(2):
+            self._launch([self.evidence.request(node, full_cap=True)])
             while self._prober.running and not self.session.scheduler.out_of_time:
                 self._prober.collect()
         self.run()

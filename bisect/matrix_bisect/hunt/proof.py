@@ -14,6 +14,7 @@ from matrix_bisect.model.probe import Judgement
 from matrix_bisect.runners.obstacles import find_obstacle
 from matrix_bisect.search.boundary import Answer, Search
 from matrix_bisect.search.forks import mended_forks, nodes_before
+from matrix_bisect.search.rates import fails_less_often
 
 from .evidence import Evidence
 from .shortcuts import Shortcuts
@@ -60,7 +61,7 @@ class Proof:
         if self.evidence.judge.takes_measurements:
             return []
         if self.answer.status == "found":
-            return self._runs_to_interleave(claims)
+            return self._runs_to_tell_apart(claims) or self._runs_to_interleave(claims)
         if self.answer.status == "range":
             return self._runs_to_bound_the_range(claims)
         return []
@@ -101,6 +102,17 @@ class Proof:
         if claim == "good" and shortcuts.may_be_stale_at(node) and not self.evidence.judge.takes_measurements:
             needed = self.evidence.settings.passes_to_rule_out(self.answer.failure_rate)
         return shortcuts.clean_at(node).count(claim) >= needed
+
+    def _runs_to_tell_apart(self, claims: Claims) -> list[ProbeRequest]:
+        """Where the good side fails at times too, and may have had stale runs, clean ones must show a difference."""
+        shortcuts = Shortcuts(self.evidence)
+        good, bad = sorted(list(claims)[:2], key=lambda node: claims[node] == "bad")
+        failed = {node: [seen == "bad" for seen in shortcuts.clean_at(node)] for node in (good, bad)}
+        if not shortcuts.may_be_stale_at(good) or not any(failed[good]):
+            return []
+        if fails_less_often(failed[good], failed[bad], self.evidence.settings.confidence):
+            return []
+        return [shortcuts.clean_run(min(failed, key=lambda node: len(failed[node])))]
 
     def _bad_end_speaks_for_both(self) -> bool:
         """Return whether the ends stopped alike, and the good end took no shortcut but to record its footprint."""

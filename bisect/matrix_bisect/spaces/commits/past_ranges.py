@@ -45,8 +45,7 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
         return None
     gap = middle_of_widest_gap(hunt)
     later = [_merge_of_a_fix(hunt, last)]
-    for node in dict.fromkeys([last, first]):
-        later += islice(rewrites_of(repository, hunt.name_of(node), bad), MOST_REWRITES)
+    later += islice(rewrites_of(repository, hunt.name_of(last), bad, first=hunt.name_of(first)), MOST_REWRITES)
     later.append(None if gap is None else hunt.name_of(gap))
     tried = {hunt.name_of(trial.node) for trial in hunt.evidence.trials}
     for commit in dict.fromkeys(later):

@@ -1,8 +1,8 @@
 """
 Finds out whether a break was mended, and then made again in the same lines.
 
-Undoing the first break ends the failure either way. So each commit that rewrote its lines is run. If one cannot be
-judged, the bad end is run with those lines as it left them, by undoing the rewrite that came next.
+Undoing the first break ends the failure either way. So each commit that rewrote its lines is run. As that may be
+untestable, or fail for another reason, the bad end is also run with the next such commit undone.
 """
 
 from __future__ import annotations
@@ -47,26 +47,24 @@ def _possible_relandings(breaks: Breaks, one: Break) -> list[_Relanding]:
     spared = breaks.commits.spared.get(one.commit, ())
     by_file = []
     for rewrites in chains_of_rewrites(breaks.repository, one.commit, breaks.bad, spared):
-        pairs = [_Relanding(*pair) for pair in pairwise(rewrites) if not _is_known_to_fail(breaks, one, pair[0])]
+        pairs = [_Relanding(*pair) for pair in pairwise(rewrites)]
         by_file.append(pairs[::-1])
     in_turns = filter(None, chain.from_iterable(zip_longest(*by_file)))
     return list(dict.fromkeys(in_turns))[:MOST_REWRITES]
 
 
-def _is_known_to_fail(breaks: Breaks, one: Break, commit: str) -> bool:
-    seen = breaks.seen.get((commit, breaks.present_at(commit, but=one)))
-    return seen is not None and seen.judgement == "bad"
-
-
 def _judge_before(breaks: Breaks, one: Break, relanding: _Relanding, without_all: Seen) -> Judgement:
     """Judge a break's lines as they were before a commit that may have made it again."""
     mended, broke_again = relanding
-    judgement = breaks.runs_after(mended, one)[-1].seen.judgement
+    in_its_day = breaks.runs_after(mended, one)[-1].seen.judgement
     # To undo a merge that brought the earlier commit in would undo both.
-    if judgement != "untestable" or not breaks.repository.is_ancestor(mended, f"{broke_again}^"):
-        return judgement
+    if in_its_day == "good" or not breaks.repository.is_ancestor(mended, f"{broke_again}^"):
+        return in_its_day
     undone = [*breaks.undone_but(one), broke_again]
     commits = breaks.commits.forcing(broke_again).without(undone)
     seen = look_at(one.hunt, commits, breaks.bad, f"{breaks.bad} without {short(*undone)}", decisive=True)
     gets_as_far = seen.ends_the_failure and fails_like(seen.outcome, without_all.outcome)
-    return "good" if gets_as_far else seen.judgement
+    today = "good" if gets_as_far else seen.judgement
+    if in_its_day == "untestable":
+        return today
+    return "untestable" if today == "good" else "bad"  # where the two disagree, the break is in doubt

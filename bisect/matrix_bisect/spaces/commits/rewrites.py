@@ -37,13 +37,20 @@ def first_to_rewrite(repository: Repository, commit: str, tip: str, ignored: Seq
     return next(rewrites_of(repository, commit, tip, ignored), None)
 
 
-def rewrites_of(repository: Repository, commit: str, tip: str, ignored: Sequence[str] = ()) -> Iterator[str]:
-    """Yield each later commit that is the first to add or remove some line which `commit` changed, oldest first."""
-    files = _files_of(repository, commit, ignored)
+def rewrites_of(
+    repository: Repository, commit: str, tip: str, ignored: Sequence[str] = (), *, first: str | None = None
+) -> Iterator[str]:
+    """
+    Yield each later commit that is the first to add or remove some line which `commit` changed, oldest first.
+
+    With `first`, the lines are those of all the commits from that one to `commit`.
+    """
+    step = _Step(commit, f"{first or commit}^")
+    files = _files_of(repository, step, ignored)
     if not files:
         return
     later = _LaterChanges(repository, commit, tip, files)
-    lines = _most_telling(_changed_lines(repository, _step_to(commit), files))
+    lines = _most_telling(_changed_lines(repository, step, files))
     while rewrite := later.first(commit, lines, files):
         yield rewrite.commit
         rewritten = "\n".join(_changed_lines(repository, rewrite, files))
@@ -59,7 +66,7 @@ def chains_of_rewrites(repository: Repository, commit: str, tip: str, ignored: S
 
     Lines that change all the time, as a version does, are left out.
     """
-    files = _files_of(repository, commit, ignored)
+    files = _files_of(repository, _step_to(commit), ignored)
     if not files:
         return []
     later = _LaterChanges(repository, commit, tip, files)
@@ -74,9 +81,9 @@ def last_to_write(repository: Repository, commit: str, *, since: str, among: str
     A line that some file had at `since` has only been moved or copied, and does not count. With `among`, only the files
     that this other commit changes too are read.
     """
-    files = _files_of(repository, commit)
+    files = _files_of(repository, _step_to(commit))
     if among:
-        files = sorted(set(files).intersection(_files_of(repository, among)))
+        files = sorted(set(files).intersection(_files_of(repository, _step_to(among))))
     removed = _most_telling(_changed_lines(repository, _step_to(commit), files, signs="-")) if files else []
     lines = [
         line for line in removed if repository.ask("grep", "--quiet", "--fixed-strings", "-e", line, since) is None
@@ -143,8 +150,8 @@ def _step_to(commit: str) -> _Step:
     return _Step(commit, f"{commit}^")
 
 
-def _files_of(repository: Repository, commit: str, ignored: Sequence[str] = ()) -> list[str]:
-    files = repository.listing("diff", "--name-only", "-z", f"{commit}^", commit, "--")
+def _files_of(repository: Repository, step: _Step, ignored: Sequence[str] = ()) -> list[str]:
+    files = repository.listing("diff", "--name-only", "-z", step.parent, step.commit, "--")
     return [file for file in files if file not in ignored and not is_prose(file)][:_MOST_FILES]
 
 

@@ -96,9 +96,7 @@ class CommitSpace:
     def _conclude_fix(self, hunts: CommitHunts, hunt: Hunt, whole: Hunt) -> Iterator[Space]:
         """Name a fix, unless it only mended something that came up after the real fix."""
         progress, old = hunts.progress, bad_end_of(whole)
-        # No undoing follows a fix that would show up a glitch.
-        rests_on_one_failure = hunt.search.fails[hunt.boundary.bad] == 1
-        if rests_on_one_failure and isinstance(hunt.evidence.judge, FailureJudge) and not still_stands(hunt, "bad"):
+        if not _is_no_glitch(hunt):
             yield from self._conclude(hunts, hunt, whole)
         elif added_the_test(hunt):
             hunts.conclude(hunt)
@@ -135,8 +133,7 @@ class CommitSpace:
         if isinstance(at_bad_end, PassesAgain):
             yield self._after_mended_break(hunts, culprit_of(hunt), at_bad_end.commit, bad)
             return
-        # A machine that broke after the search would explain all those failures too.
-        if at_bad_end.judgement != "good" and breaks.rest_on_later_failures and not still_stands(hunt, "good"):
+        if at_bad_end.judgement != "good" and breaks.rest_on_later_failures and not _holds_on_both_sides(hunt):
             yield from self._conclude(hunts, hunt, whole)
             return
         still_fails = conclude_causes(breaks, at_bad_end)
@@ -180,6 +177,18 @@ class CommitSpace:
                 hunt = hunts.forwards(mask.name_of(parent), culprit_of(mask), dated=is_dated(mask))
                 if hunt.is_found:  # it may have been mended since, like any other break
                     yield from replace(self, other_causes=culprits)._conclude_break(hunts, hunt, mask)
+
+
+def _is_no_glitch(hunt: Hunt) -> bool:
+    """Return whether a boundary that no undoing confirms has shown its failure twice. If not, the search goes on."""
+    failing = hunt.boundary.bad
+    was_seen_twice = hunt.search.fails[failing] > 1 or failing == hunt.problem.bad  # the user has seen the end fail
+    return was_seen_twice or not isinstance(hunt.evidence.judge, FailureJudge) or still_stands(hunt, "bad")
+
+
+def _holds_on_both_sides(hunt: Hunt) -> bool:
+    """Check a boundary after which all runs have failed. A glitch, or a machine that broke, would explain that too."""
+    return _is_no_glitch(hunt) and still_stands(hunt, "good")
 
 
 def _guilty_dependencies(progress: Progress, hunt: Hunt) -> Space | None:

@@ -57,12 +57,20 @@ def _certain_breaks(breaks: Breaks, at_bad_end: Seen) -> list[Break]:
     """Return the open breaks that are known to matter at the bad end."""
     # Undoing a break that rewrote an earlier one brings the earlier one back, even if it had mended it.
     commits = [one.commit for one in breaks.all]
-    left = [one for one in breaks.open if one.rewrite not in commits]
+    left = [one for one in breaks.open if one.rewrite not in commits and not _is_contradicted(breaks, one)]
     if breaks.was_forced:
         return [one for one in left if not one.unjudged_rewrites and _survives_in_its_lines(breaks, one)]
     if at_bad_end.ends_the_failure:
         return [one for one in left if not one.unjudged_rewrites and not _may_be_needless(breaks, one)]
     return [one for one in left if one.rewrite is None or _outlived_its_rewrites(breaks, one)]
+
+
+def _is_contradicted(breaks: Breaks, one: Break) -> bool:
+    """Return whether a later search saw the failure at a break with that very break undone."""
+    later = breaks.search_for_hidden
+    if later is None or later.answer.status not in ("good-end-fails", "no-culprit"):
+        return False
+    return later.name_of(later.problem.good) == one.commit
 
 
 def _may_be_needless(breaks: Breaks, one: Break) -> bool:
@@ -101,6 +109,8 @@ def _outlived_its_rewrites(breaks: Breaks, one: Break) -> bool:
 
 
 def _doubt_about(breaks: Breaks, one: Break) -> str:
+    if _is_contradicted(breaks, one):
+        return f"Commit {short(one.commit)} looked guilty, but the failure showed there with that commit undone too."
     rewrites = short(*(one.unjudged_rewrites or one.rewrites))
     why = "another failure hides whether that mended it"
     if any(seen.outcome.kind == "cancelled" for seen in breaks.seen.values()):
