@@ -237,12 +237,14 @@ class Hunt:
     def _next_step(self, stop: StopRule | None) -> Answer | list[ProbeRequest]:
         """Return the answer, or the runs that must come before any other. An empty list leaves the choice free."""
         doubts = self._review_shortcuts()
+        if isinstance(doubts, Drift):
+            return self._give_up(doubts)
+        if doubts:
+            return doubts
         foreseen = self.search.answer()
-        drift = doubts or look_for_drift(self.evidence, ending=foreseen.status if foreseen else None)
+        drift = look_for_drift(self.evidence, ending=foreseen.status if foreseen else None)
         if isinstance(drift, Drift):
             return self._give_up(drift)
-        if isinstance(drift, list):
-            return drift
 
         answer = self._cannot_run(is_final=False)
         if answer is None:
@@ -297,7 +299,7 @@ class Hunt:
         return None
 
     def _review_shortcuts(self) -> Drift | list[ProbeRequest]:
-        """Drop each shortcut that has misled. Return the runs that would show whether others have."""
+        """Drop each shortcut that has misled. Return the runs that would show whether others have, or a drift."""
         self._do_without_a_compiler()
         review = self.shortcuts.review()
         while isinstance(review, Misled):

@@ -47,12 +47,10 @@ def follow_causes(breaks: Breaks) -> Seen | PassesAgain:
         stretch = _stretch_with_another_break(breaks, at_bad_end)
         if stretch is None:
             at_bad_end = _with_force(breaks, at_bad_end)
-            if at_bad_end.judgement == "bad":
-                if _find_the_only_cause(breaks):
-                    continue
-                at_bad_end = breaks.undo_at_bad_end()
-            elif at_bad_end.ends_the_failure and find_one_made_again(breaks, at_bad_end):
+            if _give_way_to_another(breaks, at_bad_end):
                 continue
+            if at_bad_end.judgement == "bad":  # force may have made that failure, so it is not reported
+                at_bad_end = breaks.undo_at_bad_end()
             break
         more = _search(breaks, *stretch, breaks.commits)
         if more is None:
@@ -79,6 +77,13 @@ def _with_force(breaks: Breaks, exactly: Seen) -> Seen:
     by_force = breaks.undo_by_force_at_bad_end()
     breaks.was_forced = by_force.judgement == "good"
     return exactly if by_force.judgement == "untestable" else by_force
+
+
+def _give_way_to_another(breaks: Breaks, at_bad_end: Seen) -> bool:
+    """Return whether a known break turns out to be mended, so that the search goes on with a later one."""
+    if at_bad_end.judgement == "bad":
+        return _find_the_only_cause(breaks)
+    return at_bad_end.ends_the_failure and find_one_made_again(breaks, at_bad_end)
 
 
 def _find_the_only_cause(breaks: Breaks) -> bool:
