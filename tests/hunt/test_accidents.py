@@ -99,3 +99,34 @@ def test_a_glitch_at_the_commit_that_mended_a_break_does_not_get_that_break_name
     repo.commit()
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
     assert mended not in blamed(result)[1] and "rewrote those lines" in result.json["reason"]
+
+
+def test_a_service_that_is_mended_after_the_first_boundary_gets_the_last_commit_no_blame(bisect, repo):
+    check = FAIL + '[ ! -e mends ] || touch "$BISECT_HOME.up"\n[ -e "$BISECT_HOME.up" ] || sh state || fail broken'
+    first = repo.commit({"check.sh": check, "state": "true"})
+    repo.commit({"state": "false"})
+    repo.commits(8)
+    repo.commit({"state": "true", "mends": ""})  # the service comes up when this commit is first run
+    repo.commit({"state": "false", "mends": None})
+    repo.commits(3)
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]
+
+
+def test_a_service_that_is_mended_while_more_causes_are_sought_is_noticed(bisect, repo):
+    check = FAIL + '[ -e "$BISECT_HOME.up" ] && exit 0\n[ -e one -o ! -e two ] || touch "$BISECT_HOME.up"\n'
+    first = repo.commit({"check.sh": check + "[ ! -e one ] && [ ! -e two ] || fail broken"})
+    repo.commit({"one": ""})
+    repo.commits(3)
+    repo.commit({"two": ""})
+    repo.commit()
+    result = bisect("run", "--good", first, *CHECK)
+    assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]
+
+
+def test_a_service_that_is_mended_before_the_last_run_of_a_search_is_noticed(bisect, repo):
+    first = repo.commit({"check.sh": FAIL + COUNT + "[ $run -ge 4 ] || [ ! -e bug ] || fail broken"})
+    repo.commit({"bug": ""})
+    repo.commits(3)
+    result = bisect("run", "--good", first, "--deterministic", *CHECK)
+    assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]

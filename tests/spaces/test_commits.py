@@ -233,7 +233,7 @@ def test_stored_outcomes_are_reused_only_while_all_is_the_same(bisect, repo):
 
     ran = probes()["run"]
     again = probes()
-    assert again["run"] == 3 < again["reused"]  # the two sides of the boundary, and the undoing, always run now
+    assert (again["run"], again["reused"] > 2) == (4, True)  # a pass, a failure, a pass and the undoing run now
     assert probes("--fresh") == probes(env={"PRECISION": "half"}) == {"run": ran, "reused": 0}
     write(repo.path, {"mine.py": CHECK + "# edited\n"})
     assert probes() == {"run": ran, "reused": 0}

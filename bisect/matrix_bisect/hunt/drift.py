@@ -84,8 +84,8 @@ class _Streak:
         while start and judgements[runs[start - 1]] == self._judgement:
             start -= 1
         self.trials = runs[start:]
-        # What another search of this run has seen is older than any run of this one.
-        earlier = [*(trial for trial in judgements if trial.origin == "shared"), *runs[:start]]
+        # What another search has seen is older than any run of this one.
+        earlier = [*(trial for trial in judgements if trial.origin != "run"), *runs[:start]]
         self._earlier = [(trial.node, judgements[trial]) for trial in earlier]
 
         self.end = self._problem.good

@@ -7,8 +7,7 @@ their results in clean runs. And those results must alternate in time, so that t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 
 from matrix_bisect.model.probe import Judgement
 from matrix_bisect.runners.obstacles import find_obstacle
@@ -128,10 +127,13 @@ class Proof:
 
     @property
     def _history(self) -> list[tuple[int, Judgement]]:
-        """The node and the judgement of each run that was made now, in order."""
+        """The node and the judgement of each run that was made now, in order. Those of other searches came first."""
         counted = self.evidence.counted
-        runs = [trial for trial in self.evidence.trials if trial in counted and trial.origin != "reused"]
-        return [(trial.node, counted[trial].judgement) for trial in runs]
+        runs = [trial for origin in ("shared", "run") for trial in self.evidence.trials if trial.origin == origin]
+        return [(trial.node, counted[trial].judgement) for trial in runs if trial in counted]
+
+    def _run_now(self, node: int) -> ProbeRequest:
+        return replace(self.evidence.request(node), fresh=True)
 
     def _was_followed_by(self, result: tuple[int, Judgement], judgement: Judgement) -> bool:
         """Return whether some run had this judgement after a node first gave its result."""
@@ -142,16 +144,12 @@ class Proof:
 
     def _runs_to_interleave(self, claims: Claims) -> list[ProbeRequest]:
         """Return a run that rules out that the boundary lies in time and not in the code, if one is needed."""
-        problem, history = self.evidence.problem, self._history
+        problem = self.evidence.problem
         older, newer, *_ = claims.items()
-        neighbours = set(pairwise(history))
-        ran_back_to_back = (older, newer) in neighbours or (newer, older) in neighbours
-        if problem.deterministic and ran_back_to_back:
-            return []  # the user trusts single runs
         for (node, claim), (opposite, its_claim) in ((older, newer), (newer, older)):
             is_claimed_by_the_user = node in problem.ends
             if not is_claimed_by_the_user and not self._was_followed_by((node, claim), its_claim):
-                return [self.evidence.request(opposite)]
+                return [self._run_now(opposite)]
         return []
 
     def _runs_to_bound_the_range(self, claims: Claims) -> list[ProbeRequest]:
@@ -161,7 +159,7 @@ class Proof:
         failing = [node for node, claim in claims.items() if claim == "bad"]
         for node in failing:
             if search.fails[node] < _FAILURES_THAT_END_A_RANGE and node != problem.bad:
-                return [evidence.request(node)]
+                return [self._run_now(node)]
         if not search.passes or not search.fails:
             return []
 
@@ -169,9 +167,9 @@ class Proof:
         failures: list[tuple[int, Judgement]] = [(node, "bad") for node in failing if node != problem.bad]
         failures += [(node, "untestable") for node in failed_otherwise.intersection(self.answer.nodes)]
         if not all(self._was_followed_by(failure, "good") for failure in failures):
-            return [evidence.request(next(iter(passing), search.passes.most_common(1)[0][0]))]
+            return [self._run_now(next(iter(passing), search.passes.most_common(1)[0][0]))]
         if not all(self._was_followed_by((node, "good"), "bad") for node in passing if node != problem.good):
-            return [evidence.request(next(iter(failing), search.fails.most_common(1)[0][0]))]
+            return [self._run_now(next(iter(failing), search.fails.most_common(1)[0][0]))]
         return []
 
 

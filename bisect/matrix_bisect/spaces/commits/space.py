@@ -180,15 +180,15 @@ class CommitSpace:
 
 
 def _is_no_glitch(hunt: Hunt) -> bool:
-    """Return whether a boundary that no undoing confirms has shown its failure twice. If not, the search goes on."""
+    """Return whether a boundary that will not be undone has shown its failure twice. If not, the search goes on."""
     failing = hunt.boundary.bad
     was_seen_twice = hunt.search.fails[failing] > 1 or failing == hunt.problem.bad  # the user has seen the end fail
     return was_seen_twice or not isinstance(hunt.evidence.judge, FailureJudge) or still_stands(hunt, "bad")
 
 
 def _holds_on_both_sides(hunt: Hunt) -> bool:
-    """Check a boundary after which all runs have failed. A glitch, or a machine that broke, would explain that too."""
-    return _is_no_glitch(hunt) and still_stands(hunt, "good")
+    """Run a boundary again that undoing has not confirmed. A glitch, or a change outside, would explain that too."""
+    return still_stands(hunt, "bad") and still_stands(hunt, "good")
 
 
 def _guilty_dependencies(progress: Progress, hunt: Hunt) -> Space | None:
