@@ -110,6 +110,15 @@ def test_a_range_on_one_branch_needs_clean_runs_of_the_failures_that_end_it():
     assert [request.node for request in Proof(evidence, search, search.answer()).missing()] == [3, 4]
 
 
+def test_a_guilty_merge_must_fail_after_each_of_its_parents_has_passed():
+    evidence = evidence_of(3, deterministic=True, parents={0: (), 1: (0,), 2: (0,), 3: (1, 2)})
+    add(evidence, (0, PASSED), (1, PASSED), (3, failed()), (2, PASSED))
+    search = Search(evidence.problem, evidence.observations)
+    assert [request.node for request in Proof(evidence, search, search.answer()).missing()] == [3]
+    add(evidence, (3, failed()))
+    assert Proof(evidence, search, search.answer()).missing() == []
+
+
 def test_a_clean_run_that_disagrees_names_the_shortcut():
     stale_pass = replace(PASSED, shortcuts=("incremental-build",))
     evidence = add(evidence_of(SIZE), (0, PASSED), (SIZE, failed()), (9, stale_pass), (9, failed()))

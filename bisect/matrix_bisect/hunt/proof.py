@@ -145,8 +145,10 @@ class Proof:
     def _runs_to_interleave(self, claims: Claims) -> list[ProbeRequest]:
         """Return a run that rules out that the boundary lies in time and not in the code, if one is needed."""
         problem = self.evidence.problem
-        older, newer, *_ = claims.items()
-        for (node, claim), (opposite, its_claim) in ((older, newer), (newer, older)):
+        previous, culprit, *other_parents = claims.items()
+        pairs = [(previous, culprit), (culprit, previous)]
+        pairs += [(parent, culprit) for parent in other_parents if parent[1] == previous[1]]
+        for (node, claim), (opposite, its_claim) in pairs:
             is_claimed_by_the_user = node in problem.ends
             if not is_claimed_by_the_user and not self._was_followed_by((node, claim), its_claim):
                 return [self._run_now(opposite)]
