@@ -51,8 +51,15 @@ def test_a_stale_build_does_not_hide_a_flaky_failure_before_the_boundary(bisect,
     assert blamed(bisect("run", "--good", first, *BUILD, *CHECK)) == ("found", [culprit])
 
 
-def test_a_machine_that_breaks_after_the_boundary_was_seen_gets_no_commit_blamed(bisect, repo):
-    first = repo.commit({"check.sh": FAIL + COUNT + "[ $run -lt 5 ] && [ ! -e bug ] || fail broken"})
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param("[ $run -lt 5 ] && [ ! -e bug ] || fail broken", id="a machine breaks after the boundary"),
+        pytest.param("[ $run -ge 4 ] || [ ! -e bug ] || fail broken", id="a service is mended before the last run"),
+    ],
+)
+def test_a_late_change_outside_gets_no_commit_blamed(bisect, repo, check):
+    first = repo.commit({"check.sh": FAIL + COUNT + check})
     repo.commit({"bug": ""})
     repo.commits(3)
     result = bisect("run", "--good", first, "--deterministic", *CHECK)
@@ -121,12 +128,4 @@ def test_a_service_that_is_mended_while_more_causes_are_sought_is_noticed(bisect
     repo.commit({"two": ""})
     repo.commit()
     result = bisect("run", "--good", first, *CHECK)
-    assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]
-
-
-def test_a_service_that_is_mended_before_the_last_run_of_a_search_is_noticed(bisect, repo):
-    first = repo.commit({"check.sh": FAIL + COUNT + "[ $run -ge 4 ] || [ ! -e bug ] || fail broken"})
-    repo.commit({"bug": ""})
-    repo.commits(3)
-    result = bisect("run", "--good", first, "--deterministic", *CHECK)
     assert blamed(result) == ("inconclusive", []) and result.json["changed_outside"]

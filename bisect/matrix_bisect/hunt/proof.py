@@ -8,6 +8,7 @@ their results in clean runs. And those results must alternate in time, so that t
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from matrix_bisect.model.probe import Judgement
 from matrix_bisect.runners.obstacles import find_obstacle
@@ -21,7 +22,7 @@ from .trials import ProbeRequest
 
 Claims = dict[int, Judgement]  # what each of some nodes must show
 
-_FAILURES_THAT_END_A_RANGE = 2  # one may be a glitch, and no undoing follows that would show it
+_FAILURES_THAT_END_A_RANGE = 2  # one may be a glitch
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Proof:
     # The order in time. Had the machine broken, no run would pass after the first failure that it caused. Had a
     # service been mended, none would fail after the first pass.
 
-    @property
+    @cached_property
     def _history(self) -> list[tuple[int, Judgement]]:
         """The node and the judgement of each run that was made now, in order. Those of other searches came first."""
         counted = self.evidence.counted

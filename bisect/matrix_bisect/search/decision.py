@@ -84,6 +84,10 @@ def _settle_range(known: Knowledge, leaders: list[int]) -> Decision:
         return []  # no answer yet, and the search may choose any probe
     if untried := known.untried(nodes_before(known, leaders)):
         return untried  # another branch speaks for them, but that one may hold a fix
+    return _as_range(known, leaders)
+
+
+def _as_range(known: Knowledge, leaders: list[int]) -> Answer:
     confidence = known.chance_of(leaders)
     return Answer("range", tuple(leaders), confidence, failure_rate=known.rate_on_bad_side(leaders[0]))
 
@@ -97,7 +101,7 @@ def range_within_edges(known: Knowledge) -> Answer | None:
     edges = [*nodes_before(known, leaders), first, *known.graph.parents[last], last]
     if known.untried(edges):
         return None
-    return Answer("range", tuple(leaders), known.chance_of(leaders), failure_rate=known.rate_on_bad_side(first))
+    return _as_range(known, leaders)
 
 
 def _is_stuck(known: Knowledge) -> bool:

@@ -58,7 +58,7 @@ def pass_after_range(commits: Commits, hunt: Hunt) -> str | None:
 
 def fork_that_is_fixed(hunt: Hunt) -> str | None:
     """If a search for a fix has left a range that begins at a fork which passes, return that. A fix lies before it."""
-    if hunt.answer.status != "range" or hunt.scan or not hunt.candidates.fix or hunt.evidence.judge.takes_measurements:
+    if not _is_a_plain_range(hunt) or not hunt.candidates.fix:
         return None
     for fork in mended_forks(hunt.search, hunt.answer.nodes):
         if fork != hunt.problem.bad and hunt.candidates.graph.ancestors(fork)[hunt.problem.bad]:
@@ -98,6 +98,9 @@ def _merge_of_a_fix(hunt: Hunt, last: int) -> str | None:
     return next(hunt.name_of(node) for node in after_both if ancestors(node)[mended] and ancestors(node)[last])
 
 
+def _is_a_plain_range(hunt: Hunt) -> bool:
+    return hunt.answer.status == "range" and not hunt.scan and not hunt.evidence.judge.takes_measurements
+
+
 def _is_a_range_of_breaks(hunt: Hunt) -> bool:
-    is_plain_search = not (hunt.scan or hunt.candidates.fix or hunt.evidence.judge.takes_measurements)
-    return hunt.answer.status == "range" and is_plain_search
+    return _is_a_plain_range(hunt) and not hunt.candidates.fix

@@ -85,13 +85,19 @@ def last_to_write(repository: Repository, commit: str, *, since: str, among: str
     if among:
         files = sorted(set(files).intersection(_files_of(repository, _step_to(among))))
     removed = _most_telling(_changed_lines(repository, _step_to(commit), files, signs="-")) if files else []
-    lines = [
-        line for line in removed if repository.ask("grep", "--quiet", "--fixed-strings", "-e", line, since) is None
-    ]
-    if not lines:
+
+    def writers_of(lines: Sequence[str]) -> list[str]:
+        if not lines:
+            return []
+        options = ["--format=%H", "--min-parents=1", f"--max-count={_MOST_WRITERS}", _changing(lines)]
+        return (repository.ask("log", *options, f"{since}..{commit}^", "--", *map(literal, files)) or "").split()
+
+    def is_new(line: str) -> bool:
+        return repository.ask("grep", "--quiet", "--fixed-strings", "-e", line, since) is None
+
+    if not writers_of(removed):  # as for most fixes; this spares a search of the whole tree for each line
         return []
-    options = ["--format=%H", "--min-parents=1", f"--max-count={_MOST_WRITERS}", _changing(lines)]
-    return (repository.ask("log", *options, f"{since}..{commit}^", "--", *map(literal, files)) or "").split()
+    return writers_of(list(filter(is_new, removed)))
 
 
 class _LaterChanges:
